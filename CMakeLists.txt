@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.20)
+project(tilewright VERSION 0.1.0 LANGUAGES C)
+
+option(TILEWRIGHT_TESTS "Build the tests" ON)
+option(TILEWRIGHT_WERROR "Treat warnings in the product's source as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2") # asserts guard against our own bugs, so they stay on
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET sqlite3 libxxhash jansson)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c backends/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
+add_library(tilewright_static STATIC ${library_sources})
+set_target_properties(tilewright_static PROPERTIES OUTPUT_NAME tilewright)
+target_include_directories(tilewright_static PUBLIC include PRIVATE src backends)
+target_link_libraries(tilewright_static PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+if(TILEWRIGHT_WERROR)
+  target_compile_options(tilewright_static PRIVATE -Werror)
+endif()
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(cli_sources)
+  add_executable(tilewright ${cli_sources})
+  target_link_libraries(tilewright PRIVATE tilewright_static)
+endif()
+
+if(TILEWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

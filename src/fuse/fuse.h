@@ -1,0 +1,52 @@
+/* Fusion: cutting a graph into dispatches, each of which becomes one kernel. */
+#ifndef TW_FUSE_FUSE_H
+#define TW_FUSE_FUSE_H
+
+#include "ir/graph.h"
+
+/* At each point of the dispatch's loops where `guard` holds, tensor[index...] = value. Each element has one writer. */
+typedef struct {
+    const tw_tensor *tensor;
+    const tw_ix *const *index;
+    const tw_scalar *guard, *value;
+} tw_store;
+
+/* A symbol is known to equal `value` while a dispatch runs. */
+typedef struct {
+    const tw_ix *symbol, *value;
+} tw_fact;
+
+struct tw_dispatch {
+    int id;           /* from 0, in program order */
+    tw_ix_list loops; /* the shared parallel loops */
+    /* Values have their fused producers substituted, so their READs name stored tensors alone, and their folds are
+     * the dispatch's stages. */
+    TW_LIST(tw_store) stores;
+    tw_tensor_list inputs;
+    tw_ix_list symbols;     /* those that its loops, values and tensors' shapes depend on */
+    TW_LIST(tw_fact) facts; /* still to be applied to the tensors' shapes */
+
+    TW_LIST(const tw_op *) ops; /* the source ops fused here, producers first */
+    const tw_op *root;          /* its first contraction, else its first reduction, else its last op */
+    /* For each loop of `root`, the dispatch loop or fold loop that a tile size for it applies to, or NULL. */
+    const tw_ix *const *root_loops;
+    const char *stopped_by; /* why its result is stored and not fused into a consumer */
+
+    /* When not NULL, stores[0] writes only part of its tensor, which must start out holding this one's elements. The
+     * dispatch does not read it, so the host may hand over its memory if nothing needs it later, and else copies. */
+    const tw_tensor *updated;
+    /* It depends on constant tensors alone, and on no symbol, so once is enough for all runs. */
+    bool is_constant;
+};
+
+typedef struct {
+    /* Known values for the symbols, by slot, with -1 for the others; or NULL. This is specialising. */
+    const int64_t *known_symbols;
+    const bool *constant_arguments; /* for each argument, whether it keeps its value between runs; or NULL */
+} tw_fuse_options;
+
+/* The same function with DISPATCH steps in place of OP steps. A COMPUTED tensor is stored only if some dispatch stores
+ * it. Results may be arguments, constants or repeats of each other. */
+const tw_function *tw_fuse(tw_context *ctx, const tw_function *function, const tw_fuse_options *options);
+
+#endif

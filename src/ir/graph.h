@@ -1,0 +1,127 @@
+/* The tensor graph. Tensors are values, and there is one kind of op: each element of a result is a scalar expression
+ * of the op's loops. A structured op with reduction loops has a fold in that expression, a view is a READ through a
+ * map, and a pad or an insert chooses among sources with an IF. The rest is scalar work and control flow on the host.
+ */
+#ifndef TW_IR_GRAPH_H
+#define TW_IR_GRAPH_H
+
+#include "ir/scalar.h"
+
+enum { TW_MAX_RANK = 16, TW_MAX_LOOPS = 32, TW_MAX_CHECK_VALUES = 4 };
+
+typedef struct tw_op tw_op;
+typedef struct tw_dispatch tw_dispatch;
+
+typedef enum {
+    TW_TENSOR_ARGUMENT,
+    TW_TENSOR_CONSTANT,
+    TW_TENSOR_COMPUTED, /* by an op */
+    TW_TENSOR_PASSED    /* a block's parameter or a control step's result */
+} tw_tensor_kind;
+
+/* Dense and row-major when it is stored. A scalar argument or result is a tensor of rank 0. */
+struct tw_tensor {
+    int id; /* below the function's tensor_count */
+    tw_tensor_kind kind;
+    tw_type type;
+    int rank;
+    /* Constants and symbols alone. A dynamic dimension of an ARGUMENT or PASSED tensor is a symbol of its own, which is
+     * set when the tensor gets its value. */
+    const tw_ix *const *shape;
+    tw_loc loc;
+    const void *data; /* of a CONSTANT; NULL for a weight that the user supplies by `name` */
+    const char *name; /* of a CONSTANT that has one, or NULL */
+    const tw_op *op;  /* of a COMPUTED tensor, with its position among that op's results */
+    int number;
+};
+typedef TW_LIST(const tw_tensor *) tw_tensor_list;
+
+typedef struct {
+    const tw_tensor *tensor;
+    const tw_ix *const *dims; /* for each dimension its parallel loop, or the constant 0; names each such loop once */
+    const tw_scalar *value;   /* depends on parallel loops and symbols */
+} tw_result;
+
+/* What an insert_slice would write if it could reuse the memory of `destination`. */
+typedef struct {
+    const tw_tensor *destination, *source;
+    const tw_ix *const *loops; /* one for each dimension of `source` */
+    const tw_ix *const *index; /* where that element goes in `destination` */
+} tw_update;
+
+struct tw_op {
+    int id;           /* below the function's op_count */
+    const char *name; /* of the source op, such as "linalg.matmul" */
+    tw_loc loc;
+    int loop_count;
+    const tw_ix *const *loops; /* variables, in the source op's order: what tile sizes refer to */
+    const bool *is_reduction;  /* for each loop; the folds in the results bind these */
+    int result_count;
+    const tw_result *results;
+    const tw_update *update; /* or NULL */
+};
+
+typedef struct tw_step tw_step;
+
+typedef struct {
+    tw_tensor_list parameters;
+    TW_LIST(const tw_step *) steps;
+    tw_tensor_list results;
+} tw_block;
+
+typedef enum {
+    TW_STEP_OP,       /* only before fusion */
+    TW_STEP_DISPATCH, /* only after fusion */
+    TW_STEP_CHECK,    /* fails the run with `check` unless `value` is true */
+    TW_STEP_DEFINE,   /* sets `symbol` to the integer `value`; one outside the symbol's bounds fails with `check` */
+    TW_STEP_IF,       /* `results` are those of blocks[0] when `value` is true, else those of blocks[1] */
+    /* Runs blocks[0] with `symbol` at 0 up to `trips` - 1. Its parameters are `inputs`, then its own last results,
+     * which in the end become `results`. */
+    TW_STEP_FOR,
+    /* blocks[0] takes `inputs`. While `value`, evaluated after its steps, is true, its results go to blocks[1], whose
+     * results go back to blocks[0]. Then they become `results`. */
+    TW_STEP_WHILE
+} tw_step_kind;
+
+/* The host evaluates `value`, which depends on no loop and may read any tensor in scope. */
+struct tw_step {
+    tw_step_kind kind;
+    tw_loc loc;
+    const tw_op *op;
+    const tw_dispatch *dispatch;
+    const tw_scalar *value;
+    const tw_check *check;
+    const tw_ix *shown[TW_MAX_CHECK_VALUES]; /* the values of a check's message; unused ones are NULL */
+    bool is_equality;                        /* the check says that shown[0] and shown[1] are equal */
+    const tw_ix *symbol, *trips;
+    tw_tensor_list inputs, results;
+    tw_block blocks[2];
+};
+
+/* How the source declared an argument or a result. */
+typedef struct {
+    tw_type type;
+    int rank;
+    const int64_t *sizes; /* -1 for a dynamic one */
+    bool is_scalar;       /* f32, as opposed to tensor<f32> */
+} tw_declared;
+
+typedef struct {
+    const char *name;
+    tw_loc loc;
+    tw_block body; /* its parameters are the arguments */
+    const tw_declared *declared_arguments, *declared_results;
+    int tensor_count, op_count, symbol_count;
+    TW_LIST(const tw_check *) checks; /* the one with id n is at n - 1 */
+    TW_LIST(const char *) warnings;
+} tw_function;
+
+const tw_ix *tw_tensor_size(tw_context *ctx, const tw_tensor *tensor); /* in elements */
+/* The index into result `number` at `point`, which has a value for each of the op's loops. */
+const tw_ix **tw_op_index(tw_context *ctx, const tw_op *op, int number, const tw_ix *const *point);
+/* The point that computes tensor[index...]; its entries for reduction loops are NULL. */
+const tw_ix **tw_op_point(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index);
+/* The expression of result `number` at `point`. */
+const tw_scalar *tw_op_value(tw_context *ctx, const tw_op *op, int number, const tw_ix *const *point);
+
+#endif

@@ -1,0 +1,120 @@
+/* The kernel IR: structured statements over statically shaped tiles.
+ *
+ * A strategy builds tile statements, each with a layout and values written in terms of the tile's axes.
+ * tw_finish_kernel turns those into per-thread statements, which is all that the printer sees: the same struct with one
+ * element for each register, in terms of `workgroup`, `thread`, `lane`, loop variables and symbols.
+ *
+ * Values are tw_scalar expressions without READs. They may hold folds, which a thread runs by itself, and three more
+ * kinds: LOAD     buffer[index[0]], in elements. For a register buffer that is a constant once the kernel is finished.
+ *   ADDRESS  the address of buffer[index[0]], as an operand of a statement below.
+ *   SWAP     args[0] as held by the vector lane (if the kernel has lanes) or else the thread whose number differs by
+ *            XOR with `number`. Threads swap only within a subgroup, and all of them take part.
+ * A value that depends on `lane` is a vector. */
+#ifndef TW_KERNEL_KERNEL_H
+#define TW_KERNEL_KERNEL_H
+
+#include "ir/graph.h"
+#include "kernel/layout.h"
+#include "tile/target.h"
+
+typedef enum { TW_SPACE_GLOBAL, TW_SPACE_LOCAL, TW_SPACE_REGISTER } tw_space;
+
+enum { TW_GPU_ALIGNMENT = 16, TW_LOCAL_ALIGNMENT = 128 }; /* bytes; a CPU's global buffers need only their element's */
+
+struct tw_buffer {
+    tw_space space;
+    tw_type type; /* registers hold floats narrower than f32 as f32, unrounded */
+    int number;   /* its position in the kernel's list for its space */
+
+    /* Global. No two overlap if one is written. The kernel never loads from one that it writes. */
+    const tw_tensor *tensor;
+    bool is_written;
+
+    /* Local and register. */
+    int64_t size; /* elements in one slot; or registers of one thread */
+
+    /* Local. */
+    int slots;           /* of a ring, else 1 */
+    int alignment;       /* bytes, when more than TW_LOCAL_ALIGNMENT */
+    int64_t byte_offset; /* in the workgroup's local memory */
+    /* The element at offset x is kept at x ^ (x >> swizzle_shift & swizzle_mask). */
+    int swizzle_shift, swizzle_mask;
+
+    /* Register. */
+    tw_layout layout;
+    bool is_vector; /* each register is a vector, and its LOADs have `lane` as index[1] */
+    bool is_final;  /* set by one statement before any use, so values that load it may be reused by later statements */
+};
+
+/* buffer[offset] = value, where `guard` holds; elsewhere `value` is not evaluated, as under an IF. */
+typedef struct {
+    const tw_ix *offset;
+    const tw_scalar *guard, *value;
+} tw_element;
+
+/* A tile in local memory: the element at some point of its axes is buffer[offset], in slot `step` mod slots. */
+typedef struct {
+    const tw_buffer *buffer;
+    const tw_ix *offset, *step;
+} tw_local_tile;
+
+typedef enum {
+    /* Sets `elements` of `buffer`, none of which reads what another writes. With lanes, an element whose offset depends
+     * on `lane`, or that is a vector register, is set in every lane; any other takes lane 0 of a vector value. */
+    TW_STMT_SET,
+    TW_STMT_FOR,     /* runs `body` with `var` from `begin` up to `end` - 1 */
+    TW_STMT_IF,      /* runs `body` if operands[0], which is no vector, else `otherwise` */
+    TW_STMT_BARRIER, /* of the workgroup, ordering local memory */
+    /* Hints that the ADDRESS operands[0] will be read soon. It may lie outside its buffer. */
+    TW_STMT_PREFETCH,
+    /* Transposes a square of lanes x lanes 32-bit elements from the ADDRESS operands[2] to the ADDRESS operands[0].
+     * operands[3] and operands[1] are the distances between their rows, in elements. Either may be global or local. */
+    TW_STMT_TRANSPOSE,
+    /* A device instruction: `text`, with $0, $1, ... replaced by `operands`. A register LOAD gives the variable itself,
+     * which the instruction may write, and an ADDRESS gives a pointer to the element. */
+    TW_STMT_INSTRUCTION,
+    /* Tile statements that finishing replaces by the ones above. */
+    TW_STMT_REDUCE, /* buffer = the register tile `source` combined along `var` with `op` */
+    TW_STMT_DOT     /* buffer += the sum along `var` of operands[0] * operands[1] */
+} tw_stmt_kind;
+
+typedef struct tw_stmt tw_stmt;
+typedef TW_LIST(tw_stmt *) tw_body;
+
+struct tw_stmt {
+    tw_stmt_kind kind;
+    const tw_buffer *buffer;
+    TW_LIST(tw_element) elements;
+    bool
+        is_streaming; /* a SET of global memory that may bypass the caches; they are fenced before the kernel returns */
+    const tw_ix *var, *begin, *end;
+    int unroll; /* of a FOR: 0 leaves it to the compiler, 1 forbids it, more asks for that many */
+    tw_body body, otherwise;
+    const char *text;
+    tw_scalar_list operands;
+
+    /* Only before finishing. */
+    tw_layout layout;
+    const tw_ix *step; /* of the ring that it writes */
+    const tw_buffer *source;
+    tw_opcode op;
+};
+
+typedef TW_LIST(tw_buffer *) tw_buffer_list;
+
+/* Its parameters are `globals`, then the status word if it has one, then `symbols` as 64-bit integers. */
+typedef struct {
+    const tw_target *target;
+    tw_buffer_list globals, locals, registers;
+    /* A FAULT lowers this 32-bit unsigned word to its check's id; it holds UINT32_MAX while all is well. */
+    bool has_status;
+    tw_ix_list symbols;
+    const tw_ix *workgroup; /* a variable; its extent, of symbols alone, is the size of the linear grid */
+    const tw_ix *thread;    /* a variable over `threads` */
+    const tw_ix *lane;      /* a variable over `lanes`, or NULL when that is 1 */
+    int threads, lanes;
+    int64_t local_bytes;
+    tw_body body;
+} tw_kernel;
+
+#endif

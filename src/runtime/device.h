@@ -1,0 +1,89 @@
+/* The one interface to a device. Each folder of backends/ fills in a tw_backend. */
+#ifndef TW_RUNTIME_DEVICE_H
+#define TW_RUNTIME_DEVICE_H
+
+#include "emit/emit.h"
+
+typedef struct tw_backend tw_backend;
+typedef struct tw_code tw_code;   /* loaded machine code; each backend has its own */
+typedef struct tw_entry tw_entry; /* one kernel in it, alive as long as the code */
+
+/* An address, or for OpenCL a cl_mem. */
+typedef void *tw_memory;
+
+typedef struct {
+    void *bytes; /* from malloc */
+    size_t size;
+} tw_binary;
+
+/* What it takes to compile for a device, whether or not it is present. */
+typedef struct {
+    tw_target target;
+    char arch[64]; /* such as sm_90a or x86-64-v3 */
+} tw_architecture;
+
+/* The first member of each backend's own record. All calls on it are safe from any thread. */
+typedef struct {
+    const tw_backend *backend;
+    tw_architecture architecture;
+    char name[128];     /* the hardware's */
+    char compiler[256]; /* all that decides the binary for a source: compiler, version, options and device */
+    bool is_gpu;
+    bool shares_host_memory; /* a host pointer is a tw_memory */
+    int64_t memory_bytes, max_buffer_bytes;
+} tw_driver;
+
+typedef struct {
+    int threads;  /* of a CPU's pool; 0 for the default */
+    void *stream; /* the caller's CUstream or cl_command_queue, or NULL for one of our own */
+} tw_driver_options;
+
+typedef struct {
+    tw_entry *entry;
+    int64_t workgroups; /* at least 1 */
+    int threads;
+    int64_t local_bytes;
+    int buffer_count, symbol_count;
+    const tw_memory *buffers; /* the status word among them */
+    const int64_t *symbols;
+} tw_launch;
+
+/* Copies and launches run in order. They may return early, except for `read`; `write` is done with `source`. */
+struct tw_backend {
+    const char *name; /* "cuda", "opencl" or "cpu" */
+    const tw_dialect *dialect;
+    /* The record for `arch`, or for a default one when that is NULL. Needs no device. */
+    tw_status (*describe)(const char *arch, tw_architecture *out, tw_error **error);
+    /* TW_UNAVAILABLE, with the reason, when there is no device of that number. */
+    tw_status (*open)(int number, const tw_driver_options *options, tw_driver **out, tw_error **error);
+    void (*close)(tw_driver *driver);
+
+    /* Several may run at once. `driver` is NULL to compile ahead of time, which OpenCL refuses. */
+    tw_status (*compile)(tw_driver *driver, const tw_architecture *architecture, const char *source, tw_binary *out,
+                         tw_error **error);
+    tw_status (*load)(tw_driver *driver, const tw_binary *binary, tw_code **out, tw_error **error);
+    void (*unload)(tw_driver *driver, tw_code *code);
+    tw_status (*find)(tw_driver *driver, tw_code *code, const char *name, int threads, int64_t local_bytes,
+                      tw_entry **out, tw_error **error);
+
+    /* `bytes` is at least 1. */
+    tw_status (*allocate)(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error);
+    void (*release)(tw_driver *driver, tw_memory memory);
+    /* The part of `memory` from `offset`, a multiple of TW_SLICE_ALIGNMENT. It goes before its parent, by `unslice`. */
+    tw_status (*slice)(tw_driver *driver, tw_memory memory, size_t offset, size_t bytes, tw_memory *out,
+                       tw_error **error);
+    void (*unslice)(tw_driver *driver, tw_memory slice);
+    tw_status (*write)(tw_driver *driver, tw_memory to, size_t offset, const void *source, size_t bytes,
+                       tw_error **error);
+    tw_status (*read)(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes, tw_error **error);
+    tw_status (*copy)(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error);
+    tw_status (*launch)(tw_driver *driver, const tw_launch *launch, tw_error **error);
+    tw_status (*wait)(tw_driver *driver, tw_error **error);
+};
+
+enum { TW_SLICE_ALIGNMENT = 4096 };
+
+/* The backends that were built, GPUs first, ending in NULL. */
+extern const tw_backend *const tw_backends[];
+
+#endif

@@ -1,10 +1,24 @@
 /* tilewright: tiles, fuses, compiles and runs tensor programs on CUDA, OpenCL and the CPU.
  *
- * A call that can fail returns a tw_status and takes a last argument `error`. That may be NULL. Otherwise a failed
- * call stores there an object that the caller frees with tw_error_free. The library never prints or exits. */
+ * A module is a parsed program. Compiled for a device it becomes a program, and a call holds the inputs, the memory
+ * and the results of one run of it after another.
+ *
+ * Errors. A function that can fail returns a tw_status and takes a last argument `error`. That may be NULL. Otherwise
+ * a failure stores there an object that the caller frees with tw_error_free, and NULL in `out`. The library never
+ * prints or exits.
+ *
+ * Ownership. Handles keep alive the handles that they were made from, so they may be freed in any order, and each
+ * _free accepts NULL. Arguments need not outlive a function unless it says that it borrows them. A returned const
+ * pointer lives as long as its handle unless stated, and the structs behind such pointers may gain members at the end.
+ * The caller releases a returned `char *` with free().
+ *
+ * Threads. Any number of threads may share a module, a device, a program, or options that none of them changes. A
+ * call belongs to one thread at a time. */
 #ifndef TILEWRIGHT_H
 #define TILEWRIGHT_H
 
+#include <dlpack/dlpack.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -35,6 +49,194 @@ TW_API const char *tw_error_message(const tw_error *error);
 TW_API uint32_t tw_error_line(const tw_error *error);
 TW_API uint32_t tw_error_column(const tw_error *error);
 TW_API void tw_error_free(tw_error *error); /* accepts NULL */
+
+/* Modules */
+
+typedef struct tw_module tw_module;
+
+/* Reads and verifies one function of MLIR text. With NULL for `function` it takes the text's entry point. */
+TW_API tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out,
+                                 tw_error **error);
+TW_API void tw_module_free(tw_module *module);
+
+/* DLDataType codes from later versions of DLPack than the oldest supported one. Each has 8 bits. */
+enum { TW_DL_BOOL = 6, TW_DL_FLOAT8_E4M3FN = 10, TW_DL_FLOAT8_E5M2 = 12 };
+
+/* An argument, a result or a named weight, as the program declares it. */
+typedef struct {
+    const char *name;      /* of a weight, else NULL */
+    const char *type_name; /* of an element, as MLIR spells it: "f32", "i1", "index" */
+    /* How an element is stored. An integer takes the next width of 8, 16, 32 or 64 bits, sign-extended, and may be
+     * given as signed or unsigned. An i1 is a TW_DL_BOOL, and may be given as 8-bit integers that are 0 or 1. */
+    DLDataType dtype;
+    int bits; /* of the element type itself */
+    int rank;
+    const int64_t *sizes; /* -1 for a dynamic one */
+    bool is_scalar;       /* f32 as opposed to tensor<f32>; either is passed as a tensor of rank 0 */
+} tw_parameter;
+
+typedef struct {
+    const char *name; /* of the function */
+    int argument_count, result_count, weight_count;
+    /* Weights are the constants that the text names and does not hold: see tw_options_bind_weight. */
+    const tw_parameter *const *arguments, *const *results, *const *weights;
+} tw_interface;
+
+TW_API const tw_interface *tw_module_interface(const tw_module *module);
+/* What reading had to assume, counted from 0; NULL after the last. */
+TW_API const char *tw_module_warning(const tw_module *module, int index);
+
+/* Options. A function that takes them accepts NULL for the defaults, and ignores those that do not concern it. */
+
+typedef struct tw_options tw_options;
+
+TW_API tw_status tw_options_create(tw_options **out, tw_error **error);
+TW_API void tw_options_free(tw_options *options);
+
+/* For tw_device_open: the size of a CPU's pool. With 0, TILEWRIGHT_THREADS decides, else the usable cores. */
+TW_API tw_status tw_options_set_threads(tw_options *options, int threads, tw_error **error);
+/* For tw_device_open: the CUstream or cl_command_queue that all work goes to, borrowed until the device is gone. */
+TW_API void tw_options_set_stream(tw_options *options, void *stream);
+
+/* The workgroup tile of each kernel, in the loops of its root op. 0 or missing means untiled, and extra entries are
+ * ignored. Any sizes give the same results. */
+TW_API tw_status tw_options_set_tile_sizes(tw_options *options, int count, const int64_t *sizes, tw_error **error);
+/* The order of those loops, outermost first. */
+TW_API tw_status tw_options_set_interchange(tw_options *options, int count, const int64_t *loops, tw_error **error);
+/* A full schedule, such as "contract block=128x128 step=16", for each kernel that its strategy is chosen for. */
+TW_API tw_status tw_options_set_schedule(tw_options *options, const char *schedule, tw_error **error);
+/* Compiles anew for each set of argument sizes that a run brings, in place of a few variants that serve all. */
+TW_API void tw_options_set_specialize(tw_options *options, bool specialize);
+/* Lets f32 contractions round their operands to TF32. */
+TW_API void tw_options_set_tf32(tw_options *options, bool allowed);
+/* Promises that an argument always has these sizes. */
+TW_API tw_status tw_options_fix_sizes(tw_options *options, int argument, int rank, const int64_t *sizes,
+                                      tw_error **error);
+/* Makes an argument a constant, so that it is uploaded and packed once; calls then leave that input unset. The
+ * elements are borrowed, and must not change, until every program compiled with these options is gone. */
+TW_API tw_status tw_options_bind_argument(tw_options *options, int argument, const DLTensor *value, tw_error **error);
+/* The same for a weight. One that the program does not name is ignored. */
+TW_API tw_status tw_options_bind_weight(tw_options *options, const char *name, const DLTensor *value, tw_error **error);
+/* Lets runs overwrite an argument, so that updating part of it copies nothing. A result may then lie in its memory. */
+TW_API tw_status tw_options_donate(tw_options *options, int argument, tw_error **error);
+
+/* Devices */
+
+typedef struct tw_device tw_device;
+
+typedef struct {
+    const char *id;           /* what tw_device_open takes: "cuda:0", "opencl:1", "cpu" or "ref" */
+    const char *name;         /* the hardware's */
+    const char *architecture; /* such as "sm_90a" or "x86-64-v3" */
+    const char *note;         /* why "auto" chose it, or why it is unavailable; else empty */
+    bool is_available, is_gpu;
+    int units; /* multiprocessors, or a CPU's threads */
+    int64_t memory_bytes;
+    DLDevice memory; /* how a DLTensor says that it lies in this device's memory */
+} tw_device_info;
+
+/* Calls `visit` for each device, and once for each backend that has none. The record lives only meanwhile. */
+TW_API tw_status tw_list_devices(void (*visit)(const tw_device_info *device, void *data), void *data, tw_error **error);
+
+/* `id` is "cuda[:N]", "opencl[:N]", "cpu", "ref" (the reference interpreter) or "auto", which NULL means too: a GPU if
+ * there is one, else the CPU, else the reference. A device that is named and missing is TW_UNAVAILABLE. */
+TW_API tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error);
+TW_API void tw_device_free(tw_device *device);
+TW_API const tw_device_info *tw_device_describe(const tw_device *device);
+
+/* Programs */
+
+typedef struct tw_program tw_program;
+
+/* Kernels whose sizes are known are compiled now, the others by the first run that needs them. */
+TW_API tw_status tw_compile(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
+                            tw_error **error);
+TW_API void tw_program_free(tw_program *program);
+TW_API const tw_interface *tw_program_interface(const tw_program *program);
+
+/* Calls
+ *
+ * A tensor lies in host memory (kDLCPU) or in the device's (see tw_device_info; for OpenCL `data` is a cl_mem), with
+ * any strides and offset. It is used in place when it lies in the device's memory, dense in row-major order, and on a
+ * GPU aligned to 16 bytes. Any other is copied by each run. */
+
+typedef struct tw_call tw_call;
+
+TW_API tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error);
+TW_API void tw_call_free(tw_call *call); /* waits for a run that was started */
+
+/* Borrows the elements, which each run reads anew, until the input is set again. The DLTensor itself is copied. */
+TW_API tw_status tw_call_set_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error);
+/* Copies the elements to the device now, once for all later runs. */
+TW_API tw_status tw_call_upload_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error);
+/* Has runs write a result to `tensor`, borrowed likewise, which must have the shape that the result turns out to have.
+ * With NULL, as at first, the call finds the shape and owns the memory. */
+TW_API tw_status tw_call_set_output(tw_call *call, int result, const DLTensor *tensor, tw_error **error);
+
+/* Starts a run and waits for it. A run with the sizes of the one before allocates and compiles nothing. */
+TW_API tw_status tw_call_run(tw_call *call, tw_error **error);
+/* Queues a run. It waits only where a size, a branch or an output in host memory needs the device's data. */
+TW_API tw_status tw_call_start(tw_call *call, tw_error **error);
+/* Waits for the runs that were started. A kernel's fault, such as an index out of range, is TW_INVALID with the op's
+ * line; if nothing waits, the next run returns it. */
+TW_API tw_status tw_call_wait(tw_call *call, tw_error **error);
+
+typedef enum {
+    TW_ON_DEVICE, /* does not wait: the elements are ready in the order of the device's stream */
+    TW_ON_HOST    /* waits, and copies unless the device is the host */
+} tw_place;
+
+/* A result of the last run, dense in row-major order. It lives until the call is run again, changed or freed. */
+TW_API tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error);
+/* The same as a tensor of the caller's own, released by its `deleter` from any thread. Where the call owns the memory
+ * it hands that over, so take each result once. */
+TW_API tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out,
+                                     tw_error **error);
+
+/* Statistics */
+
+typedef enum {
+    TW_TRACE_OFF,
+    TW_TRACE_LAUNCHES, /* runs list their launches */
+    TW_TRACE_TIMES     /* and wait after each one, to time it */
+} tw_trace;
+
+TW_API void tw_call_set_trace(tw_call *call, tw_trace trace);
+
+typedef struct {
+    int64_t kernels;      /* launches and device copies, without the work on constants that only a first run does */
+    int64_t temp_bytes;   /* memory that held intermediates */
+    int64_t launch_count; /* of those traced */
+    double compile_ms;    /* that the program has taken so far, variants included */
+} tw_statistics;
+
+typedef struct {
+    const char *op;       /* the kernel's root, such as "linalg.matmul" */
+    const char *schedule; /* as tw_options_set_schedule takes it */
+    uint32_t line;        /* of the root */
+    int64_t workgroups;
+    double ms; /* with TW_TRACE_TIMES */
+} tw_launch_info;
+
+/* Both describe the last run, and live until the next. */
+TW_API const tw_statistics *tw_call_statistics(const tw_call *call);
+TW_API const tw_launch_info *tw_call_launch(const tw_call *call, int64_t index); /* NULL after the last */
+
+/* Validation */
+
+/* Runs the call with poisoned outputs and guard bands around its buffers, and compares its results with the reference
+ * interpreter's. A difference or a damaged band is TW_MISMATCH; the results can be read either way. `summary`, unless
+ * NULL, receives a line that says what was compared. */
+TW_API tw_status tw_call_check(tw_call *call, char **summary, tw_error **error);
+
+/* Text. None of these needs a device. */
+
+/* The kernels as one source file. `target` is "cuda", "opencl" or "cpu", and `architecture` such as "sm_90a", or NULL
+ * for a default. Where sizes stay dynamic these are the variants that serve every size. */
+TW_API tw_status tw_emit_source(tw_module *module, const char *target, const char *architecture,
+                                const tw_options *options, char **out, tw_error **error);
+/* The program as upstream MLIR, fused and tiled by the options' tile sizes and interchange. */
+TW_API tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error);
 
 #ifdef __cplusplus
 }

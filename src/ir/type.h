@@ -40,6 +40,8 @@ static inline int tw_type_size(tw_type type) {
 }
 
 const char *tw_type_name(tw_type type); /* as MLIR spells it */
+int tw_type_precision(tw_type type);    /* of a float, in bits, the hidden one included */
+double tw_type_smallest_normal(tw_type type);
 
 /* The nearest value of the type: integers wrap, floats round to nearest even. */
 tw_value tw_value_narrow(tw_type type, tw_value value);

@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(tilewright VERSION 0.1.0 LANGUAGES C)
+project(tilewright VERSION 0.1.0 LANGUAGES C
+  DESCRIPTION "Tiles, fuses, compiles and runs tensor programs on CUDA, OpenCL and the CPU")
 
 option(TILEWRIGHT_TESTS "Build the tests" ON)
-option(TILEWRIGHT_WERROR "Treat warnings in the product's source as errors" OFF)
+option(TILEWRIGHT_WERROR "Treat warnings as errors" OFF)
+set(TILEWRIGHT_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for wherever its headers are found")
+set(TILEWRIGHT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -12,27 +15,60 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
+if(TILEWRIGHT_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TILEWRIGHT_SANITIZE)
+  add_compile_options(-fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${TILEWRIGHT_SANITIZE})
+endif()
 
-find_package(Threads REQUIRED)
+# Dependencies. CUDA and OpenCL are loaded at run time, so the build needs only their headers.
+
+include(GNUInstallDirs)
+set(library_packages sqlite3 libxxhash jansson)
+set(system_libraries m pthread ${CMAKE_DL_LIBS})
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET sqlite3 libxxhash jansson)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET ${library_packages})
+pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET jansson libzip)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c backends/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
-add_library(tilewright_static STATIC ${library_sources})
-set_target_properties(tilewright_static PROPERTIES OUTPUT_NAME tilewright)
-target_include_directories(tilewright_static PUBLIC include PRIVATE src backends)
-target_link_libraries(tilewright_static PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
-if(TILEWRIGHT_WERROR)
-  target_compile_options(tilewright_static PRIVATE -Werror)
-endif()
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+
+# What the library's own sources, and tests of its insides, compile with.
+add_library(internals INTERFACE)
+target_include_directories(internals INTERFACE include src backends)
+target_link_libraries(internals INTERFACE PkgConfig::DEPS)
+
+include(cmake/cuda.cmake)
+
+# The two libraries, from one set of objects, and the command line.
+
+add_library(objects OBJECT ${library_sources})
+target_link_libraries(objects PRIVATE internals)
+
+add_library(tilewright_static STATIC $<TARGET_OBJECTS:objects>)
+target_link_libraries(tilewright_static INTERFACE
+  $<BUILD_INTERFACE:PkgConfig::DEPS> "$<INSTALL_INTERFACE:${DEPS_LIBRARIES}>" ${system_libraries})
+set_target_properties(tilewright_static PROPERTIES EXPORT_NAME static)
+
+add_library(tilewright_shared SHARED $<TARGET_OBJECTS:objects>)
+target_link_libraries(tilewright_shared PRIVATE PkgConfig::DEPS ${system_libraries})
+set_target_properties(tilewright_shared PROPERTIES EXPORT_NAME tilewright)
+
+foreach(library tilewright_static tilewright_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tilewright)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(cli_sources)
   add_executable(tilewright ${cli_sources})
-  target_link_libraries(tilewright PRIVATE tilewright_static)
+  target_link_libraries(tilewright PRIVATE tilewright_static PkgConfig::CLI_DEPS)
+  include(cmake/install.cmake)
 endif()
 
 if(TILEWRIGHT_TESTS)

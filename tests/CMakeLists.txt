@@ -3,8 +3,8 @@ pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
-target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends)
-target_link_libraries(test_support PUBLIC tilewright_static PkgConfig::CUNIT)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC internals tilewright_static PkgConfig::CUNIT)
 target_compile_definitions(test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)

@@ -1,0 +1,84 @@
+"""Runs small versions of the GPU workloads on the simulator and checks the counts that stand in for their speed.
+
+PYTHONPATH=bench python3 .ci/kernel_counts.py PTXSIM TILEWRIGHT [WORKLOAD...]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import workloads
+from workloads import ELEMENT_BYTES, Workload
+
+# (workload, count): why the faster kernel misses that count.
+EXCUSED: dict[tuple[str, str], str] = {}
+
+Limit = tuple[float, float, float]  # the measured value, the least allowed and the most
+UNLIMITED = float("inf")
+
+
+def simulate(ptxsim: str, tilewright: str, workload: Workload) -> Counter[str]:
+    """The simulator's counts, summed over the program's launches."""
+    with tempfile.TemporaryDirectory() as directory:
+        program, stats = Path(directory, "program.mlir"), Path(directory, "stats")
+        program.write_text(workload.text)
+        command = [ptxsim, "--stats", str(stats), tilewright, "run", str(program), "--device", "cuda"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        total: Counter[str] = Counter()
+        for line in stats.read_text().splitlines():
+            total.update({key: value for key, value in json.loads(line).items() if isinstance(value, int)})
+        return total
+
+
+def limits(workload: Workload, counts: Counter[str]) -> dict[str, Limit]:
+    loaded = counts["global_load_bytes"] + counts["bulk_load_bytes"]
+    stored = counts["global_store_bytes"] + counts["bulk_store_bytes"]
+    sectors = counts["global_load_sectors"] + counts["global_store_sectors"]
+    used = counts["global_load_bytes"] + counts["global_store_bytes"]
+    rows = [o.shape[-1] * ELEMENT_BYTES[o.type] for o in workload.inputs + workload.results if o.shape]
+    aligned = all(row % 32 == 0 for row in rows)
+    found: dict[str, Limit] = {
+        "coalescing": (used / (32 * sectors) if sectors else 1, 0.9 if aligned else 0.6, UNLIMITED),
+        "wavefronts": (counts["shared_wavefronts"] / max(counts["shared_wavefronts_ideal"], 1), 0, 1.1),
+        "spills": (counts["spill_load_bytes"] + counts["spill_store_bytes"], 0, 0),
+    }
+    if workload.kind == "memory":
+        # A broadcast operand comes from the cache, so it may be read once for each element that it meets.
+        elements = max(operand.elements for operand in workload.inputs)
+        rereads = sum(elements * ELEMENT_BYTES[operand.type] - operand.bytes for operand in workload.inputs)
+        found["traffic"] = ((loaded + stored - rereads) / workload.min_bytes, 0, 1.1)
+    if workload.name == "sgemm":
+        (m, k), (_, n) = (operand.shape for operand in workload.inputs)
+        found["flop/byte"] = (2 * m * n * k / loaded, 12, UNLIMITED)
+    return found
+
+
+def report(workload: Workload, counts: Counter[str]) -> bool:
+    """Prints the workload's line and says whether it is within its limits."""
+    cells, passed = [], True
+    for name, (value, least, most) in limits(workload, counts).items():
+        remark = ""
+        if not least <= value <= most:
+            excuse = EXCUSED.get((workload.name, name))
+            remark = f" ({excuse})" if excuse else f" (FAILS: not in {least:g} to {most:g})"
+            passed &= excuse is not None
+        cells.append(f"{name} {value:.3g}{remark}")
+    print(f"{workload.name:<20} {', '.join(cells)}", flush=True)
+    return passed
+
+
+def main(ptxsim: str, tilewright: str, *names: str) -> int:
+    available = {workload.name: workload for workload in workloads.load("gpu", small=True)}
+    chosen = [available[name] for name in names or available]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        verdicts = list(map(report, chosen, pool.map(lambda workload: simulate(ptxsim, tilewright, workload), chosen)))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

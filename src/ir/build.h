@@ -13,6 +13,7 @@ typedef struct {
     tw_block *block;  /* where steps go: point it at a control step's block to fill that */
     tw_loc loc;       /* of what is being built */
     const char *name; /* of the source op that is being built */
+    tw_map *known;    /* for each scalar, the steps that have checked or defined it */
 } tw_graph_builder;
 
 tw_graph_builder tw_build_function(tw_context *ctx, const char *name, tw_loc loc);
@@ -55,15 +56,17 @@ typedef struct {
  * calls end with what the body yields. Any affine maps are accepted, for outputs too. */
 typedef struct {
     int loop_count, input_count, output_count;
-    const tw_ix *const *dims; /* the placeholders in the maps, from tw_build_dims */
-    const bool *is_reduction;
+    const tw_ix *const *dims;   /* the placeholders in the maps, from tw_build_dims */
+    const bool *is_reduction;   /* as declared; the op that is built reduces the loops that its outputs lack */
     const tw_operand *operands; /* inputs, then outputs */
 
     const tw_ix *const *loops;        /* the value of linalg.index for each dim */
     const tw_scalar *const *elements; /* the body's arguments, one for each operand */
     const tw_ix *token;
+    const tw_ix *const *const *indices; /* each tensor operand's map, in terms of `loops` */
 } tw_structured;
 
+/* Results have their outputs' shapes. Where several points write one element, they do so in the order of the loops. */
 const tw_ix **tw_build_dims(tw_context *ctx, int count);
 void tw_build_structured_begin(tw_graph_builder *b, tw_structured *op);
 const tw_tensor **tw_build_structured_end(tw_graph_builder *b, const tw_structured *op, const tw_scalar *const *yields);

@@ -1,0 +1,17 @@
+/* Turning an array as a user saved it into the one that a program takes. */
+#ifndef CLI_CONVERT_H
+#define CLI_CONVERT_H
+
+#include "array.h"
+
+/* Row-major, aligned and in the host's byte order. It shares the data of `a` when that already is. */
+array in_plain_layout(const array *a);
+
+/* Fails unless `a` has the parameter's shape. `role` names the parameter in messages, as in "argument 2". */
+void require_shape(const array *a, const tw_parameter *parameter, const char *role);
+
+/* Floats are rounded and integers narrowed to the parameter's type, with a note. It fails where a value would be lost:
+ * a finite one made infinite, an integer out of range, or integers given for floats and the reverse. */
+array convert_for(const array *a, const tw_parameter *parameter, const char *role);
+
+#endif

@@ -1,0 +1,141 @@
+/* Whole-file input, and output through a temporary file that is renamed into place. */
+#include "files.h"
+
+#include "report.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_STREAM_GIB 8 /* a pipe has no size to check beforehand, and some never end */
+
+typedef struct output {
+    struct output *next;
+    const char *path;        /* as the user gave it */
+    const char *destination; /* with links followed */
+    char *temporary;         /* NULL when the destination is written directly */
+    FILE *stream;
+} output;
+
+static output *outputs;
+
+void prepare_streams(void) {
+    /* Otherwise the next file opened would take a closed stream's number, and get its text. */
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static const char *map_file(int descriptor, size_t size, const char *name) {
+    if (size == 0) return "";
+    const char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED) fail("cannot read %s: %s", name, strerror(errno));
+    return bytes;
+}
+
+/* A copy in a file that exists only in memory, so that a stream is mapped like any other. */
+static int copy_stream(int descriptor, const char *name) {
+    const int copy = memfd_create("input", MFD_CLOEXEC);
+    char chunk[1 << 16];
+    size_t total = 0;
+    for (ssize_t got; (got = read(descriptor, chunk, sizeof chunk)) != 0; total += (size_t)got) {
+        if (got < 0 || write(copy, chunk, (size_t)got) != got) fail("cannot read %s: %s", name, strerror(errno));
+        if (total >> 30 >= MAX_STREAM_GIB) fail("%s is longer than %d GiB; save it to a file", name, MAX_STREAM_GIB);
+    }
+    close(descriptor);
+    return copy;
+}
+
+file_contents read_file(const char *path) {
+    static bool standard_input_is_used;
+    const bool is_standard_input = strcmp(path, "-") == 0;
+    if (is_standard_input && standard_input_is_used) fail("'-' is given twice, but standard input can be read once");
+    standard_input_is_used |= is_standard_input;
+
+    const char *name = is_standard_input ? "<stdin>" : path;
+    int descriptor = is_standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0) fail("cannot read %s: %s", name, strerror(errno));
+    if (S_ISCHR(status.st_mode) && !is_standard_input && !isatty(descriptor) && strcmp(path, "/dev/null") != 0)
+        fail("cannot read %s: it is a device, not a file", name);
+    if (!S_ISREG(status.st_mode) || lseek(descriptor, 0, SEEK_CUR) != 0) descriptor = copy_stream(descriptor, name);
+    const size_t size = (size_t)lseek(descriptor, 0, SEEK_END);
+    const file_contents file = {name, map_file(descriptor, size, name), size};
+    close(descriptor);
+    return file;
+}
+
+void set_file_aside(file_contents file) {
+    if (file.size) madvise((void *)file.bytes, file.size, MADV_DONTNEED);
+}
+
+static _Noreturn void fail_to_write(const output *out) { fail("cannot write %s: %s", out->path, strerror(errno)); }
+
+static mode_t new_file_mode(void) {
+    const mode_t mask = umask(0);
+    umask(mask);
+    return 0666 & ~mask;
+}
+
+static void discard_and_stop(int signal_number) {
+    discard_outputs();
+    raise(signal_number);
+}
+
+static void discard_outputs_on_signals(void) {
+    static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
+    const struct sigaction action = {.sa_handler = discard_and_stop, .sa_flags = SA_RESETHAND};
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        struct sigaction old;
+        if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN) sigaction(signals[i], &action, NULL);
+    }
+}
+
+static FILE *open_temporary(output *out, const struct stat *existing) {
+    char *resolved = existing ? realpath(out->path, NULL) : NULL;
+    out->destination = format_text("%s", resolved ? resolved : out->path);
+    free(resolved);
+    if (existing && access(out->destination, W_OK) != 0) return NULL;
+
+    const char *slash = strrchr(out->destination, '/');
+    char *name =
+        format_text("%.*s.tilewright-XXXXXX", slash ? (int)(slash + 1 - out->destination) : 0, out->destination);
+    discard_outputs_on_signals();
+    const int descriptor = mkostemp(name, O_CLOEXEC);
+    if (descriptor < 0) return NULL;
+    out->temporary = name;
+    fchmod(descriptor, existing ? existing->st_mode & 0777 : new_file_mode());
+    return fdopen(descriptor, "wb");
+}
+
+FILE *open_output(const char *path) {
+    if (strcmp(path, "-") == 0) return stdout;
+    output *out = allocate(1, sizeof *out);
+    *out = (output){.next = outputs, .path = path};
+    outputs = out;
+    struct stat status;
+    const bool exists = stat(path, &status) == 0;
+    out->stream =
+        exists && !S_ISREG(status.st_mode) ? fopen(path, "wbe") : open_temporary(out, exists ? &status : NULL);
+    if (!out->stream) fail_to_write(out);
+    return out->stream;
+}
+
+void commit_outputs(void) {
+    for (const output *out = outputs; out; out = out->next)
+        if (ferror(out->stream) | fclose(out->stream)) fail_to_write(out);
+    for (; outputs; outputs = outputs->next)
+        if (outputs->temporary && rename(outputs->temporary, outputs->destination) != 0) fail_to_write(outputs);
+}
+
+void discard_outputs(void) {
+    for (const output *out = outputs; out; out = out->next)
+        if (out->temporary) unlink(out->temporary);
+}

@@ -1,0 +1,114 @@
+/* The data that a program is given: its arguments and its named weights. */
+#include "inputs.h"
+
+#include "convert.h"
+#include "literal.h"
+#include "report.h"
+#include "tensor_file.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_bare_value(const char *word) {
+    char *end;
+    strtod(word, &end);
+    return (end != word && !*end) || strcmp(word, "true") == 0 || strcmp(word, "false") == 0;
+}
+
+array *pair_arrays(const session *s, text_list words, const char *option, const char *noun, int count,
+                   const tw_parameter *const *parameters) {
+    array *arrays = allocate((size_t)count, sizeof *arrays);
+    size_t given = 0;
+    for (int w = 0; w < words.count; w++) {
+        const char *word = words.items[w];
+        if (given < (size_t)count && parameters[given]->rank == 0 && is_bare_value(word))
+            word = format_text("%s=%s", declared_array(parameters[given]).type->mlir, word);
+        array literal;
+        const array_list list = parse_literal_type(word, &literal) ? (array_list){&literal, 1} : read_arrays(word);
+        for (size_t i = 0; i < list.count; i++, given++)
+            if (given < (size_t)count) arrays[given] = list.items[i];
+    }
+    if (given != (size_t)count)
+        fail("@%s has %d %s%s, but %s gives %zu", s->interface->name, count, noun, count == 1 ? "" : "s", option,
+             given);
+    return arrays;
+}
+
+static array *given_inputs(const session *s) {
+    return pair_arrays(s, s->settings->inputs, "--input", "argument", s->interface->argument_count,
+                       s->interface->arguments);
+}
+
+/* Its origin is the literal that means the same. */
+static array random_input(const tw_parameter *parameter, const char *role) {
+    array a = declared_array(parameter);
+    a.origin = describe_type(&a);
+    if (strchr(a.origin, '?'))
+        fail("%s is %s, so its sizes must be given: pass one --input for each argument, as a file or a shape such as "
+             "512x768xf32",
+             role, a.origin);
+    return a;
+}
+
+static const char *argument_role(int number) { return format_text("argument %d", number); }
+
+static uint64_t seed_for(const session *s, int number) { return (uint64_t)s->settings->seed << 24 ^ (uint64_t)number; }
+
+void load_inputs(session *s) {
+    const int count = s->interface->argument_count;
+    array *inputs = s->settings->inputs.count ? given_inputs(s) : allocate((size_t)count, sizeof *inputs);
+    for (int i = 0; i < count; i++) {
+        const tw_parameter *parameter = s->interface->arguments[i];
+        if (!s->settings->inputs.count) inputs[i] = random_input(parameter, argument_role(i));
+        if (!inputs[i].data) {
+            require_shape(&inputs[i], parameter, argument_role(i));
+            fill_literal(&inputs[i], parameter->bits, seed_for(s, i));
+        }
+        inputs[i] = convert_for(&inputs[i], parameter, argument_role(i));
+    }
+    s->inputs = inputs;
+}
+
+void fix_input_sizes(session *s) {
+    if (!s->settings->inputs.count) return;
+    const array *inputs = given_inputs(s);
+    for (int i = 0; i < s->interface->argument_count; i++) {
+        if (inputs[i].type) require_shape(&inputs[i], s->interface->arguments[i], argument_role(i));
+        require(s, tw_options_fix_sizes(s->options, i, inputs[i].rank, inputs[i].shape, &s->error));
+    }
+}
+
+static array stored_weight(const session *s, const tw_parameter *weight) {
+    const array *found = NULL;
+    for (int i = 0; i < s->settings->weights.count; i++) {
+        const array *a = find_array(read_tensor_file(s->settings->weights.items[i]), weight->name);
+        if (a && found && a != found) fail("a weight is given twice, as %s and as %s", found->origin, a->origin);
+        if (a) found = a;
+    }
+    if (!found) fail("the program names the weight '%s', which no file of --weights holds", weight->name);
+    return convert_for(found, weight, "that weight");
+}
+
+/* Small enough that a sum over its last dimension does not grow from layer to layer. */
+static array random_weight(const tw_parameter *weight, uint64_t seed) {
+    array a = declared_array(weight);
+    fill_random(&a, weight->bits, 1 / sqrt(a.rank ? (double)a.shape[a.rank - 1] : 1), seed);
+    return a;
+}
+
+void load_weights(session *s) {
+    const text_list files = s->settings->weights;
+    const int count = s->interface->weight_count;
+    for (int i = 0; i < files.count; i++) read_tensor_file(files.items[i]);
+    if (files.count && !count) note("--weights has no effect, since the program names no weights");
+    if (count && !files.count)
+        fprintf(stderr, "%s: warning: no --weights were given, so its %d named weights get random values\n",
+                s->source.name, count);
+    for (int i = 0; i < count; i++) {
+        const tw_parameter *weight = s->interface->weights[i];
+        const array a = files.count ? stored_weight(s, weight) : random_weight(weight, seed_for(s, -1 - i));
+        const DLTensor tensor = tensor_of(&a);
+        require(s, tw_options_bind_weight(s->options, weight->name, &tensor, &s->error));
+    }
+}

@@ -1,0 +1,18 @@
+/* NumPy's .npy format. */
+#ifndef CLI_NPY_H
+#define CLI_NPY_H
+
+#include "array.h"
+
+#include <stdio.h>
+
+typedef struct {
+    char text[200];
+} npy_problem;
+
+bool is_npy(const char *bytes, size_t size);
+/* On success `out` points into `bytes`. It neither allocates nor exits, so a fuzzer can call it. */
+bool parse_npy(const char *bytes, size_t size, array *out, npy_problem *problem);
+void write_npy(FILE *stream, const array *a);
+
+#endif

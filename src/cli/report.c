@@ -1,0 +1,89 @@
+/* Messages on standard error, and memory whose lack is a failure. */
+#include "report.h"
+
+#include "files.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 64 };
+
+typedef struct block {
+    struct block *next;
+} block;
+
+static block *blocks;
+
+static void say(const char *kind, const char *format, va_list arguments) {
+    fflush(stdout);
+    fprintf(stderr, "tilewright: %s: ", kind);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+}
+
+void abandon(int exit_status) {
+    discard_outputs();
+    fflush(stdout);
+    _Exit(exit_status); /* not exit: a driver's handlers may wait for work that will never end */
+}
+
+void fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say("error", format, arguments);
+    va_end(arguments);
+    abandon(EXIT_BAD_INPUT);
+}
+
+void fail_with(int exit_status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say("error", format, arguments);
+    va_end(arguments);
+    abandon(exit_status);
+}
+
+void note(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say("note", format, arguments);
+    va_end(arguments);
+}
+
+void flush_output(void) {
+    if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write to standard output: %s", strerror(errno));
+}
+
+void *allocate(size_t count, size_t size) {
+    const size_t overhead = sizeof(block) + ALIGNMENT;
+    block *fresh = size && count > (SIZE_MAX / 2 - overhead) / size ? NULL : calloc(1, overhead + count * size);
+    if (!fresh) fail_with(EXIT_DEVICE, "out of memory: %.0f bytes were needed", (double)count * (double)size);
+    fresh->next = blocks;
+    blocks = fresh;
+    char *start = (char *)(fresh + 1);
+    return start + -(uintptr_t)start % ALIGNMENT;
+}
+
+char *format_text(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = allocate(size, 1);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void release_memory(void) {
+    while (blocks) {
+        block *next = blocks->next;
+        free(blocks);
+        blocks = next;
+    }
+}

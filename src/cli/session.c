@@ -1,0 +1,63 @@
+/* From the settings to the library's handles. The data that they are given comes from inputs.c. */
+#include "session.h"
+
+#include "diagnostic.h"
+#include "report.h"
+
+#include <stdlib.h>
+
+void require(session *s, tw_status status) {
+    if (status == TW_OK) return;
+    print_error(s->error, s->source);
+    abandon(exit_status_of(status));
+}
+
+static void make_options(session *s) {
+    const settings *given = s->settings;
+    require(s, tw_options_create(&s->options, &s->error));
+    require(s, tw_options_set_threads(s->options, (int)given->threads, &s->error));
+    if (given->tile_sizes.count)
+        require(s, tw_options_set_tile_sizes(s->options, given->tile_sizes.count, given->tile_sizes.items, &s->error));
+    if (given->interchange.count)
+        require(s,
+                tw_options_set_interchange(s->options, given->interchange.count, given->interchange.items, &s->error));
+    if (given->schedule) require(s, tw_options_set_schedule(s->options, given->schedule, &s->error));
+    tw_options_set_specialize(s->options, given->specialize);
+    tw_options_set_tf32(s->options, given->tf32);
+}
+
+session open_session(const settings *given) {
+    session s = {.settings = given};
+    make_options(&s);
+    s.source = read_file(given->operands.items[0]);
+    require(&s, tw_module_parse(s.source.bytes, s.source.size, given->function, &s.module, &s.error));
+    set_file_aside(s.source);
+    s.interface = tw_module_interface(s.module);
+    for (int i = 0; tw_module_warning(s.module, i); i++)
+        fprintf(stderr, "%s: warning: %s\n", s.source.name, tw_module_warning(s.module, i));
+    return s;
+}
+
+void close_session(session *s) {
+    tw_call_free(s->call);
+    tw_program_free(s->program);
+    tw_device_free(s->device);
+    tw_options_free(s->options);
+    tw_module_free(s->module);
+}
+
+void prepare_call(session *s, bool upload) {
+    require(s, tw_device_open(s->settings->device, s->options, &s->device, &s->error));
+    require(s, tw_compile(s->module, s->device, s->options, &s->program, &s->error));
+    require(s, tw_call_create(s->program, &s->call, &s->error));
+    for (int i = 0; i < s->interface->argument_count; i++) {
+        const DLTensor tensor = tensor_of(&s->inputs[i]);
+        require(s, (upload ? tw_call_upload_input : tw_call_set_input)(s->call, i, &tensor, &s->error));
+    }
+}
+
+void deliver_text(const session *s, char *text) {
+    fputs(text, open_output(s->settings->text_output ? s->settings->text_output : "-"));
+    free(text);
+    commit_outputs();
+}

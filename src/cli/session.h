@@ -1,0 +1,41 @@
+/* The steps that commands share: from the settings to a module, and on to a call that is ready to run. */
+#ifndef CLI_SESSION_H
+#define CLI_SESSION_H
+
+#include "array.h"
+#include "files.h"
+#include "settings.h"
+
+typedef struct {
+    const settings *settings;
+    tw_error *error; /* pass its address to the library, and the status to `require` */
+    file_contents source;
+    tw_module *module;
+    const tw_interface *interface;
+    tw_options *options;
+    const array *inputs; /* one for each argument, after load_inputs */
+    tw_device *device;
+    tw_program *program;
+    tw_call *call;
+} session;
+
+/* Unless `status` is TW_OK, prints s->error and ends the process with the exit status that suits it. */
+void require(session *s, tw_status status);
+
+/* Reads the program that the first operand names, and makes the library's options. */
+session open_session(const settings *settings);
+void close_session(session *s);
+
+/* Binds the weights that the program names, from --weights or else at random. */
+void load_weights(session *s);
+void load_inputs(session *s);
+/* For a command that runs nothing: takes the sizes of any --input as the arguments' own. */
+void fix_input_sizes(session *s);
+
+/* Opens the device, compiles, and makes a call. With `upload` its inputs are copied to the device once for all runs. */
+void prepare_call(session *s, bool upload);
+
+/* Writes text from the library to --output or standard output, and frees it. */
+void deliver_text(const session *s, char *text);
+
+#endif

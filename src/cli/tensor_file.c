@@ -1,0 +1,170 @@
+/* Reading .npy, .npz (a zip archive of .npy files) and safetensors (a JSON index, then the elements). */
+#include "tensor_file.h"
+
+#include "files.h"
+#include "npy.h"
+#include "report.h"
+
+#include <jansson.h>
+#include <zip.h>
+
+#include <string.h>
+#include <unistd.h>
+
+enum { LENGTH_SIZE = 8, MAX_DEFLATE_RATIO = 1032, MAX_NAMES_SHOWN = 6 };
+
+static array read_npy(file_contents file) {
+    array a;
+    npy_problem problem;
+    if (!parse_npy(file.bytes, file.size, &a, &problem)) fail("cannot read %s: %s", file.name, problem.text);
+    a.origin = file.name;
+    return a;
+}
+
+static array read_npz_member(zip_t *archive, size_t number, file_contents file) {
+    zip_stat_t member;
+    if (zip_stat_index(archive, number, 0, &member) != 0) fail("cannot read %s: %s", file.name, zip_strerror(archive));
+    const size_t length = strlen(member.name);
+    const bool has_suffix = length >= 4 && strcmp(member.name + length - 4, ".npy") == 0;
+    const char *name = format_text("%.*s", (int)(has_suffix ? length - 4 : length), member.name);
+    const char *origin = format_text("%s:%s", file.name, name);
+    if (!has_suffix) fail("cannot read %s: this zip archive is not a .npz file, since it holds %s", file.name, name);
+    if (member.size / MAX_DEFLATE_RATIO > file.size) fail("cannot read %s: its recorded size is impossible", origin);
+
+    zip_file_t *stream = zip_fopen_index(archive, number, 0);
+    if (!stream) fail("cannot read %s: %s", origin, zip_strerror(archive));
+    char *bytes = allocate(member.size + 1, 1);
+    const zip_int64_t size = zip_fread(stream, bytes, member.size);
+    if (size < 0 || zip_fread(stream, bytes + size, 1) != 0) /* the checksum is tested at the end */
+        fail("cannot read %s: it is damaged (%s)", origin, zip_file_strerror(stream));
+    zip_fclose(stream);
+    array a = read_npy((file_contents){origin, bytes, (size_t)size});
+    a.name = name;
+    return a;
+}
+
+static array_list read_npz(file_contents file) {
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t *source = zip_source_buffer_create(file.bytes, file.size, 0, &error);
+    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+    if (!archive) fail("cannot read %s: it is cut short or damaged (%s)", file.name, zip_error_strerror(&error));
+    array_list list = {.count = (size_t)zip_get_num_entries(archive, 0)};
+    list.items = allocate(list.count, sizeof(array));
+    for (size_t i = 0; i < list.count; i++) list.items[i] = read_npz_member(archive, i, file);
+    zip_discard(archive);
+    set_file_aside(file);
+    return list;
+}
+
+/* `data` is the part of the file after the index. */
+static array read_safetensor(const char *name, json_t *entry, file_contents data) {
+    array a = {.name = format_text("%s", name), .origin = format_text("%s:%s", data.name, name)};
+    const char *dtype;
+    json_t *shape;
+    json_int_t begin, end;
+    json_error_t error;
+    if (json_unpack_ex(entry, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets",
+                       &begin, &end))
+        fail("cannot read %s: its entry is damaged: %s", a.origin, error.text);
+    if (!json_is_array(shape) || json_array_size(shape) > MAX_RANK)
+        fail("cannot read %s: its shape is damaged", a.origin);
+    for (; a.rank < (int)json_array_size(shape); a.rank++) {
+        const json_t *size = json_array_get(shape, (size_t)a.rank);
+        a.shape[a.rank] = json_integer_value(size);
+        if (!json_is_integer(size) || a.shape[a.rank] < 0) fail("cannot read %s: its shape is damaged", a.origin);
+    }
+    if (begin < 0 || end < begin || (size_t)end > data.size)
+        fail("cannot read %s: it lies outside the file, which may be cut short", a.origin);
+    a.data = data.bytes + begin;
+    for (const element_type *type = element_types; type->mlir; type++)
+        if (type->safetensors && strcmp(type->safetensors, dtype) == 0) a.type = type;
+    if (!a.type)
+        a.origin = format_text("%s (%s)", a.origin, dtype);
+    else if (element_count(&a) < 0 || element_count(&a) * (int64_t)element_size(a.type) != end - begin)
+        fail("cannot read %s: %lld bytes do not make a %s", a.origin, end - begin, describe_type(&a));
+    return a;
+}
+
+static array_list read_safetensors(file_contents file) {
+    uint64_t length;
+    memcpy(&length, file.bytes, LENGTH_SIZE);
+    if (length > file.size - LENGTH_SIZE) fail("cannot read %s: it is cut short in its index", file.name);
+    json_error_t error;
+    json_t *index = json_loadb(file.bytes + LENGTH_SIZE, length, JSON_REJECT_DUPLICATES, &error);
+    if (!index) fail("cannot read %s: its index is damaged: %s", file.name, error.text);
+    json_object_del(index, "__metadata__");
+
+    const file_contents data = {file.name, file.bytes + LENGTH_SIZE + length, file.size - LENGTH_SIZE - length};
+    array_list list = {.items = allocate(json_object_size(index), sizeof(array))};
+    const char *name;
+    json_t *entry;
+    json_object_foreach(index, name, entry) list.items[list.count++] = read_safetensor(name, entry, data);
+    json_decref(index);
+    return list;
+}
+
+static tensor_file read_any_format(file_contents file) {
+    if (file.size == 0) fail("cannot read %s: it is empty", file.name);
+    if (is_npy(file.bytes, file.size)) {
+        array *only = allocate(1, sizeof *only);
+        *only = read_npy(file);
+        return (tensor_file){{only, 1}, true};
+    }
+    if (file.size > LENGTH_SIZE && file.bytes[LENGTH_SIZE] == '{' && file.bytes[LENGTH_SIZE - 1] == 0)
+        return (tensor_file){read_safetensors(file), false};
+    if (file.size >= 2 && memcmp(file.bytes, "PK", 2) == 0) return (tensor_file){read_npz(file), true};
+    fail("cannot read %s: it is not a .npy, .npz or safetensors file", file.name);
+}
+
+const tensor_file *read_tensor_file(const char *path) {
+    static struct known_file {
+        struct known_file *next;
+        const char *path;
+        tensor_file file;
+    } * known;
+    for (const struct known_file *k = known; k; k = k->next)
+        if (strcmp(k->path, path) == 0) return &k->file;
+    struct known_file *fresh = allocate(1, sizeof *fresh);
+    *fresh = (struct known_file){known, path, read_any_format(read_file(path))};
+    known = fresh;
+    return &fresh->file;
+}
+
+const array *find_array(const tensor_file *file, const char *name) {
+    for (size_t i = 0; i < file->arrays.count; i++)
+        if (file->arrays.items[i].name && strcmp(file->arrays.items[i].name, name) == 0) return &file->arrays.items[i];
+    return NULL;
+}
+
+static const char *list_names(array_list list) {
+    const char *text = list.count && list.items[0].name ? list.items[0].name : "no named arrays";
+    for (size_t i = 1; i < list.count && i < MAX_NAMES_SHOWN; i++)
+        text = format_text("%s, %s", text, list.items[i].name);
+    return list.count > MAX_NAMES_SHOWN ? format_text("%s and %zu more", text, list.count - MAX_NAMES_SHOWN) : text;
+}
+
+/* Both a path and a name may hold colons, so the path is the longest start of `place` that exists. */
+static const char *path_in(const char *place) {
+    char *path = format_text("%s", place);
+    while (strcmp(path, "-") != 0 && access(path, F_OK) != 0) {
+        char *colon = strrchr(path, ':');
+        if (!colon) return place;
+        *colon = '\0';
+    }
+    return path;
+}
+
+array_list read_arrays(const char *place) {
+    const char *path = path_in(place), *name = place + strlen(path);
+    const tensor_file *file = read_tensor_file(path);
+    if (*name++ == ':') {
+        const array *found = find_array(file, name);
+        if (!found) fail("%s has no array named '%s'; it holds %s", path, name, list_names(file->arrays));
+        return (array_list){(array *)found, 1};
+    }
+    if (!file->is_ordered && file->arrays.count > 1)
+        fail("the arrays in %s have no order, so choose each as %s:NAME; it holds %s", path, path,
+             list_names(file->arrays));
+    return file->arrays;
+}

@@ -34,8 +34,9 @@ typedef struct {
 } tw_driver;
 
 typedef struct {
-    int threads;  /* of a CPU's pool; 0 for the default */
-    void *stream; /* the caller's CUstream or cl_command_queue, or NULL for one of our own */
+    int threads;            /* of a CPU's pool; 0 for the default */
+    void *stream;           /* the caller's CUstream or cl_command_queue, or NULL for one of our own */
+    bool needs_no_compiler; /* it will only load binaries, so it opens even where there is no kernel compiler */
 } tw_driver_options;
 
 typedef struct {
@@ -61,6 +62,8 @@ struct tw_backend {
     /* Several may run at once. `driver` is NULL to compile ahead of time, which OpenCL refuses. */
     tw_status (*compile)(tw_driver *driver, const tw_architecture *architecture, const char *source, tw_binary *out,
                          tw_error **error);
+    /* What the compiler said of registers and spills, alive as long as `binary`. NULL for a backend that has none. */
+    const char *(*report)(const tw_binary *binary);
     tw_status (*load)(tw_driver *driver, const tw_binary *binary, tw_code **out, tw_error **error);
     void (*unload)(tw_driver *driver, tw_code *code);
     tw_status (*find)(tw_driver *driver, tw_code *code, const char *name, int threads, int64_t local_bytes,
@@ -85,5 +88,6 @@ enum { TW_SLICE_ALIGNMENT = 4096 };
 
 /* The backends that were built, GPUs first, ending in NULL. */
 extern const tw_backend *const tw_backends[];
+extern const tw_backend tw_cuda_backend, tw_opencl_backend, tw_cpu_backend;
 
 #endif

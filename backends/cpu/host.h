@@ -1,0 +1,23 @@
+/* What the processor that we run on offers, and the instruction sets that code can be compiled for. */
+#ifndef TW_CPU_HOST_H
+#define TW_CPU_HOST_H
+
+#include "runtime/device.h"
+
+enum { TW_MAX_CPU_THREADS = 4096 };
+
+/* `arch` is "native" or NULL for this processor, or an instruction set such as x86-64-v3 or armv8. */
+tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **error);
+/* The C compiler's options for a described architecture, separated by spaces. */
+const char *tw_cpu_options(const tw_architecture *architecture);
+
+void tw_cpu_name(char *name, size_t size);
+/* Differs between processors for which "native" code differs. */
+uint64_t tw_cpu_fingerprint(void);
+
+/* `requested` unless it is 0, else TILEWRIGHT_THREADS, else what the affinity mask and the cgroup's quota allow. */
+tw_status tw_cpu_thread_count(int requested, int *count, tw_error **error);
+/* The processors' worth of time allowed by the cgroups that the file `membership` lists under `root`; 0 for any. */
+int tw_cgroup_quota(const char *membership, const char *root);
+
+#endif

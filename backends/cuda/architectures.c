@@ -1,0 +1,74 @@
+#include "cuda/architectures.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    TURING = TW_CAN_F64 | TW_CAN_SHUFFLE | TW_CAN_DOT_I8 | TW_CAN_MMA_SM75,
+    AMPERE = TURING | TW_CAN_MMA_SM80 | TW_CAN_COPY_ASYNC,
+    HOPPER = AMPERE | TW_CAN_COPY_TENSOR,
+};
+
+/* The multiprocessors and L2 are a typical chip's; an open device reports its own. */
+typedef struct {
+    const char *name;
+    unsigned abilities;
+    int multiprocessors, local_kib, l1_kib, l2_mib;
+} chip;
+
+static const chip chips[] = {
+    {"sm_75", TURING, 40, 64, 96, 4},
+    {"sm_80", AMPERE, 108, 163, 192, 40},
+    {"sm_86", AMPERE, 72, 99, 128, 6},
+    {"sm_87", AMPERE, 16, 163, 192, 4},
+    {"sm_89", AMPERE, 128, 99, 128, 72},
+    {"sm_90", HOPPER, 132, 227, 256, 50},
+    {"sm_90a", HOPPER | TW_CAN_MMA_WARPGROUP, 132, 227, 256, 50},
+    {"sm_100", HOPPER, 148, 227, 256, 126},
+    {"sm_103", HOPPER, 148, 227, 256, 126},
+    {"sm_110", HOPPER, 20, 227, 256, 32},
+    {"sm_120", HOPPER, 170, 99, 128, 96},
+    {"sm_121", HOPPER, 48, 99, 128, 24},
+};
+
+static int capability_of(const char *name) { return (int)strtol(name + strlen("sm_"), NULL, 10); }
+
+static void describe(const chip *c, tw_architecture *out) {
+    *out = (tw_architecture){.target = {.units = c->multiprocessors,
+                                        .max_threads = 1024,
+                                        .subgroup_size = 32,
+                                        .vector_lanes = 1,
+                                        .registers = 255,
+                                        .local_bytes = (int64_t)c->local_kib << 10,
+                                        .cache_bytes = {(int64_t)c->l1_kib << 10, 0, (int64_t)c->l2_mib << 20},
+                                        .max_parameter_bytes = TW_CUDA_PARAMETER_BYTES,
+                                        .abilities = c->abilities}};
+    snprintf(out->arch, sizeof out->arch, "%s", c->name);
+}
+
+tw_status tw_cuda_describe(const char *arch, tw_architecture *out, tw_error **error) {
+    char known[TW_COUNT(chips) * 10] = "", *end = known;
+    for (const chip *c = chips; c < chips + TW_COUNT(chips); c++) {
+        if (!strcmp(c->name, arch ? arch : "sm_80")) {
+            describe(c, out);
+            return TW_OK;
+        }
+        end = stpcpy(stpcpy(end, c == chips ? "" : ", "), c->name);
+    }
+    return tw_fail(error, TW_INVALID, "unknown cuda architecture '%s'; use one of %s", arch, known);
+}
+
+bool tw_cuda_describe_capability(int capability, tw_architecture *out) {
+    for (int i = TW_COUNT(chips) - 1; i >= 0; i--) {
+        bool runs_on_later_chips = !strchr(chips[i].name, 'a');
+        int own = capability_of(chips[i].name);
+        if (own == capability || (own < capability && runs_on_later_chips)) {
+            describe(&chips[i], out);
+            return true;
+        }
+    }
+    return false;
+}
+
+int tw_cuda_capability(const tw_architecture *architecture) { return capability_of(architecture->arch); }

@@ -1,0 +1,116 @@
+#include "cuda/driver.h"
+
+#include "cuda/architectures.h"
+
+#include <stdlib.h>
+
+enum { OLDEST_DRIVER = 12000 };
+
+/* After one of these, no call succeeds until the process ends. */
+static bool is_fatal(CUresult result) {
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+           result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED) ||
+           (int)result == 721; /* leaked tensor memory, which older headers do not name */
+}
+
+static tw_status fail(const tw_cuda_driver *driver, tw_status status, CUresult result, const char *action,
+                      tw_error **error) {
+    const char *name, *meaning;
+    if (driver->api.error_name(result, &name)) name = "unknown";
+    if (driver->api.error_string(result, &meaning)) meaning = "no description";
+    return tw_fail(error, status, "CUDA could not %s: %s (%s, %d)%s", action, meaning, name, (int)result,
+                   status == TW_DEVICE_LOST ? "; the device is lost until this process ends" : "");
+}
+
+tw_status tw_cuda_check(const tw_cuda_driver *driver, CUresult result, const char *action, tw_error **error) {
+    if (result == CUDA_SUCCESS) return TW_OK;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return fail(driver, TW_NO_MEMORY, result, action, error);
+    return fail(driver, is_fatal(result) ? TW_DEVICE_LOST : TW_DEVICE_FAILED, result, action, error);
+}
+
+static tw_status find_device(tw_cuda_driver *driver, int number, int *version, tw_error **error) {
+    static const char *const names[] = {TW_CUDA_SYMBOLS(TW_SYMBOL_NAME) NULL};
+    const tw_cuda_api *api = &driver->api;
+    tw_status status = tw_load_library("libcuda.so.1", names, &driver->api, error);
+    if (status) return status;
+    int count = 0;
+    CUresult result = api->init(0);
+    if (!result) result = api->driver_version(version);
+    if (!result) result = api->device_count(&count);
+    if (result) return fail(driver, TW_UNAVAILABLE, result, "start", error);
+    if (*version < OLDEST_DRIVER)
+        return tw_fail(error, TW_UNAVAILABLE, "the NVIDIA driver is for CUDA %d; 12 or later is needed",
+                       *version / 1000);
+    if (number < 0 || number >= count)
+        return tw_fail(error, TW_UNAVAILABLE, "there is no cuda device %d; the driver lists %d", number, count);
+    return tw_cuda_check(driver, api->device(&driver->device, number), "find the device", error);
+}
+
+static tw_status describe_device(tw_cuda_driver *driver, tw_error **error) {
+    tw_driver *base = &driver->base;
+    int major = 0, minor = 0, units = 0, local_bytes = 0, l2_bytes = 0;
+    const struct {
+        int *value;
+        CUdevice_attribute name;
+    } attributes[] = {{&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+                      {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+                      {&units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+                      {&local_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+                      {&l2_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE}};
+    size_t memory = 0;
+    CUresult result = driver->api.device_name(base->name, sizeof base->name, driver->device);
+    if (!result) result = driver->api.device_memory(&memory, driver->device);
+    for (int i = 0; i < TW_COUNT(attributes) && !result; i++)
+        result = driver->api.device_attribute(attributes[i].value, attributes[i].name, driver->device);
+    if (result) return tw_cuda_check(driver, result, "describe the device", error);
+    if (!tw_cuda_describe_capability(10 * major + minor, &base->architecture))
+        return tw_fail(error, TW_UNAVAILABLE, "%s has compute capability %d.%d; 7.5 or later is needed", base->name,
+                       major, minor);
+    base->architecture.target.units = units;
+    base->architecture.target.local_bytes = local_bytes;
+    base->architecture.target.cache_bytes[2] = l2_bytes;
+    base->memory_bytes = base->max_buffer_bytes = (int64_t)memory;
+    return TW_OK;
+}
+
+/* Our own stream is a blocking one, so it is ordered with the default stream, where a caller's data is often made. */
+static tw_status attach(tw_cuda_driver *driver, CUstream stream, tw_error **error) {
+    CUcontext context;
+    CUresult result = driver->api.retain_context(&context, driver->device);
+    if (result) return tw_cuda_check(driver, result, "make a context", error);
+    driver->context = context;
+    driver->stream = stream;
+    if (stream) return TW_OK;
+    TW_CUDA_CALL(result, driver, create_stream(&driver->stream, CU_STREAM_DEFAULT));
+    driver->owns_stream = !result;
+    return tw_cuda_check(driver, result, "make a stream", error);
+}
+
+tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
+    tw_cuda_driver *driver = calloc(1, sizeof *driver);
+    if (!driver) return tw_fail_no_memory(error);
+    tw_driver *base = &driver->base;
+    *base = (tw_driver){.backend = &tw_cuda_backend, .is_gpu = true};
+    int version = 0;
+    tw_status status = find_device(driver, number, &version, error);
+    if (!status) status = describe_device(driver, error);
+    if (!status && !options->needs_no_compiler) {
+        status = tw_nvrtc_load(version / 1000, &driver->nvrtc, error);
+        if (!status) tw_nvrtc_identify(&driver->nvrtc, &base->architecture, base->compiler, sizeof base->compiler);
+    }
+    if (!status) status = attach(driver, options->stream, error);
+    if (status)
+        tw_cuda_close(base);
+    else
+        *out = base;
+    return status;
+}
+
+void tw_cuda_close(tw_driver *base) {
+    tw_cuda_driver *driver = (tw_cuda_driver *)base;
+    CUresult ignored;
+    if (driver->owns_stream) TW_CUDA_CALL(ignored, driver, destroy_stream(driver->stream));
+    if (driver->context) driver->api.release_context(driver->device);
+    free(driver);
+}

@@ -1,0 +1,225 @@
+/* OpenCL as a device: programs, buffers and launches, all on one in-order queue. */
+#include "backends.h"
+#include "opencl/driver.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct tw_entry {
+    cl_kernel kernel;
+    pthread_mutex_t lock; /* a kernel object holds its arguments, so it serves one launch at a time */
+    tw_entry *next;
+};
+
+struct tw_code {
+    cl_program program;
+    pthread_mutex_t lock; /* of the list */
+    tw_entry *entries;
+};
+
+static tw_opencl_driver *own(tw_driver *driver) { return (tw_opencl_driver *)driver; }
+
+static tw_status opencl_wait(tw_driver *driver, tw_error **error) {
+    return tw_opencl_check(own(driver)->api.finish(own(driver)->queue), "finish its work", error);
+}
+
+/* A binary is the source, a NUL, and the driver's own form if it has been asked for. The source is built whenever that
+ * form is missing or refused. */
+
+static tw_status fail_with_log(const tw_opencl_driver *cl, cl_program program, tw_error **error) {
+    size_t size = 0;
+    cl->api.build_info(program, cl->device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = calloc(size + 1, 1);
+    if (!log) return tw_fail_no_memory(error);
+    cl->api.build_info(program, cl->device, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    tw_status status = tw_fail(error, TW_DEVICE_FAILED, "the OpenCL compiler failed:\n%s", log);
+    free(log);
+    return status;
+}
+
+static tw_status build_source(const tw_opencl_driver *cl, const char *source, cl_program *out, tw_error **error) {
+    cl_int result;
+    *out = cl->api.from_source(cl->context, 1, &source, NULL, &result);
+    if (result) return tw_opencl_check(result, "make a program", error);
+    result = cl->api.build(*out, 1, &cl->device, cl->build_options, NULL, NULL);
+    tw_status status = result == CL_BUILD_PROGRAM_FAILURE ? fail_with_log(cl, *out, error)
+                                                          : tw_opencl_check(result, "build a program", error);
+    if (status) cl->api.release_program(*out);
+    return status;
+}
+
+static cl_program build_image(const tw_opencl_driver *cl, const unsigned char *image, size_t size) {
+    cl_program program = size ? cl->api.from_binary(cl->context, 1, &cl->device, &size, &image, NULL, NULL) : NULL;
+    if (!program || !cl->api.build(program, 1, &cl->device, cl->build_options, NULL, NULL)) return program;
+    cl->api.release_program(program);
+    return NULL;
+}
+
+/* `program` may be NULL. One in a caller's context of several devices refuses the query, and keeps only its source. */
+static tw_status pack(const tw_opencl_driver *cl, const char *source, cl_program program, tw_binary *out,
+                      tw_error **error) {
+    size_t source_size = strlen(source) + 1, image_size = 0;
+    if (program && cl->api.program_info(program, CL_PROGRAM_BINARY_SIZES, sizeof image_size, &image_size, NULL))
+        image_size = 0;
+    char *bytes = malloc(source_size + image_size);
+    if (!bytes) return tw_fail_no_memory(error);
+    char *image = mempcpy(bytes, source, source_size);
+    if (image_size && cl->api.program_info(program, CL_PROGRAM_BINARIES, sizeof image, &image, NULL)) image_size = 0;
+    *out = (tw_binary){bytes, source_size + image_size};
+    return TW_OK;
+}
+
+static tw_status opencl_compile(tw_driver *driver, const tw_architecture *architecture TW_UNUSED, const char *source,
+                                tw_binary *out, tw_error **error) {
+    if (!driver) return tw_fail(error, TW_UNSUPPORTED, "OpenCL compiles only for a device that is present");
+    const tw_opencl_driver *cl = own(driver);
+    /* To hand out its form, PoCL compiles every kernel once more. It has a cache of its own, so `load` builds. */
+    if (cl->is_pocl) return pack(cl, source, NULL, out, error);
+    cl_program program;
+    tw_status status = build_source(cl, source, &program, error);
+    if (status) return status;
+    status = pack(cl, source, program, out, error);
+    cl->api.release_program(program);
+    return status;
+}
+
+static tw_status opencl_load(tw_driver *driver, const tw_binary *binary, tw_code **out, tw_error **error) {
+    size_t source_size = strnlen(binary->bytes, binary->size) + 1;
+    if (source_size > binary->size) return tw_fail(error, TW_DEVICE_FAILED, "the compiled OpenCL code is damaged");
+    tw_code *code = malloc(sizeof *code);
+    if (!code) return tw_fail_no_memory(error);
+    *code = (tw_code){.lock = PTHREAD_MUTEX_INITIALIZER};
+    code->program = build_image(own(driver), (unsigned char *)binary->bytes + source_size, binary->size - source_size);
+    tw_status status = code->program ? TW_OK : build_source(own(driver), binary->bytes, &code->program, error);
+    if (status)
+        free(code);
+    else
+        *out = code;
+    return status;
+}
+
+static void opencl_unload(tw_driver *driver, tw_code *code) {
+    opencl_wait(driver, NULL);
+    for (tw_entry *entry = code->entries, *next; entry; entry = next) {
+        next = entry->next;
+        own(driver)->api.release_kernel(entry->kernel);
+        free(entry);
+    }
+    own(driver)->api.release_program(code->program);
+    free(code);
+}
+
+static tw_status opencl_find(tw_driver *driver, tw_code *code, const char *name, int threads,
+                             int64_t local_bytes TW_UNUSED, tw_entry **out, tw_error **error) {
+    const tw_opencl_driver *cl = own(driver);
+    tw_entry *entry = malloc(sizeof *entry);
+    if (!entry) return tw_fail_no_memory(error);
+    cl_int result;
+    *entry = (tw_entry){cl->api.create_kernel(code->program, name, &result), PTHREAD_MUTEX_INITIALIZER};
+    if (result) {
+        free(entry);
+        if (result != CL_INVALID_KERNEL_NAME) return tw_opencl_check(result, "make a kernel", error);
+        return tw_fail(error, TW_DEVICE_FAILED, "the compiled code has no kernel %s", name);
+    }
+    pthread_mutex_lock(&code->lock);
+    entry->next = code->entries;
+    code->entries = entry;
+    pthread_mutex_unlock(&code->lock);
+
+    size_t allowed = 0;
+    result = cl->api.kernel_info(entry->kernel, cl->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof allowed, &allowed, NULL);
+    if (!result && (size_t)threads > allowed)
+        return tw_fail(error, TW_DEVICE_FAILED,
+                       "kernel %s needs %d threads in a workgroup, but the device allows it %zu", name, threads,
+                       allowed);
+    *out = entry;
+    return tw_opencl_check(result, "examine a kernel", error);
+}
+
+/* Memory */
+
+static tw_status opencl_allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
+    if (bytes > (size_t)driver->max_buffer_bytes)
+        return tw_fail(error, TW_NO_MEMORY,
+                       "a buffer needs %zu bytes, and this OpenCL device allows %" PRId64 " in one", bytes,
+                       driver->max_buffer_bytes);
+    cl_int result;
+    *out = own(driver)->api.create_buffer(own(driver)->context, CL_MEM_READ_WRITE, bytes, NULL, &result);
+    return tw_opencl_check(result, "allocate a buffer", error);
+}
+
+static void opencl_release(tw_driver *driver, tw_memory memory) { own(driver)->api.release_buffer(memory); }
+
+/* A sub-buffer cannot be cut again, so its parent is. */
+static tw_status opencl_slice(tw_driver *driver, tw_memory memory, size_t offset, size_t bytes, tw_memory *out,
+                              tw_error **error) {
+    const tw_opencl_api *api = &own(driver)->api;
+    cl_mem parent = NULL;
+    size_t origin = 0;
+    cl_int result = api->buffer_info(memory, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), &parent, NULL);
+    if (!result && parent) result = api->buffer_info(memory, CL_MEM_OFFSET, sizeof origin, &origin, NULL);
+    cl_buffer_region region = {origin + offset, bytes ? bytes : 1};
+    if (!result)
+        *out = api->create_sub_buffer(parent ? parent : memory, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
+    return tw_opencl_check(result, "take part of a buffer", error);
+}
+
+static tw_status opencl_write(tw_driver *driver, tw_memory to, size_t offset, const void *source, size_t bytes,
+                              tw_error **error) {
+    if (!bytes) return TW_OK;
+    return tw_opencl_check(
+        own(driver)->api.write(own(driver)->queue, to, CL_TRUE, offset, bytes, source, 0, NULL, NULL),
+        "copy to the device", error);
+}
+
+static tw_status opencl_read(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+                             tw_error **error) {
+    if (!bytes) return opencl_wait(driver, error);
+    return tw_opencl_check(own(driver)->api.read(own(driver)->queue, source, CL_TRUE, offset, bytes, to, 0, NULL, NULL),
+                           "copy from the device", error);
+}
+
+static tw_status opencl_copy(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
+    if (!bytes) return TW_OK;
+    return tw_opencl_check(own(driver)->api.copy(own(driver)->queue, source, to, 0, 0, bytes, 0, NULL, NULL),
+                           "copy a buffer", error);
+}
+
+static tw_status opencl_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
+    const tw_opencl_api *api = &own(driver)->api;
+    cl_kernel kernel = launch->entry->kernel;
+    size_t threads = (size_t)launch->threads, total = threads * (size_t)launch->workgroups;
+    cl_int result = CL_SUCCESS;
+    cl_uint position = 0;
+    pthread_mutex_lock(&launch->entry->lock);
+    for (int i = 0; i < launch->buffer_count && !result; i++)
+        result = api->set_argument(kernel, position++, sizeof(cl_mem), &launch->buffers[i]);
+    for (int i = 0; i < launch->symbol_count && !result; i++)
+        result = api->set_argument(kernel, position++, sizeof(cl_long), &launch->symbols[i]);
+    if (!result) result = api->launch(own(driver)->queue, kernel, 1, NULL, &total, &threads, 0, NULL, NULL);
+    pthread_mutex_unlock(&launch->entry->lock);
+    return tw_opencl_check(result, "launch a kernel", error);
+}
+
+const tw_backend tw_opencl_backend = {
+    .name = "opencl",
+    .dialect = &tw_opencl_dialect,
+    .describe = tw_opencl_describe,
+    .open = tw_opencl_open,
+    .close = tw_opencl_close,
+    .compile = opencl_compile,
+    .load = opencl_load,
+    .unload = opencl_unload,
+    .find = opencl_find,
+    .allocate = opencl_allocate,
+    .release = opencl_release,
+    .slice = opencl_slice,
+    .unslice = opencl_release,
+    .write = opencl_write,
+    .read = opencl_read,
+    .copy = opencl_copy,
+    .launch = opencl_launch,
+    .wait = opencl_wait,
+};

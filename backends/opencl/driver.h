@@ -1,0 +1,71 @@
+/* An open OpenCL device, and calls to the ICD loader. Only OpenCL 1.2 is used. */
+#ifndef TW_OPENCL_DRIVER_H
+#define TW_OPENCL_DRIVER_H
+
+#include "runtime/device.h"
+#include "support/library.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#define TW_OPENCL_SYMBOLS(X)                  \
+    X(platforms, clGetPlatformIDs)            \
+    X(platform_info, clGetPlatformInfo)       \
+    X(devices, clGetDeviceIDs)                \
+    X(device_info, clGetDeviceInfo)           \
+    X(partition, clCreateSubDevices)          \
+    X(release_device, clReleaseDevice)        \
+    X(create_context, clCreateContext)        \
+    X(retain_context, clRetainContext)        \
+    X(release_context, clReleaseContext)      \
+    X(create_queue, clCreateCommandQueue)     \
+    X(queue_info, clGetCommandQueueInfo)      \
+    X(retain_queue, clRetainCommandQueue)     \
+    X(release_queue, clReleaseCommandQueue)   \
+    X(from_source, clCreateProgramWithSource) \
+    X(from_binary, clCreateProgramWithBinary) \
+    X(build, clBuildProgram)                  \
+    X(build_info, clGetProgramBuildInfo)      \
+    X(program_info, clGetProgramInfo)         \
+    X(release_program, clReleaseProgram)      \
+    X(create_kernel, clCreateKernel)          \
+    X(kernel_info, clGetKernelWorkGroupInfo)  \
+    X(set_argument, clSetKernelArg)           \
+    X(release_kernel, clReleaseKernel)        \
+    X(create_buffer, clCreateBuffer)          \
+    X(create_sub_buffer, clCreateSubBuffer)   \
+    X(buffer_info, clGetMemObjectInfo)        \
+    X(release_buffer, clReleaseMemObject)     \
+    X(write, clEnqueueWriteBuffer)            \
+    X(read, clEnqueueReadBuffer)              \
+    X(copy, clEnqueueCopyBuffer)              \
+    X(launch, clEnqueueNDRangeKernel)         \
+    X(finish, clFinish)
+
+typedef struct {
+    TW_OPENCL_SYMBOLS(TW_SYMBOL_FIELD)
+} tw_opencl_api;
+
+typedef struct {
+    tw_driver base;
+    tw_opencl_api api;
+    cl_device_id device;
+    bool owns_device; /* it is a sub-device that we made */
+    cl_context context;
+    cl_command_queue queue;
+    const char *build_options;
+    bool is_pocl;
+} tw_opencl_driver;
+
+/* `arch` is a profile: gpu, small or cpu. NULL means TILEWRIGHT_OPENCL_PROFILE, or else gpu. */
+tw_status tw_opencl_describe(const char *arch, tw_architecture *out, tw_error **error);
+/* Fills in all that is known of driver->device. */
+tw_status tw_opencl_describe_device(tw_opencl_driver *driver, tw_error **error);
+
+tw_status tw_opencl_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error);
+void tw_opencl_close(tw_driver *driver);
+
+/* TW_OK for success; else an error that says "OpenCL could not ACTION" and why. */
+tw_status tw_opencl_check(cl_int result, const char *action, tw_error **error);
+
+#endif

@@ -1,0 +1,137 @@
+/* The record of an OpenCL device: its own, or a profile's, cut down to what the device has. */
+#include "cpu/host.h"
+#include "opencl/driver.h"
+#include "support/environment.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { KIB = 1024, MIB = 1024 * KIB };
+
+typedef struct {
+    const char *name;
+    int64_t max_buffer_bytes;
+    tw_target target;
+} profile;
+
+enum { GPU, SMALL, CPU };
+
+/* A built kernel may be allowed fewer threads than its device, but GPUs give it 256. */
+static const profile profiles[] = {
+    [GPU] = {"gpu", INT64_MAX, {16, 256, 32, 1, 128, 32 * KIB, {16 * KIB, 0, 2 * MIB}, 1024, TW_CAN_F64}},
+    [SMALL] = {"small", 16 * MIB, {4, 64, 32, 1, 128, 16 * KIB, {16 * KIB, 0, 256 * KIB}, 1024, 0}},
+    [CPU] = {"cpu", INT64_MAX, {8, 1, 1, 8, 16, 256 * KIB, {32 * KIB, 512 * KIB, 8 * MIB}, 1024, TW_CAN_F64}},
+};
+
+static const profile *find_profile(const char *name, tw_error **error) {
+    for (int i = 0; i < TW_COUNT(profiles); i++)
+        if (!strcmp(name, profiles[i].name)) return &profiles[i];
+    tw_fail(error, TW_INVALID, "unknown OpenCL profile '%s'; use gpu, small or cpu", name);
+    return NULL;
+}
+
+static void apply_profile(const profile *p, tw_architecture *out) {
+    *out = (tw_architecture){.target = p->target};
+    snprintf(out->arch, sizeof out->arch, "%s", p->name);
+}
+
+tw_status tw_opencl_describe(const char *arch, tw_architecture *out, tw_error **error) {
+    const profile *p = find_profile(arch ? arch : tw_setting("TILEWRIGHT_OPENCL_PROFILE", "gpu"), error);
+    if (p) apply_profile(p, out);
+    return p ? TW_OK : TW_INVALID;
+}
+
+typedef struct {
+    cl_platform_id platform;
+    cl_device_type type;
+    cl_uint units, lanes;
+    size_t max_threads, max_parameter_bytes;
+    cl_ulong local_bytes, cache_bytes, memory_bytes, max_buffer_bytes;
+    cl_device_fp_config f32, f64;
+    char name[1024], version[1024], driver_version[1024], platform_name[1024];
+} facts;
+
+static cl_int ask(const tw_opencl_driver *driver, facts *f) {
+#define QUERY(name, field) \
+    { name, sizeof(__typeof__(f->field)), &f->field }
+    const struct {
+        cl_device_info name;
+        size_t size;
+        void *value;
+    } queries[] = {
+        QUERY(CL_DEVICE_PLATFORM, platform),
+        QUERY(CL_DEVICE_TYPE, type),
+        QUERY(CL_DEVICE_MAX_COMPUTE_UNITS, units),
+        QUERY(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, lanes),
+        QUERY(CL_DEVICE_MAX_WORK_GROUP_SIZE, max_threads),
+        QUERY(CL_DEVICE_MAX_PARAMETER_SIZE, max_parameter_bytes),
+        QUERY(CL_DEVICE_LOCAL_MEM_SIZE, local_bytes),
+        QUERY(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, cache_bytes),
+        QUERY(CL_DEVICE_GLOBAL_MEM_SIZE, memory_bytes),
+        QUERY(CL_DEVICE_MAX_MEM_ALLOC_SIZE, max_buffer_bytes),
+        QUERY(CL_DEVICE_SINGLE_FP_CONFIG, f32),
+        QUERY(CL_DEVICE_DOUBLE_FP_CONFIG, f64),
+        QUERY(CL_DEVICE_NAME, name),
+        QUERY(CL_DEVICE_VERSION, version),
+        QUERY(CL_DRIVER_VERSION, driver_version),
+    };
+#undef QUERY
+    for (int i = 0; i < TW_COUNT(queries); i++) {
+        cl_int result =
+            driver->api.device_info(driver->device, queries[i].name, queries[i].size, queries[i].value, NULL);
+        if (result) return result;
+    }
+    return driver->api.platform_info(f->platform, CL_PLATFORM_NAME, sizeof f->platform_name, f->platform_name, NULL);
+}
+
+/* A CPU device is the processor that we run on, so that gives its caches and registers. */
+static void adopt_processor(const facts *f, tw_target *target) {
+    tw_architecture host;
+    tw_cpu_describe(NULL, &host, NULL);
+    memcpy(target->cache_bytes, host.target.cache_bytes, sizeof target->cache_bytes);
+    target->vector_lanes = f->lanes >= 16 ? 16 : f->lanes >= 8 ? 8 : 4;
+    if (target->vector_lanes == host.target.vector_lanes) target->registers = host.target.registers;
+}
+
+static void adopt_device(const facts *f, tw_target *target) {
+    target->units = (int)f->units;
+    target->local_bytes = (int64_t)f->local_bytes;
+    target->max_parameter_bytes = (int)tw_min((int64_t)f->max_parameter_bytes, INT32_MAX);
+    if (tw_target_is_cpu(target))
+        adopt_processor(f, target);
+    else
+        target->cache_bytes[2] = tw_max(target->cache_bytes[2], (int64_t)f->cache_bytes);
+}
+
+static void limit_to_device(const facts *f, tw_target *target) {
+    target->max_threads = (int)tw_min(target->max_threads, (int64_t)f->max_threads);
+    target->subgroup_size = (int)tw_min(target->subgroup_size, target->max_threads);
+    target->local_bytes = tw_min(target->local_bytes, (int64_t)f->local_bytes);
+    if (!f->f64) target->abilities &= ~(unsigned)TW_CAN_F64;
+}
+
+tw_status tw_opencl_describe_device(tw_opencl_driver *driver, tw_error **error) {
+    facts f = {0};
+    tw_status status = tw_opencl_check(ask(driver, &f), "describe the device", error);
+    if (status) return status;
+    tw_driver *base = &driver->base;
+    base->is_gpu = f.type & CL_DEVICE_TYPE_GPU;
+    const char *imposed = tw_setting("TILEWRIGHT_OPENCL_PROFILE", NULL);
+    const profile *p =
+        imposed ? find_profile(imposed, error) : &profiles[f.type & CL_DEVICE_TYPE_CPU && !base->is_gpu ? CPU : GPU];
+    if (!p) return TW_INVALID;
+    apply_profile(p, &base->architecture);
+    if (!imposed) adopt_device(&f, &base->architecture.target);
+    limit_to_device(&f, &base->architecture.target);
+    base->memory_bytes = (int64_t)f.memory_bytes;
+    base->max_buffer_bytes = tw_min(p->max_buffer_bytes, (int64_t)f.max_buffer_bytes);
+
+    driver->is_pocl = !strcmp(f.platform_name, "Portable Computing Language");
+    driver->build_options = f.f32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+                                ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
+                                : "-cl-std=CL1.2 -w";
+    snprintf(base->name, sizeof base->name, "%.127s", f.name);
+    snprintf(base->compiler, sizeof base->compiler, "%.60s; %.40s; %.80s; %.60s", f.version, f.driver_version, f.name,
+             driver->build_options);
+    return TW_OK;
+}

@@ -42,6 +42,7 @@ struct tw_ix {
     const int64_t *factors;
     const tw_ix *extent; /* of a VAR */
     const void *payload;
+    bool has_opaque; /* in itself or below */
     tw_leaves leaves;
 };
 

@@ -1,0 +1,183 @@
+/* Walking scalar expressions and substituting into them. */
+#include "ir/graph.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    tw_context *ctx;
+    tw_map *seen;
+    bool (*before)(const tw_scalar *, void *);
+    void (*after)(const tw_scalar *, void *);
+    void *data;
+} walker;
+
+static void walk(const walker *w, const tw_scalar *s);
+
+static void walk_index(const walker *w, const tw_ix *e) {
+    if (!e->has_opaque) return;
+    if (e->kind == TW_IX_OPAQUE) walk(w, e->payload);
+    for (int i = 0; i < e->count; i++) walk_index(w, e->args[i]);
+}
+
+static void walk(const walker *w, const tw_scalar *s) {
+    if (!tw_map_visit(w->ctx, w->seen, s) || !w->before(s, w->data)) return;
+    for (int i = 0; i < s->index_count; i++)
+        walk_index(w, s->kind == TW_SCALAR_FOLD ? s->index[i]->extent : s->index[i]);
+    for (int i = 0; i < s->arg_count; i++) walk(w, s->args[i]);
+    if (w->after) w->after(s, w->data);
+}
+
+void tw_scalar_walk(tw_context *ctx, const tw_scalar *s, tw_map *seen, bool (*visit)(const tw_scalar *, void *),
+                    void *data) {
+    walk(&(walker){ctx, seen, visit, NULL, data}, s);
+}
+
+typedef struct {
+    tw_context *ctx;
+    tw_scalar_kind kind;
+    tw_scalar_list *found;
+} collector;
+
+static bool may_hold_kind(const tw_scalar *s, void *data) { return tw_scalar_contains(s, ((collector *)data)->kind); }
+
+static void collect_node(const tw_scalar *s, void *data) {
+    collector *c = data;
+    if (s->kind == c->kind) TW_PUSH(c->ctx, *c->found, s);
+}
+
+void tw_scalar_collect(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind, tw_map *seen, tw_scalar_list *found) {
+    walk(&(walker){ctx, seen, may_hold_kind, collect_node, &(collector){ctx, kind, found}}, s);
+}
+
+static bool add_cost(const tw_scalar *s, void *total) {
+    if (s->kind == TW_SCALAR_OP) *(int *)total += tw_ops[s->op].cost;
+    return true;
+}
+
+int tw_scalar_cost(tw_context *ctx, const tw_scalar *s) {
+    int total = 0;
+    tw_scalar_walk(ctx, s, &(tw_map){0}, add_cost, &total);
+    return total;
+}
+
+const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s) {
+    static const char *const names[] = {"",     "index",   "test",   "read", "",        "if",  "fault",
+                                        "fold", "carried", "result", "load", "address", "swap"};
+    if (s->kind == TW_SCALAR_CONST)
+        return tw_type_is_float(s->type) ? tw_format(ctx, "%g", s->value.real)
+                                         : tw_format(ctx, "%" PRId64, s->value.integer);
+    tw_text text = {0};
+    tw_text_printf(ctx, &text, "%s", s->kind == TW_SCALAR_OP ? tw_ops[s->op].name : names[s->kind]);
+    if (s->kind == TW_SCALAR_READ || s->number)
+        tw_text_printf(ctx, &text, "%d", s->kind == TW_SCALAR_READ ? s->tensor->id : s->number);
+    for (int i = 0; i < s->index_count; i++)
+        tw_text_printf(ctx, &text, "%s%s%s", i ? ", " : "[", tw_ix_format(ctx, s->index[i]),
+                       i + 1 == s->index_count ? "]" : "");
+    for (int i = 0; i < s->arg_count; i++)
+        tw_text_printf(ctx, &text, "%s%s%s", i ? ", " : "(", tw_scalar_format(ctx, s->args[i]),
+                       i + 1 == s->arg_count ? ")" : "");
+    return text.chars;
+}
+
+void tw_bind(tw_rewriter *rewriter, const tw_ix *leaf, const tw_ix *value) {
+    if (leaf == value) return;
+    tw_map_put(rewriter->ctx, &rewriter->done, leaf, value);
+    TW_PUSH(rewriter->ctx, rewriter->bound, leaf);
+}
+
+void tw_bind_scalar(tw_rewriter *rewriter, const tw_scalar *node, const tw_scalar *value) {
+    tw_map_put(rewriter->ctx, &rewriter->done, node, value);
+    if (node->kind == TW_SCALAR_CARRIED)
+        TW_PUSH(rewriter->ctx, rewriter->bound, node->index[0]);
+    else
+        rewriter->replaces_scalars = true;
+}
+
+static bool touches(const tw_rewriter *rewriter, tw_leaves leaves) {
+    if (rewriter->bound.count <= 8) return tw_leaves_have_any(leaves, rewriter->bound.count, rewriter->bound.items);
+    return leaves.count > 0;
+}
+
+static bool sees_every_scalar(const tw_rewriter *rewriter) { return rewriter->hook || rewriter->replaces_scalars; }
+
+const tw_ix **tw_rewrite_index(tw_rewriter *rewriter, int count, const tw_ix *const *index) {
+    const tw_ix **rewritten = TW_NEW(rewriter->ctx, const tw_ix *, count);
+    for (int i = 0; i < count; i++) rewritten[i] = index[i] ? tw_rewrite_ix(rewriter, index[i]) : NULL;
+    return rewritten;
+}
+
+const tw_ix *tw_rewrite_ix(tw_rewriter *rewriter, const tw_ix *e) {
+    if (!touches(rewriter, e->leaves) && !(e->has_opaque && sees_every_scalar(rewriter))) return e;
+    const tw_ix *result = tw_map_get(&rewriter->done, e);
+    if (result) return result;
+    tw_context *ctx = rewriter->ctx;
+    if (e->kind == TW_IX_OPAQUE)
+        result = tw_scalar_to_ix(ctx, tw_rewrite(rewriter, e->payload));
+    else if (e->count)
+        result = tw_ix_rebuild(ctx, e, tw_rewrite_index(rewriter, e->count, e->args));
+    else
+        return e;
+    tw_map_put(ctx, &rewriter->done, e, result);
+    return result;
+}
+
+static const tw_scalar *const *rewrite_all(tw_rewriter *rewriter, int count, const tw_scalar *const *scalars) {
+    const tw_scalar **rewritten = TW_NEW(rewriter->ctx, const tw_scalar *, count);
+    for (int i = 0; i < count; i++) rewritten[i] = tw_rewrite(rewriter, scalars[i]);
+    return rewritten;
+}
+
+/* A loop whose extent changes becomes another variable. Two folds can share a variable and differ in its new extent,
+ * so that renaming is a rewrite of its own. */
+static const tw_scalar *rewrite_result(tw_rewriter *rewriter, const tw_scalar *s) {
+    tw_context *ctx = rewriter->ctx;
+    tw_fold fold = tw_fold_of(s);
+    const tw_scalar *node = s->args[0];
+    const tw_ix **loops = TW_COPY(ctx, fold.loops, fold.loop_count);
+    tw_rewriter renamer = {ctx};
+    for (int i = 0; i < fold.loop_count; i++) {
+        const tw_ix *extent = tw_rewrite_ix(rewriter, tw_rewrite_ix(&renamer, loops[i]->extent));
+        loops[i] = tw_ix_resized(ctx, loops[i], extent);
+        tw_bind(&renamer, fold.loops[i], loops[i]);
+    }
+    const tw_scalar *const *args =
+        rewrite_all(rewriter, node->arg_count, rewrite_all(&renamer, node->arg_count, node->args));
+    fold.loops = loops;
+    fold.inits = args;
+    fold.updates = args + fold.count;
+    if (fold.condition) fold.condition = args[node->arg_count - 1];
+    return tw_scalar_fold(ctx, &fold, s->number);
+}
+
+static const tw_scalar *rebuild(tw_rewriter *rewriter, const tw_scalar *s) {
+    tw_context *ctx = rewriter->ctx;
+    if (s->kind == TW_SCALAR_RESULT) return rewrite_result(rewriter, s);
+    if (s->kind == TW_SCALAR_CARRIED || (!s->arg_count && !s->index_count)) return s;
+    const tw_scalar *args[3] = {0};
+    for (int i = 0; i < s->arg_count; i++) {
+        args[i] = tw_rewrite(rewriter, s->args[i]);
+        if (s->kind == TW_SCALAR_IF && args[0]->kind == TW_SCALAR_CONST)
+            return tw_rewrite(rewriter, s->args[tw_is_true(args[0]) ? 1 : 2]);
+    }
+    if (s->kind == TW_SCALAR_OP) return tw_scalar_op(ctx, s->op, s->type, args);
+    if (s->kind == TW_SCALAR_IF) return tw_scalar_if(ctx, args[0], args[1], args[2]);
+    tw_scalar node = *s;
+    node.args = args;
+    node.index = tw_rewrite_index(rewriter, s->index_count, s->index);
+    switch (s->kind) {
+    case TW_SCALAR_INDEX: return tw_scalar_index(ctx, s->type, node.index[0]);
+    case TW_SCALAR_TEST: return tw_test_nonnegative(ctx, node.index[0]);
+    case TW_SCALAR_READ: return tw_scalar_read(ctx, s->tensor, node.index);
+    default: return tw_scalar_intern(ctx, node);
+    }
+}
+
+const tw_scalar *tw_rewrite(tw_rewriter *rewriter, const tw_scalar *s) {
+    if (!sees_every_scalar(rewriter) && !touches(rewriter, s->leaves)) return s;
+    const tw_scalar *result = tw_map_get(&rewriter->done, s);
+    if (result) return result;
+    if (rewriter->hook) result = rewriter->hook(rewriter, s);
+    if (!result) result = rebuild(rewriter, s);
+    tw_map_put(rewriter->ctx, &rewriter->done, s, result);
+    return result;
+}

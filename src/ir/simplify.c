@@ -1,0 +1,196 @@
+/* Making scalar ops: constants fold, exact identities apply, and arithmetic on indices joins the index algebra. */
+#include "ir/scalar.h"
+
+#include <math.h>
+
+static bool is_const(const tw_scalar *s) { return s->kind == TW_SCALAR_CONST; }
+static bool is_int(const tw_scalar *s, int64_t value) { return is_const(s) && s->value.integer == value; }
+
+static bool is_real(const tw_scalar *s, double value) {
+    return is_const(s) && s->value.real == value && !signbit(s->value.real) == !signbit(value);
+}
+
+static const tw_scalar *make(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
+    return tw_scalar_intern(
+        ctx, (tw_scalar){.kind = TW_SCALAR_OP, .type = type, .op = op, .arg_count = tw_ops[op].arity, .args = args});
+}
+
+/* The algebra assumes that nothing wraps. That holds for sizes and positions, and for small multiples of them. */
+static bool cannot_wrap(const tw_ix *e) {
+    const int64_t small = (int64_t)1 << 24;
+    if (e->lo > -((int64_t)1 << 61) && e->hi < (int64_t)1 << 61) return true;
+    for (int i = 0; i < e->leaves.count; i++)
+        if (e->leaves.items[i]->lo < -TW_MAX_SIZE || e->leaves.items[i]->hi > TW_MAX_SIZE) return false;
+    for (int i = 0; i < tw_ix_term_count(e); i++) {
+        const tw_ix *term = tw_ix_term(e, i);
+        if (tw_ix_factor(e, i) > small || tw_ix_factor(e, i) < -small || term->count > 4) return false;
+        /* Products of sizes count elements; powers of one index are arithmetic. */
+        if (term->kind == TW_IX_PRODUCT && term->leaves.count < term->count) return false;
+    }
+    return !tw_ix_is_const(e) && !e->has_opaque;
+}
+
+static const tw_ix *as_index(tw_context *ctx, const tw_scalar *s) {
+    if (tw_type_is_float(s->type) || tw_type_bits(s->type) != 64 || (!is_const(s) && s->kind != TW_SCALAR_INDEX))
+        return NULL;
+    const tw_ix *e = tw_scalar_to_ix(ctx, s);
+    return cannot_wrap(e) && e->depth < 16 && tw_ix_term_count(e) <= 8 ? e : NULL;
+}
+
+static const tw_ix *index_arithmetic(tw_context *ctx, tw_opcode op, const tw_ix *a, const tw_ix *b) {
+    const bool is_natural = a->lo >= 0 && b->lo > 0;
+    switch (op) {
+    case TW_OP_ADDI: return tw_ix_add(ctx, a, b);
+    case TW_OP_SUBI: return tw_ix_sub(ctx, a, b);
+    case TW_OP_MULI: {
+        const bool is_modest = fabs((double)tw_ix_estimate(a) * (double)tw_ix_estimate(b)) < 0x1p60 &&
+                               (double)tw_ix_divisor(a) * (double)tw_ix_divisor(b) < 0x1p60;
+        return is_modest ? tw_ix_mul(ctx, a, b) : NULL;
+    }
+    case TW_OP_MINSI: return tw_ix_min(ctx, a, b);
+    case TW_OP_MAXSI: return tw_ix_max(ctx, a, b);
+    case TW_OP_MINUI: return a->lo >= 0 && b->lo >= 0 ? tw_ix_min(ctx, a, b) : NULL;
+    case TW_OP_MAXUI: return a->lo >= 0 && b->lo >= 0 ? tw_ix_max(ctx, a, b) : NULL;
+    case TW_OP_FLOORDIVSI: return b->lo > 0 ? tw_ix_div(ctx, a, b) : NULL;
+    case TW_OP_CEILDIVSI: return b->lo > 0 ? tw_ix_ceil_div(ctx, a, b) : NULL;
+    case TW_OP_CEILDIVUI: return is_natural ? tw_ix_ceil_div(ctx, a, b) : NULL;
+    case TW_OP_DIVSI:
+    case TW_OP_DIVUI: return is_natural ? tw_ix_div(ctx, a, b) : NULL;
+    case TW_OP_REMSI:
+    case TW_OP_REMUI: return is_natural ? tw_ix_mod(ctx, a, b) : NULL;
+    default: return NULL;
+    }
+}
+
+static const tw_scalar *index_comparison(tw_context *ctx, tw_opcode op, const tw_ix *a, const tw_ix *b) {
+    if ((op == TW_OP_ULT || op == TW_OP_ULE) && (a->lo < 0 || b->lo < 0)) return NULL;
+    switch (op) {
+    case TW_OP_EQ: return tw_test_equal(ctx, a, b);
+    case TW_OP_NE: return tw_test_not(ctx, tw_test_equal(ctx, a, b));
+    case TW_OP_SLT:
+    case TW_OP_ULT: return tw_test_less(ctx, a, b);
+    default: return tw_test_nonnegative(ctx, tw_ix_sub(ctx, b, a));
+    }
+}
+
+static const tw_scalar *simplify_on_indices(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
+    const tw_ix *a = as_index(ctx, args[0]), *b = a ? as_index(ctx, args[1]) : NULL;
+    if (!b) return NULL;
+    if (tw_ops[op].signature == TW_SIGNATURE_COMPARE_INT) return index_comparison(ctx, op, a, b);
+    const tw_ix *e = index_arithmetic(ctx, op, a, b);
+    return e && cannot_wrap(e) ? tw_scalar_index(ctx, type, e) : NULL;
+}
+
+static bool is_commutative(tw_opcode op) {
+    return op == TW_OP_ADDI || op == TW_OP_MULI || op == TW_OP_ANDI || op == TW_OP_ORI || op == TW_OP_XORI ||
+           op == TW_OP_ADDF || op == TW_OP_MULF;
+}
+
+/* A constant operand of a commutative op is the second. */
+static const tw_scalar *simplify_binary(tw_context *ctx, tw_opcode op, const tw_scalar *a, const tw_scalar *b) {
+    int exponent;
+    switch (op) {
+    case TW_OP_ADDI:
+    case TW_OP_SUBI: return is_int(b, 0) ? a : NULL;
+    case TW_OP_MULI: return is_int(b, 1) ? a : NULL;
+    case TW_OP_ANDI:
+    case TW_OP_ORI: {
+        const int64_t neutral = op == TW_OP_ANDI ? -1 : 0;
+        if (is_int(b, neutral) || a == b || (tw_is_op(a, op) && (a->args[0] == b || a->args[1] == b))) return a;
+        return is_int(b, ~neutral) && !tw_scalar_contains(a, TW_SCALAR_FAULT) ? b : NULL;
+    }
+    case TW_OP_XORI:
+        if (is_int(b, -1) && a->kind == TW_SCALAR_TEST) return tw_test_less(ctx, a->index[0], tw_ix_const(ctx, 0));
+        return is_int(b, 0) ? a : tw_is_op(a, op) && a->args[1] == b ? a->args[0] : NULL;
+    case TW_OP_ADDF: return is_real(b, -0.0) ? a : NULL;
+    case TW_OP_SUBF: return is_real(b, 0.0) ? a : NULL;
+    case TW_OP_MULF: return is_real(b, 1.0) ? a : NULL;
+    case TW_OP_DIVF: /* by a power of two, whose reciprocal is exact in every type from f16 up */
+        if (!is_const(b) || b->type < TW_F16 || fabs(frexp(b->value.real, &exponent)) != 0.5 || exponent > 14 ||
+            exponent < -12)
+            return NULL;
+        return tw_scalar_binary(ctx, TW_OP_MULF, a, tw_scalar_float(ctx, b->type, 1 / b->value.real));
+    default: return NULL;
+    }
+}
+
+static const tw_scalar *simplify_cast(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *a) {
+    if (a->type == type) return a;
+    const bool keeps_64_bits =
+        (op == TW_OP_INDEX_CAST || op == TW_OP_INDEX_CASTUI) && tw_type_bits(type) == 64 && tw_type_bits(a->type) == 64;
+    if (keeps_64_bits && a->kind == TW_SCALAR_INDEX) return tw_scalar_index(ctx, type, a->index[0]);
+    if (keeps_64_bits && tw_is_op(a, op) && a->args[0]->type == type) return a->args[0];
+    /* An index that was narrowed without loss, and is widened again. */
+    if ((op == TW_OP_INDEX_CAST || op == TW_OP_EXTSI) && tw_type_bits(type) == 64 && tw_is_op(a, TW_OP_INDEX_CAST) &&
+        a->args[0]->kind == TW_SCALAR_INDEX) {
+        const tw_ix *e = a->args[0]->index[0];
+        if (e->lo >= 0 && e->hi <= INT64_MAX >> (64 - tw_type_bits(a->type))) return tw_scalar_index(ctx, type, e);
+    }
+    /* Only what comes from memory or a narrowing is sure to be rounded to its type already. */
+    if (op == TW_OP_TRUNCF && tw_is_op(a, TW_OP_EXTF) && a->args[0]->type == type &&
+        (type >= TW_F32 || a->args[0]->kind == TW_SCALAR_LOAD || tw_is_op(a->args[0], TW_OP_TRUNCF)))
+        return a->args[0];
+    return NULL;
+}
+
+/* x^2 and x^3, as exporters spell them in GELU and the norms, stay within the error allowed for pow. */
+static const tw_scalar *simplify_power(tw_context *ctx, tw_opcode op, const tw_scalar *x, const tw_scalar *exponent) {
+    if (!is_const(exponent)) return NULL;
+    const double n = op == TW_OP_POWF ? exponent->value.real : (double)exponent->value.integer;
+    if (n != 2 && n != 3) return NULL;
+    const tw_scalar *square = tw_scalar_binary(ctx, TW_OP_MULF, x, x);
+    return n == 2 ? square : tw_scalar_binary(ctx, TW_OP_MULF, square, x);
+}
+
+static const tw_scalar *simplify_choice(const tw_scalar *test, const tw_scalar *a, const tw_scalar *b) {
+    if (is_const(test)) return tw_is_true(test) ? a : b;
+    if (a == b && !tw_scalar_contains(test, TW_SCALAR_FAULT)) return a;
+    return a->type == TW_I1 && tw_is_true(a) && tw_is_false(b) ? test : NULL;
+}
+
+const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
+    const tw_op_info *info = &tw_ops[op];
+    tw_value values[3] = {{0}};
+    int known = 0;
+    for (; known < info->arity && is_const(args[known]); known++) values[known] = args[known]->value;
+    if (known == info->arity) return tw_scalar_const(ctx, type, tw_op_apply(op, type, args[0]->type, values));
+    if (known && is_commutative(op)) return tw_scalar_op(ctx, op, type, (const tw_scalar *[]){args[1], args[0]});
+
+    const tw_scalar *simpler = NULL;
+    if (op == TW_OP_SELECT)
+        simpler = simplify_choice(args[0], args[1], args[2]);
+    else if (op == TW_OP_POWF || op == TW_OP_FPOWI)
+        simpler = simplify_power(ctx, op, args[0], args[1]);
+    else if (info->signature == TW_SIGNATURE_CAST)
+        simpler = simplify_cast(ctx, op, type, args[0]);
+    else if (info->arity == 2)
+        simpler = simplify_binary(ctx, op, args[0], args[1]);
+    if (!simpler && info->arity == 2) simpler = simplify_on_indices(ctx, op, type, args);
+    return simpler ? simpler : make(ctx, op, type, args);
+}
+
+const tw_scalar *tw_scalar_unary(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *a) {
+    return tw_scalar_op(ctx, op, type, (const tw_scalar *[]){a, a, a});
+}
+
+const tw_scalar *tw_scalar_binary(tw_context *ctx, tw_opcode op, const tw_scalar *a, const tw_scalar *b) {
+    const tw_signature signature = tw_ops[op].signature;
+    const bool compares = signature == TW_SIGNATURE_COMPARE_INT || signature == TW_SIGNATURE_COMPARE_FLOAT;
+    return tw_scalar_op(ctx, op, compares ? TW_I1 : a->type, (const tw_scalar *[]){a, b, b});
+}
+
+const tw_scalar *tw_scalar_select(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b) {
+    return tw_scalar_op(ctx, TW_OP_SELECT, a->type, (const tw_scalar *[]){test, a, b});
+}
+
+const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b) {
+    const tw_scalar *simpler = simplify_choice(test, a, b);
+    if (simpler) return simpler;
+    /* Two guards with one fill become one, unless the inner test is safe only under the outer. */
+    if (a->kind == TW_SCALAR_IF && a->args[2] == b &&
+        !(a->args[0]->contains & ~(1u << TW_SCALAR_TEST | 1u << TW_SCALAR_OP)))
+        return tw_scalar_if(ctx, tw_test_and(ctx, test, a->args[0]), a->args[1], b);
+    return tw_scalar_intern(
+        ctx,
+        (tw_scalar){.kind = TW_SCALAR_IF, .type = a->type, .arg_count = 3, .args = (const tw_scalar *[]){test, a, b}});
+}

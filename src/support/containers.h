@@ -22,7 +22,7 @@
 
 /* A loop in which `item` points at each element in turn. The list must not grow meanwhile. */
 #define TW_EACH(item, list) \
-    for (__typeof__((list).items)(item) = (list).items; (item) && (item) < (list).items + (list).count; (item)++)
+    for (__typeof__((list).items + 0)(item) = (list).items; (item) && (item) < (list).items + (list).count; (item)++)
 
 void *tw_list_grow(tw_context *ctx, void *items, int count, int *capacity, size_t item_size);
 

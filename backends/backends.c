@@ -1,13 +1,6 @@
 #include "backends.h"
 
-const tw_backend *const tw_backends[] = {
-#ifdef TW_HAVE_CUDA
-    &tw_cuda_backend,
-#endif
-    &tw_opencl_backend,
-    &tw_cpu_backend,
-    NULL,
-};
+const tw_backend *const tw_backends[] = {&tw_cuda_backend, &tw_opencl_backend, &tw_cpu_backend, NULL};
 
 tw_status tw_slice_address(tw_driver *driver TW_UNUSED, tw_memory memory, size_t offset, size_t bytes TW_UNUSED,
                            tw_memory *out, tw_error **error TW_UNUSED) {

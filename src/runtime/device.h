@@ -86,7 +86,7 @@ struct tw_backend {
 
 enum { TW_SLICE_ALIGNMENT = 4096 };
 
-/* The backends that were built, GPUs first, ending in NULL. */
+/* Every backend, GPUs first, ending in NULL. */
 extern const tw_backend *const tw_backends[];
 extern const tw_backend tw_cuda_backend, tw_opencl_backend, tw_cpu_backend;
 

@@ -19,6 +19,7 @@ typedef struct {
     /* Gives the elements of a CONSTANT that has no data of its own, or NULL if there are none. May be NULL. */
     const void *(*find_weight)(const tw_tensor *constant, void *data);
     void *data;
+    bool allows_tf32; /* widens the tolerances of f32 contractions */
 } tw_reference_call;
 
 /* Runs the whole function and fills in one tensor for each result. The caller frees each `data`, which is not NULL.

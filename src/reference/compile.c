@@ -1,0 +1,184 @@
+/* From an expression to a formula. */
+#include "reference/machine.h"
+
+#include <assert.h>
+
+/* Work for one lane, in the unit of reference.h. An op's error takes longer than its value. */
+#define LOAD_WORK 0.25
+#define SUM_WORK 0.5
+#define OP_WORK 4.0
+#define WORK_PER_ADDITION 0.5
+
+typedef struct {
+    tw_context *ctx;
+    tw_formula *formula;
+    tw_map nodes; /* by tw_scalar or tw_ix */
+} compiler;
+
+static tw_node *compile_scalar(compiler *c, const tw_scalar *s);
+static tw_node *compile_ix(compiler *c, const tw_ix *e);
+
+static tw_node *add_node(compiler *c, tw_node_kind kind, int count) {
+    tw_node *node = TW_NEW(c->ctx, tw_node, 1);
+    *node = (tw_node){.kind = kind, .count = count, .args = TW_NEW(c->ctx, tw_node *, count)};
+    TW_PUSH(c->ctx, c->formula->nodes, node);
+    return node;
+}
+
+static void watch_leaves(compiler *c, tw_node *node, tw_leaves leaves) {
+    for (int i = 0; i < leaves.count; i++) {
+        if (leaves.items[i]->kind != TW_IX_VAR) continue;
+        tw_node *variable = compile_ix(c, leaves.items[i]);
+        TW_PUSH(c->ctx, variable->users, node);
+    }
+}
+
+static tw_node *compile_ix(compiler *c, const tw_ix *e) {
+    if (e->kind == TW_IX_OPAQUE) return compile_scalar(c, e->payload);
+    tw_node *node = tw_map_get(&c->nodes, e);
+    if (node) return node;
+    if (e->kind == TW_IX_CONST || e->kind == TW_IX_SYMBOL || e->kind == TW_IX_VAR) {
+        node = add_node(c, e->kind == TW_IX_VAR ? TW_NODE_VARIABLE : TW_NODE_CONSTANT, 0);
+    } else {
+        node = add_node(c, TW_NODE_INDEX, e->count);
+        for (int i = 0; i < e->count; i++) node->args[i] = compile_ix(c, e->args[i]);
+        watch_leaves(c, node, e->leaves);
+        node->work = e->kind == TW_IX_SUM ? 0 : LOAD_WORK;
+    }
+    node->ix = e;
+    tw_map_put(c->ctx, &c->nodes, e, node);
+    return node;
+}
+
+/* Folds */
+
+static bool is_carried(const tw_scalar *s, const tw_fold *fold) {
+    return s->kind == TW_SCALAR_CARRIED && s->index[0] == fold->token;
+}
+
+static bool is_free(const tw_scalar *s, const tw_fold *fold) { return !tw_leaves_have(s->leaves, fold->token); }
+
+typedef struct {
+    const tw_scalar *term, *factor, *guard;
+    double sign;
+} summand;
+
+/* What each step adds to the fold's one float; `term` is NULL if it does anything else. */
+static summand find_summand(const tw_fold *fold) {
+    const tw_scalar *update = fold->updates[0], *guard = NULL;
+    if (fold->count != 1 || fold->condition) return (summand){0};
+    if (update->kind == TW_SCALAR_IF && is_free(update->args[0], fold) && is_carried(update->args[2], fold)) {
+        guard = update->args[0];
+        update = update->args[1];
+    }
+    const tw_scalar *const *x = update->args;
+    if (tw_is_op(update, TW_OP_FMA) && is_free(x[0], fold) && is_free(x[1], fold) && is_carried(x[2], fold))
+        return (summand){x[0], x[1], guard, 1};
+    const bool is_add = tw_is_op(update, TW_OP_ADDF);
+    if (!is_add && !tw_is_op(update, TW_OP_SUBF)) return (summand){0};
+    const int side = is_add && is_carried(x[1], fold);
+    const tw_scalar *term = x[!side];
+    if (!is_carried(x[side], fold) || !is_free(term, fold)) return (summand){0};
+    const bool is_plain_product = tw_is_op(term, TW_OP_MULF) && tw_type_bits(term->type) >= 32;
+    return (summand){is_plain_product ? term->args[0] : term, is_plain_product ? term->args[1] : NULL, guard,
+                     is_add ? 1 : -1};
+}
+
+static bool is_widened(const tw_scalar *s) {
+    return s && tw_is_op(s, TW_OP_EXTF) && tw_type_bits(s->args[0]->type) < 32;
+}
+
+static tw_node *compile_optional(compiler *c, const tw_scalar *s) { return s ? compile_scalar(c, s) : NULL; }
+
+static tw_node **compile_all(compiler *c, int count, const tw_scalar *const *scalars) {
+    tw_node **nodes = TW_NEW(c->ctx, tw_node *, count);
+    for (int i = 0; i < count; i++) nodes[i] = compile_scalar(c, scalars[i]);
+    return nodes;
+}
+
+static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
+    const tw_fold fold = tw_fold_of(s);
+    tw_loop_nest *nest = TW_NEW(c->ctx, tw_loop_nest, 1);
+    *nest = (tw_loop_nest){.loop_count = fold.loop_count,
+                           .count = fold.count,
+                           .loops = TW_NEW(c->ctx, tw_node *, fold.loop_count),
+                           .extents = TW_NEW(c->ctx, tw_node *, fold.loop_count),
+                           .token = compile_ix(c, fold.token),
+                           .state = TW_NEW(c->ctx, tw_node *, fold.count)};
+    for (int i = 0; i < fold.loop_count; i++) {
+        nest->loops[i] = compile_ix(c, fold.loops[i]);
+        nest->extents[i] = compile_ix(c, fold.loops[i]->extent);
+    }
+    nest->inits = compile_all(c, fold.count, fold.inits);
+    for (int k = 0; k < fold.count; k++) nest->state[k] = add_node(c, TW_NODE_VARIABLE, 0);
+
+    const summand sum = find_summand(&fold);
+    if (sum.term) {
+        nest->term = compile_scalar(c, sum.term);
+        nest->factor = compile_optional(c, sum.factor);
+        nest->guard = compile_optional(c, sum.guard);
+        nest->sign = sum.sign;
+        nest->type = fold.inits[0]->type;
+        nest->sums = TW_NEW(c->ctx, tw_sum, TW_LANES);
+        nest->has_narrow_factors = is_widened(sum.term) && is_widened(sum.factor);
+    } else {
+        nest->condition = compile_optional(c, fold.condition);
+        nest->updates = compile_all(c, fold.count, fold.updates);
+    }
+    return nest;
+}
+
+/* Scalars */
+
+static tw_node *compile_operands(compiler *c, tw_node_kind kind, const tw_scalar *s, double work) {
+    tw_node *node = add_node(c, kind, s->arg_count + s->index_count);
+    for (int i = 0; i < s->arg_count; i++) node->args[i] = compile_scalar(c, s->args[i]);
+    for (int i = 0; i < s->index_count; i++) node->args[s->arg_count + i] = compile_ix(c, s->index[i]);
+    node->work = work;
+    return node;
+}
+
+static tw_node *compile_node(compiler *c, const tw_scalar *s) {
+    switch (s->kind) {
+    case TW_SCALAR_CONST: return add_node(c, TW_NODE_CONSTANT, 0);
+    case TW_SCALAR_TEST: return compile_operands(c, TW_NODE_TEST, s, LOAD_WORK);
+    case TW_SCALAR_IF: return compile_operands(c, TW_NODE_IF, s, LOAD_WORK);
+    case TW_SCALAR_FAULT: return add_node(c, TW_NODE_FAULT, 0);
+    case TW_SCALAR_RESULT: return compile_operands(c, TW_NODE_RESULT, s, 0);
+    case TW_SCALAR_CARRIED: return compile_operands(c, TW_NODE_CARRIED, s, LOAD_WORK);
+    case TW_SCALAR_OP:
+        return compile_operands(c, TW_NODE_OP, s,
+                                tw_type_is_float(s->type) ? OP_WORK + WORK_PER_ADDITION * tw_ops[s->op].cost : 1);
+    case TW_SCALAR_READ:
+        TW_PUSH(c->ctx, c->formula->reads, s->tensor);
+        return compile_operands(c, TW_NODE_READ, s, LOAD_WORK);
+    default: assert(s->kind == TW_SCALAR_FOLD);
+    }
+    tw_node *node = add_node(c, TW_NODE_FOLD, 0);
+    node->nest = compile_nest(c, s);
+    node->work = SUM_WORK;
+    return node;
+}
+
+static tw_node *compile_scalar(compiler *c, const tw_scalar *s) {
+    /* These leave a tw_value as it is. */
+    if (s->kind == TW_SCALAR_INDEX) return compile_ix(c, s->index[0]);
+    if (tw_is_op(s, TW_OP_EXTF) || tw_is_op(s, TW_OP_EXTSI)) return compile_scalar(c, s->args[0]);
+    tw_node *node = tw_map_get(&c->nodes, s);
+    if (node) return node;
+    node = compile_node(c, s);
+    node->scalar = s;
+    watch_leaves(c, node, s->leaves);
+    tw_map_put(c->ctx, &c->nodes, s, node);
+    return node;
+}
+
+tw_formula *tw_formula_compile(tw_reference *r, const tw_scalar *value, int rank, const tw_ix *const *dims) {
+    compiler c = {r->ctx, TW_NEW(r->ctx, tw_formula, 1)};
+    c.formula->root = compile_scalar(&c, value);
+    c.formula->depth = value->depth;
+    for (int d = 0; d < rank; d++)
+        c.formula->dims[d] = dims[d]->kind == TW_IX_VAR ? tw_map_get(&c.nodes, dims[d]) : NULL;
+    TW_PUSH(r->ctx, r->formulas, c.formula);
+    return c.formula;
+}

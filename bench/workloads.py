@@ -38,7 +38,8 @@ class Workload:
     pytorch: str  # the same computation, as an expression over the names of the inputs
     inputs: tuple[Operand, ...]
     results: tuple[Operand, ...]
-    flops: int = 0  # 0 when not known
+    flops: int  # 0 when not known
+    blas: str | None  # the nearest BLAS call
 
     @property
     def min_bytes(self) -> int:
@@ -58,7 +59,7 @@ def _workload(entry: dict[str, Any]) -> Workload:
     )
     text = (KERNELS / entry["file"]).read_text()
     flops = entry.get("flops_causal", entry["flops"])
-    return Workload(entry["name"], entry["class"], text, entry["pytorch"], inputs, results, flops)
+    return Workload(entry["name"], entry["class"], text, entry["pytorch"], inputs, results, flops, entry["blas"])
 
 
 def _resize(workload: Workload, sizes: dict[str, str]) -> Workload:
@@ -78,7 +79,7 @@ def _resize(workload: Workload, sizes: dict[str, str]) -> Workload:
     text = re.sub(r"(?<=output_shape \[)[\d, ]+", lambda shape: dimensions(shape[0], ", "), text)
     pytorch = re.sub(r"(?<=view\()[\d, ]+", lambda shape: dimensions(shape[0], ", "), workload.pytorch)
     inputs, results = operands(workload.inputs), operands(workload.results)
-    return replace(workload, text=text, pytorch=pytorch, inputs=inputs, results=results, flops=0)
+    return replace(workload, text=text, pytorch=pytorch, inputs=inputs, results=results, flops=0, blas=None)
 
 
 def matmul(m: int, n: int, k: int) -> Workload:
@@ -93,12 +94,19 @@ def matmul(m: int, n: int, k: int) -> Workload:
 """
     inputs = (Operand((m, k), "f32", "a"), Operand((k, n), "f32", "b", k**-0.5))
     return Workload(
-        f"matmul_{m}x{n}x{k}", "contraction", text, "a @ b", inputs, (Operand((m, n), "f32"),), 2 * m * n * k
+        f"matmul_{m}x{n}x{k}",
+        "contraction",
+        text,
+        "a @ b",
+        inputs,
+        (Operand((m, n), "f32"),),
+        2 * m * n * k,
+        f"sgemm(N, N, m={m}, n={n}, k={k})",
     )
 
 
 def random_matmuls(count: int, seed: int = 1) -> list[Workload]:
-    """Sizes are log-uniform from 64 to 2048. Every third shape has only prime sizes, and every third one skinny size."""
+    """Sizes are log-uniform from 64 to 2048. A third of the shapes are prime, and a third have a size of at most 16."""
     generator = random.Random(seed)
 
     def next_prime(n: int) -> int:

@@ -1,0 +1,160 @@
+"""OpenBLAS and CLBlast, called directly, on the workloads that are exactly one BLAS call."""
+
+import re
+import subprocess
+import weakref
+from ctypes import CDLL, byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cases import HOME, Case, aligned_copy
+from turns import Contestant, Runner
+
+ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
+ONE, ZERO = c_float(1), c_float(0)
+
+
+@dataclass
+class BlasCall:
+    """As workloads.json spells it: "sgemm(T, N, m=64, n=64, k=100352), strided batch of 8"."""
+
+    routine: str
+    layouts: list[int]
+    sizes: list[int]
+    batch: int
+
+    @staticmethod
+    def of(case: Case) -> "BlasCall | None":
+        text = case.workload.blas if case.workload else None
+        if not text or "without" in text:
+            return None
+        layouts = [TRANSPOSED if letter == "T" else PLAIN for letter in re.findall(r"\b[NT]\b", text)]
+        sizes = [int(size) for size in re.findall(r"=(\d+)", text)]
+        batch = re.search(r"batch of (\d+)", text)
+        return BlasCall(text.partition("(")[0], layouts, sizes, int(batch[1]) if batch else 1)
+
+    def leading(self) -> tuple[int, int, int]:
+        """The row lengths of a GEMM's A, B and C."""
+        m, n, k = self.sizes
+        return k if self.layouts[0] == PLAIN else m, n if self.layouts[1] == PLAIN else k, n
+
+
+def _pointer(array: Any) -> Any:
+    return array.ctypes.data_as(c_void_p)  # which keeps the array alive
+
+
+def _output(case: Case) -> Any:
+    assert case.workload
+    return aligned_copy(np.zeros(case.workload.results[0].shape, np.float32))
+
+
+class OpenBlas(Contestant):
+    name = "OpenBLAS"
+
+    @staticmethod
+    def library() -> CDLL:
+        library = CDLL(str(HOME / "openblas/lib/libopenblas.so.0"))
+        library.openblas_get_config.restype = library.openblas_get_corename.restype = c_char_p
+        library.cblas_sdot.restype = c_float
+        return library
+
+    def version(self) -> str:
+        library = self.library()
+        return (
+            f"{library.openblas_get_config().decode().split()[1]}, {library.openblas_get_corename().decode()} kernels"
+        )
+
+    def prepare(self, case: Case) -> Runner | None:
+        call = BlasCall.of(case)
+        if not call:
+            return None
+        library, inputs, output = self.library(), case.inputs(), _output(case)
+        a, b, c = map(_pointer, (inputs[0], inputs[-1], output))
+        head = (ROW_MAJOR, *call.layouts, *call.sizes, ONE)
+        routine = call.routine
+        if routine == "sgemm":
+            (m, n, k), (lda, ldb, ldc) = call.sizes, call.leading()
+            arguments: tuple[Any, ...] = (*head, a, lda, b, ldb, ZERO, c, ldc)
+            if call.batch > 1:
+                routine = "sgemm_batch_strided"
+                arguments = (*head, a, lda, m * k, b, ldb, k * n, ZERO, c, ldc, m * n, call.batch)
+        elif routine == "sgemv":
+            vector = a if len(inputs) > 1 else _pointer(np.ones(call.sizes[0], np.float32))
+            arguments = (*head, b, call.sizes[1], vector, 1, ZERO, c, 1)
+        elif routine == "somatcopy":
+            arguments = (*head, a, call.sizes[1], c, call.sizes[0])
+        else:
+            arguments = (*call.sizes, a, 1, b, 1)
+        function = getattr(library, f"cblas_{routine}")
+
+        def results() -> list[Any]:
+            returned = function(*arguments)
+            return [returned if routine == "sdot" else output]
+
+        return Runner(lambda: function(*arguments), results)
+
+
+class ClBlast(Contestant):
+    """On the first device of the first OpenCL platform, with the tuning that it ships with."""
+
+    name = "CLBlast"
+    queue: c_void_p | None = None
+
+    def open(self) -> None:
+        if self.queue:
+            return
+        self.cl, self.clblast = CDLL("libOpenCL.so.1"), CDLL("libclblast.so.1")
+        for maker in (self.cl.clCreateContext, self.cl.clCreateCommandQueue, self.cl.clCreateBuffer):
+            maker.restype = c_void_p
+        platform, device, any_type = c_void_p(), c_void_p(), c_uint64(0xFFFFFFFF)
+        _require(self.cl.clGetPlatformIDs(1, byref(platform), None))
+        _require(self.cl.clGetDeviceIDs(platform, any_type, 1, byref(device), None))
+        self.context = c_void_p(self.cl.clCreateContext(None, 1, byref(device), None, None, None))
+        self.queue = c_void_p(self.cl.clCreateCommandQueue(self.context, device, c_uint64(0), None))
+
+    def version(self) -> str:
+        self.open()
+        return subprocess.getoutput("pkg-config --modversion clblast")
+
+    def upload(self, array: Any) -> c_void_p:
+        copy_host_pointer, status = c_uint64(1 << 5), c_int()
+        size = c_size_t(array.nbytes)
+        address = self.cl.clCreateBuffer(self.context, copy_host_pointer, size, _pointer(array), byref(status))
+        _require(status.value)
+        buffer = c_void_p(address)
+        weakref.finalize(buffer, self.cl.clReleaseMemObject, c_void_p(address))
+        return buffer
+
+    def prepare(self, case: Case) -> Runner | None:
+        call = BlasCall.of(case)
+        if not call or call.routine != "sgemm":
+            return None
+        self.open()
+        assert self.queue
+        output, (m, n, k) = _output(case), call.sizes
+        buffers = [self.upload(array) for array in (*case.inputs(), output)]
+        is_batched = call.batch > 1
+        a, b, c = (
+            (buffer, *map(c_size_t, [0, leading] + [stride] * is_batched))
+            for buffer, leading, stride in zip(buffers, call.leading(), (m * k, k * n, m * n), strict=True)
+        )
+        function = self.clblast.CLBlastSgemmStridedBatched if is_batched else self.clblast.CLBlastSgemm
+        tail = (*[c_size_t(call.batch)] * is_batched, byref(self.queue), None)
+
+        def run() -> None:
+            _require(function(ROW_MAJOR, *call.layouts, *map(c_size_t, call.sizes), ONE, *a, *b, ZERO, *c, *tail))
+
+        def results() -> list[Any]:
+            run()
+            extent = c_size_t(0), c_size_t(output.nbytes)
+            _require(self.cl.clEnqueueReadBuffer(self.queue, buffers[2], 1, *extent, _pointer(output), 0, None, None))
+            return [output]
+
+        return Runner(run, results, lambda: _require(self.cl.clFinish(self.queue)))
+
+
+def _require(status: int) -> None:
+    if status:
+        raise RuntimeError(f"OpenCL error {status}")

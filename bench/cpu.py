@@ -1,0 +1,154 @@
+"""Checks tilewright and its peers on this processor, then times them in turns on the same data and threads."""
+
+import argparse
+import dataclasses
+import fnmatch
+import multiprocessing
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import turns
+import workloads
+from blas import ClBlast, OpenBlas
+from cases import HOME, Case, WorkloadCase
+from contestants import Copy, Emitter, Iree, OnnxRuntime, PyTorch, Tilewright, Tinygrad, threads
+from models import MODELS
+from report import Report, Suite, processor
+
+CPU, OPENCL = Tilewright("tilewright", "cpu"), Tilewright("tilewright OpenCL", "opencl")
+OPENBLAS, COMPILED, IREE = OpenBlas(), PyTorch("torch.compile", is_compiled=True), Iree("IREE")
+FRAMEWORKS = [PyTorch("PyTorch"), COMPILED, IREE, Iree("IREE data-tiled", ("--iree-opt-data-tiling",))]
+
+ALL = [WorkloadCase(workload) for workload in workloads.load("cpu")]
+MATMULS = [case for case in ALL if case.name.startswith(("gemm_", "batch_matmul"))]
+MEMORY_BOUND = [case for case in ALL if case.workload.kind == "memory" or case.name == "gemv_decode"]
+SHAPES = [WorkloadCase(workload) for workload in workloads.random_matmuls(50)]
+
+SUITES = [
+    Suite("matmul", "Matmuls against OpenBLAS", MATMULS, [CPU, OPENCL, OPENBLAS], "0.95x"),
+    Suite(
+        "opencl", "Matmuls on one OpenCL device", MATMULS, [OPENCL, ClBlast(), Tinygrad("tinygrad OpenCL", "CL")], "5x"
+    ),
+    Suite(
+        "workloads",
+        "Workloads against the fastest peer",
+        ALL,
+        [CPU, OPENBLAS, *FRAMEWORKS, Tinygrad("tinygrad", "CPU")],
+        "a geometric mean of 1.2x, and none under 0.8x",
+    ),
+    Suite("bandwidth", "Memory-bound workloads against a copy", MEMORY_BOUND, [CPU, Copy()], "0.85x"),
+    Suite("shapes", "Random matmuls (MxNxK) against OpenBLAS", SHAPES, [CPU, OPENBLAS], "none under 0.5x"),
+    Suite(
+        "emit",
+        "From text to kernel source",
+        ALL,
+        [Emitter(f"emit {target}", target) for target in ("cpu", "opencl", "cuda")],
+        "under 20 ms",
+    ),
+    Suite("models", "Whole models", MODELS, [CPU, *FRAMEWORKS, OnnxRuntime()], "1x"),
+]
+COLD = "cold"  # not a Suite: it times the first run of each model, in new processes with empty caches
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [suite.name for suite in SUITES]
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(names)} (the default), or {COLD}")
+    parser.add_argument("--only", action="append", metavar="GLOB", help="keep the cases that match, such as 'conv*'")
+    parser.add_argument("--skip", action="append", default=[], metavar="GLOB", help="drop contestants, such as 'IREE*'")
+    parser.add_argument("--quick", action="store_true", help="two short turns each in place of five")
+    parser.add_argument("--prepare", action="store_true", help="fill the caches and check the results; time nothing")
+    parser.add_argument("--threads", type=int, default=threads(), help="use only this many cores")
+    parser.add_argument("--output", type=Path, default=HOME / "results", help="for the table, the JSON and the charts")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - {*names, COLD}:
+        parser.error(f"there is no suite {unknown.pop()}")
+    arguments.suites = arguments.suites or names
+    return arguments
+
+
+def set_environment(count: int) -> None:
+    """The same cores and threads for everyone."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    for name in ("TILEWRIGHT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUM_CPU_THREADS"):
+        os.environ[name] = str(threads())
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = str(threads())
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TILEWRIGHT_OPENCL_PROFILE"):
+        os.environ.pop(name, None)
+    os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
+
+
+def use_caches(directory: Path) -> None:
+    """Our store is among them, so that no tuning record of the user's stands in for a default schedule."""
+    for name in ("XDG_CACHE_HOME", "TILEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        os.environ[name] = str(directory / name.partition("_")[0].lower())
+
+
+def make_files(cases: Sequence[Case]) -> None:
+    """In another process, so that this one never has a framework's threads."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for case in cases:
+            if not case.directory.exists():
+                print(f"making {case.name}", flush=True)
+                pool.submit(case.make).result()
+
+
+def measure_cold(report: Report, cases: Sequence[Case], contestants: Sequence[turns.Contestant]) -> None:
+    for case in cases:
+        for contestant in contestants:
+            with tempfile.TemporaryDirectory() as caches:
+                use_caches(Path(caches))
+                with turns.started([contestant], timeout=900) as (workers, versions):
+                    report.versions |= versions
+                    report.cold.setdefault(case.name, {}).update(turns.measure(case, workers, 0, 0))
+            report.write()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    set_environment(arguments.threads)
+
+    def chosen(cases: Sequence[Case]) -> list[Case]:
+        return [case for case in cases if any(fnmatch.fnmatch(case.name, glob) for glob in arguments.only or "*")]
+
+    def kept(contestants: Sequence[turns.Contestant]) -> list[turns.Contestant]:
+        return [c for c in contestants if not any(fnmatch.fnmatch(c.name, glob) for glob in arguments.skip)]
+
+    suites = [
+        dataclasses.replace(suite, cases=chosen(suite.cases), contestants=kept(suite.contestants))
+        for suite in SUITES
+        if suite.name in arguments.suites and chosen(suite.cases)
+    ]
+    cases = list({case.name: case for suite in suites for case in suite.cases}.values())
+    cold_cases = chosen(MODELS) if COLD in arguments.suites else []
+    if not cases and not cold_cases:
+        sys.exit("bench/run: --only matches no case of these suites")
+    make_files(cases + cold_cases)
+    report = Report(arguments.output, suites, processor(), {})
+    measure_cold(report, cold_cases, kept([CPU, COMPILED, IREE]))
+
+    use_caches(HOME / "caches")
+    # Freed memory stays with the process. Otherwise a peer that allocates its results pays page faults on every run.
+    os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+    rounds, seconds = (0, 0) if arguments.prepare else (2, 0.05) if arguments.quick else (5, 0.12)
+    contestants = list({c.name: c for suite in suites for c in suite.contestants}.values())
+    with turns.started(contestants, timeout=900) as (workers, versions):
+        report.versions |= versions
+        for case in cases:
+            # A case that several suites share is measured once, with all of their contestants.
+            names = {c.name for suite in suites if case in suite.cases for c in suite.contestants}
+            report.add(case, turns.measure(case, [w for w in workers if w.contestant.name in names], rounds, seconds))
+
+    import chart  # late, since every contestant's process imports this module
+
+    chart.draw(arguments.output / "results.json")
+    print(f"\n{report.markdown()}\nWritten to {arguments.output}")
+    return int(report.has_own_failure())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

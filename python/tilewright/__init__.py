@@ -1,0 +1,19 @@
+"""Compiles tensor programs in MLIR linalg text for CUDA, OpenCL or the CPU, and calls them like functions."""
+
+from ._dlpack import Tensor
+from ._library import DeviceError, Error, MismatchError, ProgramError
+from .program import Call, Device, Program, compile, devices, emit
+
+__all__ = [
+    "Call",
+    "Device",
+    "DeviceError",
+    "Error",
+    "MismatchError",
+    "Program",
+    "ProgramError",
+    "Tensor",
+    "compile",
+    "devices",
+    "emit",
+]

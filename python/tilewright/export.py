@@ -1,0 +1,81 @@
+"""PyTorch models as MLIR linalg text, through torch-mlir."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch_mlir import fx
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+aten = torch.ops.aten
+_LOWERING = {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"]}
+
+
+def _layer_norm(
+    x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """torch-mlir's own version takes the variance in f64, which is slow and which many GPUs lack."""
+    axes = list(range(x.dim() - len(shape), x.dim()))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(axes, keepdim=True)
+    centred = wide - mean
+    scale = torch.rsqrt((centred * centred).mean(axes, keepdim=True) + epsilon)
+    result = centred * scale
+    if weight is not None:
+        result = result * weight
+    if bias is not None:
+        result = result + bias
+    return result.to(x.dtype), mean, scale
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """The ops that PyTorch should spell out before torch-mlir sees them."""
+    return {**get_decomposition_table(), aten.native_layer_norm.default: _layer_norm}
+
+
+def _merged_axes(source: Sequence[Any], result: Sequence[Any]) -> Iterator[range]:
+    """The shortest runs of source axes that hold the same elements as a run of result axes."""
+    boundaries = [math.prod(result[:end]) for end in range(1, len(result) + 1)]
+    start = 0
+    for end in range(1, len(source) + 1):
+        if end == len(source) or any(statically_known_true(math.prod(source[:end]) == size) for size in boundaries):
+            yield range(start, end)
+            start = end
+
+
+def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
+    """Merges dynamic axes ahead of each view. Left to do that itself, torch-mlir may take one of them to be 1."""
+    for view in [node for node in graph.nodes if node.target in (aten.view.default, aten._unsafe_view.default)]:
+        source = view.args[0]
+        for axes in reversed(list(_merged_axes(source.meta["val"].shape, view.meta["val"].shape))):
+            value = source.meta["val"]
+            if sum(isinstance(value.shape[axis], torch.SymInt) for axis in axes) > 1:
+                with graph.inserting_before(view), value.fake_mode:
+                    source = graph.call_function(aten.flatten.using_ints, (source, axes[0], axes[-1]))
+                    source.meta["val"] = value.flatten(axes[0], axes[-1])
+        view.update_arg(0, source)
+
+
+def graph_to_mlir(module: torch.fx.GraphModule) -> str:
+    """A graph of ATen ops, traced with `decompositions`, whose weights are among its inputs. It is changed."""
+    _flatten_dynamic_views(module.graph)
+    return str(fx.stateless_fx_import(module, **_LOWERING))
+
+
+def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None) -> str:
+    """The model, with its weights, as a function of its inputs. `dynamic_shapes` is that of `torch.export.export`."""
+    # torch-mlir finds a buffer's value in the state dict, so every buffer has to be there for the time being.
+    hidden = {module: module._non_persistent_buffers_set for module in model.modules()}
+    try:
+        for module in hidden:
+            module._non_persistent_buffers_set = set()
+        with torch.no_grad():
+            program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+            program = program.run_decompositions(decompositions())
+            _flatten_dynamic_views(program.graph)
+            return str(fx.export_and_import(program, decomposition_table={}, **_LOWERING))
+    finally:
+        for module, names in hidden.items():
+            module._non_persistent_buffers_set = names

@@ -1,0 +1,67 @@
+/* The reader from end to end: parse, choose the function, translate. */
+#include "mlir/read.h"
+
+#include "mlir/translate.h"
+
+#include <string.h>
+
+tw_op_kinds tw_mlir_op_kinds(tw_context *ctx) {
+    static void (*const dialects[])(tw_context *, tw_op_kinds *) = {
+        tw_add_func_ops,   tw_add_scf_ops,    tw_add_arith_ops, tw_add_index_ops,
+        tw_add_tensor_ops, tw_add_linalg_ops, tw_add_named_ops, tw_add_softmax_ops,
+    };
+    tw_op_kinds kinds = {0};
+    for (int i = 0; i < TW_COUNT(dialects); i++) dialects[i](ctx, &kinds);
+    return kinds;
+}
+
+static const char *name_of(const tw_mlir_op *function) { return tw_find_attribute(function, "sym_name")->text; }
+
+static tw_name_list public_names(tw_context *ctx, const tw_mlir_file *file) {
+    tw_name_list names = {0};
+    TW_EACH (function, file->functions) {
+        const char *visibility = tw_attribute_word(tw_find_attribute(*function, "sym_visibility"));
+        if (!*visibility || !strcmp(visibility, "public")) TW_PUSH(ctx, names, name_of(*function));
+    }
+    return names;
+}
+
+static const tw_mlir_op *find_function(const tw_mlir_file *file, const char *name) {
+    TW_EACH (function, file->functions)
+        if (!strcmp(name_of(*function), name)) return *function;
+    return NULL;
+}
+
+static const tw_mlir_op *default_function(const tw_mlir_file *file, tw_name_list names) {
+    if (names.count == 1) return find_function(file, names.items[0]);
+    if (file->functions.count == 1) return file->functions.items[0];
+    const tw_mlir_op *named_main = find_function(file, "main");
+    return named_main ? named_main : find_function(file, "forward");
+}
+
+static const tw_mlir_op *choose_function(tw_context *ctx, const tw_mlir_file *file, const char *name) {
+    if (!file->functions.count) tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has no function");
+    const tw_name_list names = public_names(ctx, file);
+    const tw_mlir_op *chosen = name ? find_function(file, name + (*name == '@')) : default_function(file, names);
+    if (chosen) return chosen;
+    tw_text choices = {0};
+    TW_EACH (function, file->functions)
+        tw_text_printf(ctx, &choices, "%s%s", choices.size ? ", " : "", name_of(*function));
+    if (name)
+        tw_raise(ctx, TW_INVALID, TW_NOWHERE, "there is no function '%s'; the program has: %s", name, choices.chars);
+    tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has several functions, so name one: %s", choices.chars);
+}
+
+const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, const char *function_name) {
+    const tw_mlir_file *file = tw_parse_file(ctx, text, size, tw_mlir_op_kinds(ctx));
+    tw_file_state shared = {TW_NEW(ctx, tw_built, file->slot_count)};
+    const tw_function *chosen = tw_translate_function(ctx, file, &shared, choose_function(ctx, file, function_name));
+    /* Translating is what verifies a function, so the others are translated too. */
+    TW_EACH (function, file->functions)
+        if (!tw_map_get(&shared.reached, *function)) tw_translate_function(ctx, file, &shared, *function);
+    return chosen;
+}
+
+tw_name_list tw_mlir_functions(tw_context *ctx, const char *text, size_t size) {
+    return public_names(ctx, tw_parse_file(ctx, text, size, tw_mlir_op_kinds(ctx)));
+}

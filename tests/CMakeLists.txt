@@ -15,3 +15,12 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
+
+# The differential tester. These are its quick runs; `differential --help` tells how to make long ones.
+file(GLOB differential_sources CONFIGURE_DEPENDS differential/*.c)
+add_executable(differential ${differential_sources})
+target_link_libraries(differential PRIVATE test_support)
+add_test(NAME differential_cpu COMMAND differential --device cpu --count 40)
+add_test(NAME differential_tiled COMMAND differential --device ref --tiled --count 150)
+set_tests_properties(differential_cpu differential_tiled PROPERTIES
+  ENVIRONMENT TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)

@@ -208,9 +208,10 @@ void tw_print_dispatch(tw_printer *p, const tw_dispatch *dispatch) {
                         ? tw_print_whole(p, dispatch->updated)
                         : tw_print_empty(p, tensor->type, tw_print_whole_box(p, tensor->rank, tensor->shape));
     }
-    if (parallel.loops.count && are_disjoint(ctx, &parallel, regions))
+    const bool has_work = !tw_print_is_empty(tile);
+    if (has_work && parallel.loops.count && are_disjoint(ctx, &parallel, regions))
         print_forall(p, &plan, &parallel, regions, stored);
-    else
+    else if (has_work)
         print_for(p, &plan, &parallel, regions, stored);
     for (int i = 0; i < dispatch->stores.count; i++) tw_print_hold(p, dispatch->stores.items[i].tensor, stored[i]);
 }

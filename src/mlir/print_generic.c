@@ -38,7 +38,7 @@ static bool is_affine(const generic *g, const tw_ix *e) {
         const bool varies = tw_leaves_have_any(term->leaves, g->locals.count, g->locals.items);
         if (varies && (term->kind != TW_IX_VAR || tw_ix_factor(e, i) < 0)) return false;
     }
-    return tw_print_is_plain(g->p->ctx, e);
+    return !e->has_opaque;
 }
 
 /* One result of an indexing map, and the range that it covers. */

@@ -69,7 +69,7 @@ static bool is_shifted_read(const boxed_op *at, const tw_result *result, const t
     *shifted = result_box(at, result);
     for (int d = 0; d < shifted->rank; d++) {
         const tw_ix *shift = tw_ix_sub(ctx, read->index[d], result->dims[d]);
-        if (depends_on_loops(at->op, shift->leaves) || !tw_print_is_plain(ctx, shift)) return false;
+        if (depends_on_loops(at->op, shift->leaves) || shift->has_opaque) return false;
         shifted->offsets[d] = tw_ix_add(ctx, shifted->offsets[d], shift);
     }
     return true;
@@ -167,12 +167,11 @@ static tw_tile *print_map(const boxed_op *at, int count, const tw_result *result
 }
 
 /* Whether `s` is a fold over a rectangle, which a linalg.generic can express. */
-static bool is_reduction(const tw_printer *p, const tw_scalar *s) {
+static bool is_reduction(const tw_scalar *s) {
     if (s->kind != TW_SCALAR_FOLD) return false;
     const tw_fold fold = tw_fold_of(s);
     for (int i = 0; i < fold.loop_count; i++)
-        if (tw_leaves_have_var(fold.loops[i]->extent->leaves) || !tw_print_is_plain(p->ctx, fold.loops[i]->extent))
-            return false;
+        if (tw_leaves_have_var(fold.loops[i]->extent->leaves) || fold.loops[i]->extent->has_opaque) return false;
     return !fold.condition;
 }
 
@@ -218,7 +217,7 @@ tw_tile *tw_print_op(tw_printer *p, const tw_op *op, tw_box box) {
         if (!tw_print_is_empty(result_box(&at, &results[i])))
             tw_print_unguarded(p->ctx, results[i].value, &seen, &unguarded);
         TW_EACH (node, unguarded) {
-            if ((*node)->kind != TW_SCALAR_RESULT || !is_reduction(p, (*node)->args[0])) continue;
+            if ((*node)->kind != TW_SCALAR_RESULT || !is_reduction((*node)->args[0])) continue;
             const tw_scalar *fold = (*node)->args[0];
             if (!tw_map_get(&reads_of_fold, fold))
                 tw_map_put(p->ctx, &reads_of_fold, fold, print_reduction(&at, &results[i], fold));

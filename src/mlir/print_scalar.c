@@ -138,10 +138,6 @@ const char *tw_print_mixed(tw_printer *p, int count, const tw_ix *const *list) {
     return tw_print_join(p, words);
 }
 
-bool tw_print_is_plain(tw_context *ctx, const tw_ix *e) {
-    return !(tw_scalar_index(ctx, TW_INDEX, e)->contains & ~(1U << TW_SCALAR_INDEX | 1U << TW_SCALAR_CONST));
-}
-
 /* Placement. A value goes to the outermost region that is certain to evaluate it; otherwise a chain of conditionals
  * that share operands would double the text at each link. */
 

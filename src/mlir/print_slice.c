@@ -70,9 +70,16 @@ bool tw_print_is_empty(tw_box box) {
     return false;
 }
 
+/* A dynamic size can only be 0 at the very end of a tile, and upstream refuses such an offset when it is static. */
+static bool starts_at_end(tw_printer *p, tw_tile tile, tw_box box) {
+    for (int d = 0; d < box.rank; d++)
+        if (tw_ix_sub(p->ctx, box.offsets[d], tile.box.offsets[d])->lo >= tile.box.sizes[d]->hi) return true;
+    return false;
+}
+
 tw_tile tw_print_slice(tw_printer *p, tw_tile tile, tw_box box) {
     if (tw_print_same_box(tile.box, box)) return tile;
-    if (tw_print_is_empty(box)) return tw_print_empty(p, tile.type, box);
+    if (tw_print_is_empty(box) || starts_at_end(p, tile, box)) return tw_print_empty(p, tile.type, box);
     tw_tile slice = {NULL, tile.type, box};
     slice.name = tw_print_value(p, "tensor.extract_slice %s : %s to %s", place_in(p, tile, box), tw_print_type(p, tile),
                                 tw_print_type(p, slice));

@@ -72,7 +72,6 @@ const char *tw_print_index(tw_printer *p, const tw_ix *e);
 const char *tw_print_mixed(tw_printer *p, int count, const tw_ix *const *list);
 const char *tw_print_scalar(tw_printer *p, const tw_scalar *s);
 tw_names tw_print_scalars(tw_printer *p, int count, const tw_scalar *const *values);
-bool tw_print_is_plain(tw_context *ctx, const tw_ix *e); /* no part of it is computed from data */
 /* Appends the nodes under `s` that no condition and no fold guards, parents first. */
 void tw_print_unguarded(tw_context *ctx, const tw_scalar *s, tw_map *seen, tw_scalar_list *found);
 

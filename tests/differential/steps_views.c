@@ -1,6 +1,8 @@
 /* Random steps that move data: transposes, slices, pads, reshapes, packs, concatenations and gathers. */
 #include "writer.h"
 
+#include <string.h>
+
 static const char *from_to(writer *w, const value *x, const value *out) {
     return TEXT(w, "ins(%s : %s) outs(%s : %s)", x->name, x->type, out->name, out->type);
 }
@@ -35,6 +37,15 @@ const value *broadcast(writer *w, const value *x) {
     return named_value(w, define(w, "linalg.broadcast %s dimensions = [%d]", from_to(w, x, out), axis), out->shape);
 }
 
+static bool is_empty(const value *x) {
+    for (int d = 0; d < x->shape.rank; d++)
+        if (x->shape.dims[d].size == 0) return true;
+    return false;
+}
+
+/* Upstream refuses any slice of a dimension that is statically empty. */
+static bool can_be_sliced(const value *x) { return !strstr(x->type, "<0x") && !strstr(x->type, "x0x"); }
+
 /* "[offsets] [sizes] [strides]" of a slice of `whole`, whose shape goes to `part`. */
 static const char *pick_slice(writer *w, shape whole, shape *part) {
     words offsets = {0}, sizes = {0}, strides = {0};
@@ -56,6 +67,7 @@ static const char *pick_slice(writer *w, shape whole, shape *part) {
 }
 
 const value *extract_slice(writer *w, const value *x) {
+    if (!can_be_sliced(x)) return x;
     shape part;
     const char *slice = pick_slice(w, x->shape, &part);
     return define_tensor(w, part, "tensor.extract_slice %s%s : %s to ", x->name, slice, x->type);
@@ -63,6 +75,7 @@ const value *extract_slice(writer *w, const value *x) {
 
 /* Into `x`: an argument, or an update of that same slice of it. */
 const value *insert_slice(writer *w, const value *x) {
+    if (!can_be_sliced(x)) return x;
     shape part;
     const char *slice = pick_slice(w, x->shape, &part);
     const value *source = chance(w, 50)
@@ -197,8 +210,7 @@ const value *pack(writer *w, const value *x) {
 
 const value *unpack(writer *w, const value *x) {
     x = with_rank(w, x, (int)tw_max(x->shape.rank, 2));
-    for (int d = 0; d < x->shape.rank; d++)
-        if (x->shape.dims[d].size == 0) return x; /* an inner tile must not be empty */
+    if (is_empty(x)) return x; /* an inner tile must not be empty */
     const int count = pick(w, 1, x->shape.rank / 2);
     const packing p = pick_packing(w, x->shape.rank - count, count);
     shape s = {x->shape.type, p.rank};

@@ -71,8 +71,9 @@ typedef struct {
     DLDataType dtype;
     int bits; /* of the element type itself */
     int rank;
-    const int64_t *sizes; /* -1 for a dynamic one */
-    bool is_scalar;       /* f32 as opposed to tensor<f32>; either is passed as a tensor of rank 0 */
+    const int64_t *sizes;      /* -1 for a dynamic one */
+    bool is_scalar;            /* f32 as opposed to tensor<f32>; either is passed as a tensor of rank 0 */
+    bool is_bound, is_donated; /* of a program's argument, as its options said */
 } tw_parameter;
 
 typedef struct {
@@ -143,6 +144,8 @@ TW_API tw_status tw_list_devices(void (*visit)(const tw_device_info *device, voi
 TW_API tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error);
 TW_API void tw_device_free(tw_device *device);
 TW_API const tw_device_info *tw_device_describe(const tw_device *device);
+/* The first trouble with the store of compiled code, such as being damaged or read-only; NULL if there was none. */
+TW_API const char *tw_device_warning(const tw_device *device);
 
 /* Programs */
 
@@ -186,7 +189,8 @@ typedef enum {
     TW_ON_HOST    /* waits, and copies unless the device is the host */
 } tw_place;
 
-/* A result of the last run, dense in row-major order. It lives until the call is run again, changed or freed. */
+/* A result of the last run, dense in row-major order. It lives until the call is run again, changed or freed,
+ * except that it may be made an input of the same call. */
 TW_API tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error);
 /* The same as a tensor of the caller's own, released by its `deleter` from any thread. Where the call owns the memory
  * it hands that over, so take each result once. */

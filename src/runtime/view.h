@@ -16,7 +16,8 @@ typedef struct {
     bool is_dense;     /* in row-major order */
 } tw_view;
 
-/* Refuses a tensor that no program could take. `role` and `number` name it, as in "argument 0". */
+/* Refuses a tensor that no program could take. `role` and `number` name it, as in "argument 0";
+ * for a weight they are its name and -1. */
 tw_status tw_view_of(const DLTensor *tensor, const char *role, int number, tw_view *out, tw_error **error);
 /* A dense view, whose sizes the caller has checked. */
 tw_view tw_dense_view(void *data, DLDevice place, DLDataType dtype, int rank, const int64_t *sizes);

@@ -20,4 +20,19 @@ tw_status tw_fail_at(tw_error **error, tw_status status, tw_loc loc, const char 
 tw_status tw_fail_with(tw_error **error, tw_status status, tw_loc loc, const char *format, va_list arguments);
 tw_status tw_fail_no_memory(tw_error **error);
 
+/* Hands on an error that was made earlier, or frees it if `error` is NULL. */
+static inline void tw_pass_error(tw_error **error, tw_error *made) {
+    if (error)
+        *error = made;
+    else
+        tw_error_free(made);
+}
+
+/* Returns the status of `call` from the function around it, if that is a failure. */
+#define TW_TRY(call)                       \
+    do {                                   \
+        const tw_status tw_tried = (call); \
+        if (tw_tried) return tw_tried;     \
+    } while (0)
+
 #endif

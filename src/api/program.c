@@ -1,0 +1,68 @@
+/* The public API: compiling, for a device or into text. */
+#include "mlir/print.h"
+#include "runtime/batch.h"
+
+#include <string.h>
+
+static tw_status compile_static_kernels(tw_program *program, tw_error **error) {
+    if (tw_device_is_reference(program->device)) return TW_OK;
+    if (program->options.specializes && program->dynamic_size_count) return TW_OK;
+    tw_instance *instance;
+    TW_TRY(tw_program_instance(program, NULL, &instance, error));
+    return tw_run_batch(program, instance, tw_request_static, tw_batch_load, NULL, error);
+}
+
+tw_status tw_compile(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
+                     tw_error **error) {
+    TW_TRY(tw_program_create(module, device, options, out, error));
+    return tw_program_settle(compile_static_kernels(*out, error), out);
+}
+
+const tw_interface *tw_program_interface(const tw_program *program) { return &program->interface; }
+
+static tw_status hand_over_text(const char *text, char **out, tw_error **error) {
+    *out = strdup(text);
+    return *out ? TW_OK : tw_fail_no_memory(error);
+}
+
+static tw_status print_source(tw_batch *batch, void *out, tw_error **error) {
+    tw_source_files files;
+    TW_TRY(tw_batch_sources(batch, 1, &files, error));
+    return hand_over_text(files.count ? files.items[0].source : "/* This program needs no kernel. */\n", out, error);
+}
+
+tw_status tw_emit_source(tw_module *module, const char *target, const char *architecture, const tw_options *options,
+                         char **out, tw_error **error) {
+    *out = NULL;
+    tw_program *program;
+    tw_instance *instance;
+    TW_TRY(tw_program_for_target(module, target, architecture, options, &program, error));
+    tw_status status = tw_program_instance(program, NULL, &instance, error);
+    if (!status) status = tw_run_batch(program, instance, tw_request_general, print_source, out, error);
+    tw_program_free(program);
+    return status;
+}
+
+typedef struct {
+    const tw_function *function;
+    tw_tiling tiling;
+    const char *text;
+} print_job;
+
+static void print_tiled(tw_context *ctx, void *data) {
+    print_job *job = data;
+    job->text = tw_mlir_print_tiled(ctx, tw_fuse(ctx, job->function, &(tw_fuse_options){0}), &job->tiling);
+}
+
+tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error) {
+    *out = NULL;
+    print_job job = {module->function};
+    if (options)
+        job.tiling =
+            options->has_schedule && !tw_options_have_tiling(options) ? options->schedule.tiling : options->tiling;
+    tw_context *ctx = tw_context_create(module->ctx);
+    tw_status status = ctx ? tw_protect(ctx, print_tiled, &job, error) : tw_fail_no_memory(error);
+    if (!status) status = hand_over_text(job.text, out, error);
+    tw_context_free(ctx);
+    return status;
+}

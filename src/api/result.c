@@ -1,0 +1,106 @@
+/* The public API: a call's results, lent or handed over. */
+#include "runtime/call.h"
+
+#include <stdlib.h>
+
+static const DLDevice host_memory = {kDLCPU, 0};
+
+tw_status tw_check_result_number(const tw_call *call, int result, tw_error **error) {
+    const tw_interface *interface = &call->program->interface;
+    if (result >= 0 && result < interface->result_count) return TW_OK;
+    return tw_fail(error, TW_INVALID, "there is no result %d: @%s has %d", result, interface->name,
+                   interface->result_count);
+}
+
+static tw_status find_result(tw_call *call, int result, tw_place place, tw_view *out, tw_error **error) {
+    TW_TRY(tw_check_result_number(call, result, error));
+    if (place != TW_ON_DEVICE) TW_TRY(tw_call_wait(call, error));
+    if (!call->outputs[result].held)
+        return tw_fail(error, TW_INVALID, "result %d is not there: no run has made it, or it was taken", result);
+    *out = tw_result_view(call, result);
+    return TW_OK;
+}
+
+static bool needs_download(const tw_view *view, tw_place place) {
+    return place != TW_ON_DEVICE && !tw_view_is_on_host(view);
+}
+
+/* Copies the view's elements to `memory` on the host, and points it there. */
+static tw_status download(tw_device *device, tw_view *view, void *memory, tw_error **error) {
+    if (!memory) return tw_fail_no_memory(error);
+    TW_TRY(tw_view_to_host(view, device, memory, error));
+    view->data = memory;
+    view->place = host_memory;
+    return TW_OK;
+}
+
+tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error) {
+    tw_view view;
+    *out = NULL;
+    TW_TRY(find_result(call, result, place, &view, error));
+    tw_output *output = &call->outputs[result];
+    if (needs_download(&view, place)) {
+        if (!output->host_copy || output->host_capacity < view.bytes) {
+            free(output->host_copy);
+            output->host_copy = malloc((size_t)view.bytes + 1);
+            output->host_capacity = view.bytes;
+        }
+        TW_TRY(download(call->device, &view, output->host_copy, error));
+    }
+    tw_shown_result *shown = &output->shown[place != TW_ON_DEVICE];
+    shown->view = view;
+    shown->tensor = tw_view_tensor(&shown->view);
+    *out = &shown->tensor;
+    return TW_OK;
+}
+
+typedef struct {
+    DLManagedTensor managed;
+    tw_view view;
+    tw_device *device;
+    tw_memory memory; /* it owns either this */
+    void *host_copy;  /* or this */
+} taken_result;
+
+static void delete_taken(DLManagedTensor *managed) {
+    taken_result *taken = managed->manager_ctx;
+    tw_device_release(taken->device, taken->memory);
+    tw_device_free(taken->device);
+    free(taken->host_copy);
+    free(taken);
+}
+
+static tw_status take_memory(tw_call *call, tw_output *output, tw_place place, taken_result *taken, tw_error **error) {
+    tw_allocation *held = output->held;
+    if (needs_download(&taken->view, place)) {
+        taken->host_copy = malloc((size_t)held->bytes + 1);
+        return download(call->device, &taken->view, taken->host_copy, error);
+    }
+    if (held->ownership == TW_POOLED && held->users == 1 && !tw_is_guarded(held)) {
+        taken->memory = held->block;
+        *held = (tw_allocation){0};
+        output->held = NULL;
+        return TW_OK;
+    }
+    TW_TRY(tw_device_allocate(call->device, held->bytes, TW_NOWHERE, &taken->memory, error));
+    TW_TRY(tw_view_to_device(&taken->view, call->device, taken->memory, error));
+    taken->view.data = taken->memory;
+    return place == TW_ON_DEVICE ? TW_OK : call->program->backend->wait(call->device->driver, error);
+}
+
+tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out, tw_error **error) {
+    tw_view view;
+    *out = NULL;
+    TW_TRY(find_result(call, result, place, &view, error));
+    taken_result *taken = malloc(sizeof *taken);
+    if (!taken) return tw_fail_no_memory(error);
+    *taken = (taken_result){{.manager_ctx = taken, .deleter = delete_taken}, view, tw_device_retain(call->device)};
+    const tw_status status = take_memory(call, &call->outputs[result], place, taken, error);
+    if (status) {
+        delete_taken(&taken->managed);
+        return status;
+    }
+    taken->managed.dl_tensor = tw_view_tensor(&taken->view);
+    *out = &taken->managed;
+    return TW_OK;
+}

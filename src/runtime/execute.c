@@ -1,0 +1,166 @@
+/* Running a host plan: binding the inputs, taking the steps, and finding the results. */
+#include "runtime/call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static tw_status choose_instance(tw_call *call, tw_instance **out, tw_error **error) {
+    tw_program *program = call->program;
+    if (!program->options.specializes || !program->dynamic_size_count)
+        return tw_program_instance(program, NULL, out, error);
+    int64_t sizes[program->dynamic_size_count], *size = sizes;
+    for (int i = 0; i < program->interface.argument_count; i++)
+        for (int d = 0; d < program->interface.arguments[i]->rank; d++)
+            if (program->interface.arguments[i]->sizes[d] < 0) *size++ = call->inputs[i].view.sizes[d];
+    return tw_program_instance(program, sizes, out, error);
+}
+
+static tw_status make_tables(tw_call *call, tw_instance *instance, tw_error **error) {
+    const tw_host_plan *plan = &instance->plan;
+    call->instance = NULL;
+    free(call->tensors);
+    free(call->symbols);
+    call->tensors = calloc((size_t)plan->tensor_count + 1, sizeof(tw_allocation *));
+    call->symbols = calloc((size_t)plan->symbol_count + 1, sizeof *call->symbols);
+    if (!call->tensors || !call->symbols) return tw_fail_no_memory(error);
+    for (int i = 0; i < plan->tensor_count; i++)
+        if (instance->constants[i].ownership == TW_KEPT) call->tensors[i] = &instance->constants[i];
+    call->evaluator.symbols = call->symbols;
+    call->instance = instance;
+    return TW_OK;
+}
+
+static tw_status bind_input(tw_call *call, tw_input *input, const tw_planned_argument *argument, tw_error **error) {
+    const tw_view *view = &input->view;
+    tw_allocation **tensor = &call->tensors[argument->tensor];
+    const void *host = input->has_copy ? input->copy : view->is_dense && tw_view_is_on_host(view) ? view->data : NULL;
+    const bool is_direct = !call->pool.is_guarded && tw_view_is_direct(view, call->device);
+    if (is_direct || (host && !argument->is_on_device)) {
+        input->direct = (tw_allocation){
+            input->may_overwrite ? TW_LENT : TW_BORROWED, is_direct ? view->data : NULL, host, view->bytes, 1, view};
+        *tensor = &input->direct;
+        return TW_OK;
+    }
+    TW_TRY(tw_pool_take_input(&call->pool, view->bytes, tensor, error));
+    (*tensor)->host = host;
+    return tw_view_to_device(view, call->device, (*tensor)->memory, error);
+}
+
+static tw_status bind_arguments(tw_call *call, tw_error **error) {
+    const tw_host_plan *plan = &call->instance->plan;
+    for (int i = 0; i < plan->arguments.count; i++) {
+        const tw_planned_argument *argument = &plan->arguments.items[i];
+        const tw_parameter *declared = call->program->interface.arguments[i];
+        const int64_t *sizes = declared->is_bound ? declared->sizes : call->inputs[i].view.sizes;
+        for (int d = 0; d < argument->symbols.count; d++)
+            if (argument->symbols.items[d] != TW_NONE) call->symbols[argument->symbols.items[d]] = sizes[d];
+        if (!declared->is_bound) TW_TRY(bind_input(call, &call->inputs[i], argument, error));
+    }
+    return TW_OK;
+}
+
+static tw_status read_element(tw_call *call, const tw_allocation *from, tw_type type, int64_t position, tw_value *out,
+                              tw_error **error) {
+    const int size = tw_type_size(type);
+    if (!from || position < 0 || position >= from->bytes / size || !(from->host || from->memory))
+        return tw_fail(error, TW_INVALID, "the host plan reads outside a tensor");
+    if (from->host) {
+        *out = tw_value_load(type, from->host, position);
+        return TW_OK;
+    }
+    tw_driver *driver = call->device->driver;
+    int64_t element;
+    TW_TRY(tw_report_fault(call, error));
+    TW_TRY(driver->backend->read(driver, &element, from->memory, (size_t)(position * size), (size_t)size, error));
+    *out = tw_value_load(type, &element, 0);
+    return TW_OK;
+}
+
+bool tw_read_element(void *data, int tensor, tw_type type, int64_t position, tw_value *out) {
+    tw_call *call = data;
+    call->read_status = read_element(call, call->tensors[tensor], type, position, out, &call->read_error);
+    return !call->read_status;
+}
+
+tw_status tw_fail_check(const tw_host_plan *plan, int id, int count, const int64_t *values, tw_error **error) {
+    const tw_check *check = &plan->checks.items[id - 1];
+    char *message = NULL;
+    size_t size;
+    FILE *text = open_memstream(&message, &size);
+    if (!text) return tw_fail_no_memory(error);
+    for (const char *c = check->message; *c; c++) {
+        if (c[0] == '{' && c[1] >= '0' && c[1] < '0' + count && c[2] == '}') {
+            (void)fprintf(text, "%" PRId64, values[c[1] - '0']);
+            c += 2;
+        } else {
+            (void)fputc(*c, text);
+        }
+    }
+    const bool is_whole = !fclose(text) && message;
+    const tw_status status =
+        is_whole ? tw_fail_at(error, TW_INVALID, check->loc, "%s", message) : tw_fail_no_memory(error);
+    free(message);
+    return status;
+}
+
+static tw_status evaluate(tw_call *call, int expression, int64_t *out, tw_error **error) {
+    *out = tw_evaluate(&call->evaluator, &call->instance->plan.code, expression);
+    if (!call->evaluator.is_stopped) return TW_OK;
+    if (call->evaluator.fault) return tw_fail_check(&call->instance->plan, call->evaluator.fault, 0, NULL, error);
+    *error = call->read_error;
+    return call->read_status;
+}
+
+static tw_status fail_step(tw_call *call, const tw_host_step *step, tw_error **error) {
+    int64_t values[TW_MAX_CHECK_VALUES];
+    for (int i = 0; i < step->shown.count; i++) TW_TRY(evaluate(call, step->shown.items[i], &values[i], error));
+    return tw_fail_check(&call->instance->plan, step->target, step->shown.count, values, error);
+}
+
+static tw_status take_steps(tw_call *call, tw_error **error) {
+    const tw_host_plan *plan = &call->instance->plan;
+    for (int position = 0; position < plan->steps.count; position++) {
+        const tw_host_step *step = &plan->steps.items[position];
+        int64_t value = 0;
+        if (step->action <= TW_DO_JUMP) TW_TRY(evaluate(call, step->value, &value, error));
+        switch (step->action) {
+        case TW_DO_CHECK:
+            if (!value) return fail_step(call, step, error);
+            break;
+        case TW_DO_SET: call->symbols[step->target] = value; break;
+        case TW_DO_JUMP:
+            if (!value) position = step->target - 1;
+            break;
+        case TW_DO_SHARE:
+            tw_pool_release(&call->pool, &call->tensors[step->target]);
+            call->tensors[step->target] = tw_share(call->tensors[step->source]);
+            break;
+        case TW_DO_RELEASE: tw_pool_release(&call->pool, &call->tensors[step->target]); break;
+        default: TW_TRY(tw_run_dispatch(call, position, error));
+        }
+    }
+    return TW_OK;
+}
+
+static tw_status hold_result(tw_call *call, int number, tw_error **error) {
+    const tw_planned_result *result = &call->instance->plan.results.items[number];
+    tw_output *output = &call->outputs[number];
+    for (int d = 0; d < result->sizes.count; d++)
+        TW_TRY(evaluate(call, result->sizes.items[d], &output->sizes[d], error));
+    output->held = tw_share(call->tensors[result->tensor]);
+    if (!output->held || !output->held->memory || output->held->bytes != tw_result_view(call, number).bytes)
+        return tw_fail(error, TW_INVALID, "the host plan leaves result %d without its elements", number);
+    return TW_OK;
+}
+
+tw_status tw_execute(tw_call *call, tw_error **error) {
+    tw_instance *instance;
+    TW_TRY(choose_instance(call, &instance, error));
+    if (instance != call->instance) TW_TRY(make_tables(call, instance, error));
+    TW_TRY(tw_evaluator_fit(&call->evaluator, &instance->plan.code, error));
+    TW_TRY(bind_arguments(call, error));
+    TW_TRY(take_steps(call, error));
+    for (int i = 0; i < instance->plan.results.count; i++) TW_TRY(hold_result(call, i, error));
+    return TW_OK;
+}

@@ -1,0 +1,76 @@
+/* The memory behind a run's tensors, and the pool in which a call reuses it. */
+#ifndef TW_RUNTIME_POOL_H
+#define TW_RUNTIME_POOL_H
+
+#include "runtime/devices.h"
+#include "runtime/view.h"
+
+typedef enum {
+    TW_POOLED,
+    TW_BORROWED, /* the caller's, to be read only */
+    TW_LENT,     /* the caller's, to be written: a donated input or an output */
+    TW_KEPT      /* a program's constant, which threads share, so `users` is not kept up */
+} tw_ownership;
+
+typedef struct tw_variant tw_variant;
+
+typedef struct {
+    tw_ownership ownership;
+    tw_memory memory; /* NULL when only the host reads it */
+    const void *host; /* the same elements in host memory, or NULL */
+    int64_t bytes;
+    int users;
+    const tw_view *view; /* the caller's tensor, if it is one */
+
+    /* The dispatch that wrote it last, and the tensor that it was then. */
+    const tw_variant *writer;
+    int written_tensor;
+
+    /* In a pool. */
+    tw_memory block; /* `memory`, unless there are guard bands around that */
+    int64_t capacity, most_temp_bytes;
+    bool is_input;
+} tw_allocation;
+
+/* Each run takes the blocks into use in the same order and chooses only among those in use so far. So a run that asks
+ * for the same sizes as the last makes the same choices, and allocates nothing. */
+typedef struct {
+    tw_device *device;
+    tw_allocation **blocks;
+    int count, used_count;
+    bool is_guarded;
+} tw_pool;
+
+/* Starts a run. A guarded one poisons what it takes and puts guard bands around it. */
+void tw_pool_restart(tw_pool *pool, bool is_guarded);
+void tw_pool_clear(tw_pool *pool);
+/* The bytes of this run's blocks that held something other than an input or a result. */
+int64_t tw_pool_temp_bytes(const tw_pool *pool);
+
+/* An allocation with one user, for an input or else for elements of `type` that the op at `loc` writes. */
+tw_status tw_pool_take_input(tw_pool *pool, int64_t bytes, tw_allocation **out, tw_error **error);
+tw_status tw_pool_take(tw_pool *pool, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
+
+static inline tw_allocation *tw_share(tw_allocation *allocation) {
+    if (allocation && allocation->ownership != TW_KEPT) allocation->users++;
+    return allocation;
+}
+
+/* Ends one use and sets *allocation to NULL, which it may be already. */
+void tw_pool_release(tw_pool *pool, tw_allocation **allocation);
+
+/* Guard bands */
+
+enum { TW_GUARD_BYTES = 4 * TW_SLICE_ALIGNMENT };
+
+/* Makes `memory` the middle of `block`, fills the bands around it, and poisons it unless it is an input. */
+tw_status tw_guard(tw_driver *driver, tw_allocation *allocation, tw_type type, tw_error **error);
+/* Finds a changed byte in the bands, as an offset from `memory`. */
+tw_status tw_find_damage(tw_driver *driver, const tw_allocation *allocation, bool *is_damaged, int64_t *offset,
+                         tw_error **error);
+
+static inline bool tw_is_guarded(const tw_allocation *allocation) {
+    return allocation->ownership == TW_POOLED && allocation->memory != allocation->block;
+}
+
+#endif

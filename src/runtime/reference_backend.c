@@ -1,0 +1,64 @@
+/* The device called "ref". It has memory, so that calls treat it like any other, but it compiles nothing. */
+#include "runtime/devices.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static tw_status open_driver(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
+    (void)number, (void)options;
+    *out = malloc(sizeof **out);
+    if (!*out) return tw_fail_no_memory(error);
+    const int64_t memory = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    **out = (tw_driver){.backend = &tw_reference_backend,
+                        .architecture = {.target = {.units = 1}, .arch = "host"},
+                        .name = "reference interpreter",
+                        .shares_host_memory = true,
+                        .memory_bytes = memory,
+                        .max_buffer_bytes = memory};
+    return TW_OK;
+}
+
+static void close_driver(tw_driver *driver) { free(driver); }
+
+static tw_status allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
+    (void)driver;
+    *out = malloc(bytes);
+    return *out ? TW_OK : tw_fail_no_memory(error);
+}
+
+static void release(tw_driver *driver, tw_memory memory) {
+    (void)driver;
+    free(memory);
+}
+
+static tw_status write_memory(tw_driver *driver, tw_memory to, size_t offset, const void *source, size_t bytes,
+                              tw_error **error) {
+    (void)driver, (void)error;
+    memcpy((char *)to + offset, source, bytes);
+    return TW_OK;
+}
+
+static tw_status read_memory(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+                             tw_error **error) {
+    return write_memory(driver, to, 0, (char *)source + offset, bytes, error);
+}
+
+static tw_status copy_memory(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
+    return write_memory(driver, to, 0, source, bytes, error);
+}
+
+static tw_status wait_for_nothing(tw_driver *driver, tw_error **error) {
+    (void)driver, (void)error;
+    return TW_OK;
+}
+
+const tw_backend tw_reference_backend = {.name = "ref",
+                                         .open = open_driver,
+                                         .close = close_driver,
+                                         .allocate = allocate,
+                                         .release = release,
+                                         .write = write_memory,
+                                         .read = read_memory,
+                                         .copy = copy_memory,
+                                         .wait = wait_for_nothing};

@@ -1,0 +1,152 @@
+/* From a dispatch to a variant: choosing a schedule, lowering, printing, and keeping the launches as plain data. */
+#include "runtime/batch.h"
+
+#include <string.h>
+
+typedef struct {
+    tw_batch *batch;
+    tw_request *request;
+    const tw_dispatch *dispatch;
+    tw_schedule schedule;
+    tw_lowered lowered;
+    tw_variant draft; /* these two are in the lowering's context */
+    tw_printed_kernel *kernels;
+} lowering;
+
+const tw_dispatch *tw_variant_source(tw_context *ctx, const tw_instance *instance, int dispatch,
+                                     const uint8_t *classes) {
+    const tw_dispatch *source = instance->dispatches[dispatch].source;
+    return source->symbols.count ? tw_assume_classes(ctx, source, classes) : source;
+}
+
+static void lower_by_schedule(tw_context *ctx, void *data) {
+    lowering *l = data;
+    l->lowered = tw_lower(ctx, l->dispatch, &l->batch->instance->lowering, &l->schedule);
+}
+
+static void lower(tw_context *ctx, lowering *l) {
+    const tw_program *program = l->batch->program;
+    const tw_options *options = &program->options;
+    const tw_lower_options *how = &l->batch->instance->lowering;
+    const tw_dispatch_state *state = &l->batch->instance->dispatches[l->request->dispatch];
+    const bool has_tiling = tw_options_have_tiling(options);
+    if (state->takes_schedule) {
+        l->schedule = options->schedule;
+        if (has_tiling) l->schedule.tiling = options->tiling;
+    } else {
+        const tw_schedule_query query = {program->device, state->source, how, l->batch->symbols};
+        if (!has_tiling && options->find_schedule && options->find_schedule(ctx, &query, &l->schedule) &&
+            !tw_protect(ctx, lower_by_schedule, l, NULL))
+            return;
+        l->schedule = tw_default_schedule(ctx, l->dispatch, how, has_tiling ? &options->tiling : NULL);
+    }
+    lower_by_schedule(ctx, l);
+}
+
+static tw_planned_launch plan_launch(tw_host_translator *code, const tw_kernel *kernel, const char *name,
+                                     bool is_constant) {
+    tw_planned_launch launch = {.name = name,
+                                .threads = kernel->threads,
+                                .local_bytes = kernel->local_bytes,
+                                .workgroups = tw_host_index(code, kernel->workgroup->extent),
+                                .has_status = kernel->has_status,
+                                .is_constant = is_constant};
+    TW_EACH (buffer, kernel->globals) TW_PUSH(code->ctx, launch.tensors, (*buffer)->tensor->id);
+    TW_EACH (symbol, kernel->symbols) TW_PUSH(code->ctx, launch.symbols, tw_host_index(code, *symbol));
+    return launch;
+}
+
+static void draft_variant(tw_context *ctx, void *data) {
+    lowering *l = data;
+    const tw_program *program = l->batch->program;
+    tw_variant *draft = &l->draft;
+    l->dispatch = tw_variant_source(ctx, l->batch->instance, l->request->dispatch, l->request->classes);
+    lower(ctx, l);
+
+    tw_host_translator code = {ctx, &draft->code};
+    draft->schedule = tw_schedule_format(ctx, &l->schedule);
+    TW_EACH (tensor, l->lowered.scratch)
+        TW_PUSH(ctx, draft->scratch,
+                ((tw_planned_buffer){(*tensor)->id, (*tensor)->type, tw_host_bytes(&code, *tensor), TW_NONE}));
+    l->kernels = TW_NEW(ctx, tw_printed_kernel, l->lowered.launches.count);
+    for (int i = 0; i < l->lowered.launches.count; i++) {
+        const tw_kernel *kernel = l->lowered.launches.items[i].kernel;
+        const bool is_constant = l->lowered.launches.items[i].is_constant || l->dispatch->is_constant;
+        if (program->options.tamper) program->options.tamper(ctx, (tw_kernel *)kernel, program->options.tamper_data);
+        l->kernels[i] = tw_print_kernel(ctx, program->backend->dialect, kernel);
+        TW_PUSH(ctx, draft->launches, plan_launch(&code, kernel, l->kernels[i].name, is_constant));
+        TW_EACH (buffer, kernel->globals)
+            if (is_constant && (*buffer)->tensor->id < 0)
+                draft->scratch.items[-1 - (*buffer)->tensor->id].is_constant = true;
+    }
+}
+
+#define MOVE_LIST(ctx, list) ((list).items = TW_COPY(ctx, (list).items, (list).count), (list).capacity = (list).count)
+
+static const char *copy_text(tw_context *ctx, const char *text) { return TW_COPY(ctx, text, strlen(text) + 1); }
+
+static void keep_variant(tw_context *home, void *data) {
+    const lowering *l = data;
+    tw_variant *variant = TW_COPY(home, &l->draft, 1);
+    variant->dispatch = l->request->dispatch;
+    variant->classes =
+        TW_COPY(home, l->request->classes, l->batch->instance->plan.dispatches.items[variant->dispatch].symbols.count);
+    variant->schedule = copy_text(home, variant->schedule);
+    variant->kept = TW_NEW(home, tw_allocation *, variant->scratch.count);
+    MOVE_LIST(home, variant->code.nodes);
+    MOVE_LIST(home, variant->code.operands);
+    MOVE_LIST(home, variant->scratch);
+    MOVE_LIST(home, variant->launches);
+    TW_EACH (launch, variant->launches) {
+        launch->name = copy_text(home, launch->name);
+        MOVE_LIST(home, launch->tensors);
+        MOVE_LIST(home, launch->symbols);
+    }
+    l->request->variant = variant;
+}
+
+static void keep_kernels(tw_context *ctx, void *data) {
+    const lowering *l = data;
+    tw_printed_kernel *kernels = TW_COPY(ctx, l->kernels, l->draft.launches.count);
+    for (tw_printed_kernel *kernel = kernels; kernel < kernels + l->draft.launches.count; kernel++) {
+        kernel->name = copy_text(ctx, kernel->name);
+        kernel->code = copy_text(ctx, kernel->code);
+        MOVE_LIST(ctx, kernel->helpers);
+        TW_EACH (helper, kernel->helpers) *helper = copy_text(ctx, *helper);
+    }
+    l->request->kernels = kernels;
+}
+
+tw_status tw_lower_request(tw_batch *batch, tw_request *request, pthread_mutex_t *lock, tw_error **error) {
+    tw_context *ctx = tw_context_create(batch->instance->ctx);
+    if (!ctx) return tw_fail_no_memory(error);
+    lowering l = {batch, request};
+    tw_status status = tw_protect(ctx, draft_variant, &l, error);
+    pthread_mutex_lock(lock);
+    if (!status) status = tw_protect(batch->program->home, keep_variant, &l, error);
+    if (!status) status = tw_protect(batch->ctx, keep_kernels, &l, error);
+    pthread_mutex_unlock(lock);
+    tw_context_free(ctx);
+    return status;
+}
+
+tw_variant *tw_find_variant(const tw_instance *instance, int dispatch, const uint8_t *classes) {
+    const size_t count = (size_t)instance->plan.dispatches.items[dispatch].symbols.count;
+    tw_variant *variant = instance->dispatches[dispatch].variants;
+    while (variant && count && memcmp(variant->classes, classes, count)) variant = variant->next;
+    return variant;
+}
+
+tw_status tw_publish_variant(tw_program *program, tw_instance *instance, tw_variant *variant, tw_error **error) {
+    TW_EACH (launch, variant->launches) {
+        tw_cell *cell;
+        TW_TRY(tw_program_cell(program, launch->name, strlen(launch->name), &cell, error));
+        if (!cell->code) return tw_fail(error, TW_INVALID, "the program has no code for kernel %s", launch->name);
+        TW_TRY(program->backend->find(program->device->driver, cell->code, launch->name, launch->threads,
+                                      launch->local_bytes, &launch->entry, error));
+    }
+    tw_dispatch_state *state = &instance->dispatches[variant->dispatch];
+    variant->next = state->variants;
+    state->variants = variant;
+    return TW_OK;
+}

@@ -8,17 +8,6 @@ enum {
 
 static const tw_scalar *element(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index, int *budget);
 
-/* NULL unless the index is constant and in range. */
-static const tw_scalar *constant_element(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index) {
-    int64_t position = 0;
-    for (int i = 0; i < tensor->rank; i++) {
-        const int64_t size = tensor->shape[i]->constant;
-        if (!tw_ix_is_const(index[i]) || index[i]->constant < 0 || index[i]->constant >= size) return NULL;
-        position = position * size + index[i]->constant;
-    }
-    return tw_scalar_const(ctx, tensor->type, tw_value_load(tensor->type, tensor->data, position));
-}
-
 static bool is_worth_inlining(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index, int budget) {
     const tw_scalar *value = tensor->op->results[tensor->number].value;
     for (int i = 0; i < tensor->rank; i++)
@@ -33,8 +22,6 @@ static const tw_scalar *inline_read(tw_rewriter *rewriter, const tw_scalar *s) {
 }
 
 static const tw_scalar *element(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index, int *budget) {
-    const tw_scalar *known = tensor->data ? constant_element(ctx, tensor, index) : NULL;
-    if (known) return known;
     if (!tensor->op || !is_worth_inlining(ctx, tensor, index, *budget)) return tw_scalar_read(ctx, tensor, index);
     const tw_scalar *value = tw_op_value(ctx, tensor->op, tensor->number, tw_op_point(ctx, tensor, index));
     *budget -= value->depth + 1;

@@ -57,10 +57,7 @@ void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg
         yields = tw_run_body(t, op, omits_output ? inputs : inputs + outputs, structured.elements, op->results);
         t->structured = NULL;
     }
-    const tw_tensor **tensors = tw_build_structured_end(t->b, &structured, yields);
-    tw_built *results = TW_NEW(t->ctx, tw_built, outputs);
-    for (int i = 0; i < outputs; i++) results[i].tensor = tensors[i];
-    tw_give(t, op, outputs, results);
+    tw_give_tensors(t, op, outputs, tw_build_structured_end(t->b, &structured, yields));
 }
 
 /* A form whose maps are the identity, except that operands from `first` up to `end` lack the `omitted` dimensions. */

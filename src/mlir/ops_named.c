@@ -1,4 +1,5 @@
-/* Linalg's named ops: a row gives the loops, the maps and the kind of body. */
+/* Linalg's named ops, whose bodies and maps follow from their names. */
+#include "mlir/contractions.h"
 #include "mlir/translate.h"
 
 #include <string.h>
@@ -13,30 +14,17 @@ typedef struct {
     tw_opcode on_floats, on_integers, on_i1;
 } element_function;
 
-typedef enum {
-    ADD,
-    MUL,
-    MAX_SIGNED,
-    MIN_SIGNED,
-    MAX_UNSIGNED,
-    MIN_UNSIGNED,
-    SUB,
-    RECIPROCAL,
-    SQUARE,
-    SELECT
-} function_id;
-
 static const element_function functions[] = {
-    [ADD] = {"add", 2, TW_OP_ADDF, TW_OP_ADDI, TW_OP_ORI},
-    [MUL] = {"mul", 2, TW_OP_MULF, TW_OP_MULI, TW_OP_ANDI},
-    [MAX_SIGNED] = {"max_signed", 2, TW_OP_MAXIMUMF, TW_OP_MAXSI, TW_OP_MAXSI},
-    [MIN_SIGNED] = {"min_signed", 2, TW_OP_MINIMUMF, TW_OP_MINSI, TW_OP_MINSI},
-    [MAX_UNSIGNED] = {"max_unsigned", 2, TW_OP_MAXIMUMF, TW_OP_MAXUI, TW_OP_MAXUI},
-    [MIN_UNSIGNED] = {"min_unsigned", 2, TW_OP_MINIMUMF, TW_OP_MINUI, TW_OP_MINUI},
-    [SUB] = {"sub", 2, TW_OP_SUBF, TW_OP_SUBI, NO_OP},
-    [RECIPROCAL] = {"reciprocal", 1, TW_OP_DIVF, NO_OP, NO_OP},
-    [SQUARE] = {"square", 1, TW_OP_MULF, NO_OP, NO_OP},
-    [SELECT] = {"select", 3, TW_OP_SELECT, TW_OP_SELECT, TW_OP_SELECT},
+    [TW_FN_ADD] = {"add", 2, TW_OP_ADDF, TW_OP_ADDI, TW_OP_ORI},
+    [TW_FN_MUL] = {"mul", 2, TW_OP_MULF, TW_OP_MULI, TW_OP_ANDI},
+    [TW_FN_MAX_SIGNED] = {"max_signed", 2, TW_OP_MAXIMUMF, TW_OP_MAXSI, TW_OP_MAXSI},
+    [TW_FN_MIN_SIGNED] = {"min_signed", 2, TW_OP_MINIMUMF, TW_OP_MINSI, TW_OP_MINSI},
+    [TW_FN_MAX_UNSIGNED] = {"max_unsigned", 2, TW_OP_MAXIMUMF, TW_OP_MAXUI, TW_OP_MAXUI},
+    [TW_FN_MIN_UNSIGNED] = {"min_unsigned", 2, TW_OP_MINIMUMF, TW_OP_MINUI, TW_OP_MINUI},
+    [TW_FN_SUB] = {"sub", 2, TW_OP_SUBF, TW_OP_SUBI, NO_OP},
+    [TW_FN_RECIPROCAL] = {"reciprocal", 1, TW_OP_DIVF, NO_OP, NO_OP},
+    [TW_FN_SQUARE] = {"square", 1, TW_OP_MULF, NO_OP, NO_OP},
+    [TW_FN_SELECT] = {"select", 3, TW_OP_SELECT, TW_OP_SELECT, TW_OP_SELECT},
     {"div", 2, TW_OP_DIVF, TW_OP_DIVSI, NO_OP},
     {"div_unsigned", 2, NO_OP, TW_OP_DIVUI, NO_OP},
     {"powf", 2, TW_OP_POWF, NO_OP, NO_OP},
@@ -61,14 +49,15 @@ static const tw_scalar *call(tw_context *ctx, const tw_mlir_op *op, const elemen
                                                     : function->on_integers;
     if (opcode == NO_OP) tw_op_invalid(ctx, op, "cannot apply '%s' to %s", function->name, tw_type_name(type));
     for (int i = 0; i < function->arity; i++)
-        if (args[i]->type != (function == &functions[SELECT] && !i ? TW_I1 : type))
+        if (args[i]->type != (function == &functions[TW_FN_SELECT] && !i ? TW_I1 : type))
             tw_op_invalid(ctx, op, "cannot take %s as operand %d", tw_type_name(args[i]->type), i);
-    if (function == &functions[RECIPROCAL]) return tw_scalar_binary(ctx, opcode, tw_scalar_float(ctx, type, 1), *args);
-    if (function == &functions[SQUARE]) return tw_scalar_binary(ctx, opcode, *args, *args);
+    if (function == &functions[TW_FN_RECIPROCAL])
+        return tw_scalar_binary(ctx, opcode, tw_scalar_float(ctx, type, 1), *args);
+    if (function == &functions[TW_FN_SQUARE]) return tw_scalar_binary(ctx, opcode, *args, *args);
     return tw_scalar_op(ctx, opcode, type, args);
 }
 
-static const tw_scalar *call_binary(tw_context *ctx, const tw_mlir_op *op, function_id id, const tw_scalar *a,
+static const tw_scalar *call_binary(tw_context *ctx, const tw_mlir_op *op, tw_function_id id, const tw_scalar *a,
                                     const tw_scalar *b) {
     return call(ctx, op, &functions[id], (const tw_scalar *[]){a, b});
 }
@@ -130,108 +119,30 @@ static void translate_fill_rng(tw_translator *t, const tw_mlir_op *op) {
     const tw_scalar **inputs = tw_scalars_of(t, op->groups[0]), *state = inputs[2];
     const tw_ix **loops = tw_build_loops(t->b, 2, output->shape);
     for (int d = 0; d < 2; d++) {
-        state =
-            call_binary(ctx, op, ADD, tw_convert(ctx, tw_scalar_index(ctx, TW_INDEX, loops[d]), TW_I32, false), state);
-        state = call_binary(ctx, op, MUL, state, tw_scalar_int(ctx, TW_I32, 1103515245));
-        state = call_binary(ctx, op, ADD, state, tw_scalar_int(ctx, TW_I32, 12345));
+        state = call_binary(ctx, op, TW_FN_ADD,
+                            tw_convert(ctx, tw_scalar_index(ctx, TW_INDEX, loops[d]), TW_I32, false), state);
+        state = call_binary(ctx, op, TW_FN_MUL, state, tw_scalar_int(ctx, TW_I32, 1103515245));
+        state = call_binary(ctx, op, TW_FN_ADD, state, tw_scalar_int(ctx, TW_I32, 12345));
     }
-    const tw_scalar *scale = call_binary(ctx, op, SUB, inputs[1], inputs[0]);
-    scale = call_binary(ctx, op, MUL, scale, tw_scalar_float(ctx, TW_F64, 2.3283064e-10));
+    const tw_scalar *scale = call_binary(ctx, op, TW_FN_SUB, inputs[1], inputs[0]);
+    scale = call_binary(ctx, op, TW_FN_MUL, scale, tw_scalar_float(ctx, TW_F64, 2.3283064e-10));
     const tw_scalar *value =
-        call_binary(ctx, op, ADD, tw_scalar_float(ctx, TW_F64, INT32_MAX), tw_convert(ctx, state, TW_F64, false));
-    value = call_binary(ctx, op, ADD, call_binary(ctx, op, MUL, value, scale), inputs[0]);
+        call_binary(ctx, op, TW_FN_ADD, tw_scalar_float(ctx, TW_F64, INT32_MAX), tw_convert(ctx, state, TW_F64, false));
+    value = call_binary(ctx, op, TW_FN_ADD, call_binary(ctx, op, TW_FN_MUL, value, scale), inputs[0]);
     tw_give_tensor(t, op, tw_build_map(t->b, 2, loops, tw_convert(ctx, value, output->type, false)));
 }
 
 /* Contractions, convolutions and pooling */
 
-typedef enum { PRODUCT, QUANTIZED, POOL } body_kind;
-
-/* Each loop is a letter, and an operand lists its indices. The loops that the output lacks are reductions. In an
- * input, D is d * stride + z * dilation; H is the same of h and y, and W of w and x. */
-typedef struct {
-    const char *name, *loops, *left, *right, *output;
-    body_kind body;
-    function_id combiner;
-} contraction;
-
-static const contraction contractions[] = {
-    {"dot", "k", "k", "k", ""},
-    {"matvec", "mk", "mk", "k", "m"},
-    {"vecmat", "nk", "k", "kn", "n"},
-    {"matmul", "mnk", "mk", "kn", "mn"},
-    {"matmul_unsigned", "mnk", "mk", "kn", "mn"},
-    {"matmul_transpose_a", "mnk", "km", "kn", "mn"},
-    {"matmul_transpose_b", "mnk", "mk", "nk", "mn"},
-    {"quantized_matmul", "mnk", "mk", "kn", "mn", QUANTIZED},
-    {"mmt4d", "mnkijl", "mkil", "nkjl", "mnij"},
-    {"batch_matvec", "bmk", "bmk", "bk", "bm"},
-    {"batch_vecmat", "bnk", "bk", "bkn", "bn"},
-    {"batch_matmul", "bmnk", "bmk", "bkn", "bmn"},
-    {"batch_matmul_transpose_a", "bmnk", "bkm", "bkn", "bmn"},
-    {"batch_matmul_transpose_b", "bmnk", "bmk", "bnk", "bmn"},
-    {"quantized_batch_matmul", "bmnk", "bmk", "bkn", "bmn", QUANTIZED},
-    {"batch_reduce_matmul", "bmnk", "bmk", "bkn", "mn"},
-    {"batch_mmt4d", "bmnkijl", "bmkil", "bnkjl", "bmnij"},
-    {"contract"}, /* always states its maps */
-    {"conv_1d", "wx", "W", "x", "w"},
-    {"conv_1d_ncw_fcw", "nfwcx", "ncW", "fcx", "nfw"},
-    {"conv_1d_nwc_wcf", "nwfxc", "nWc", "xcf", "nwf"},
-    {"conv_2d", "hwyx", "HW", "yx", "hw"},
-    {"conv_2d_nchw_fchw", "nfhwcyx", "ncHW", "fcyx", "nfhw"},
-    {"conv_2d_nchw_fchw_q", "nfhwcyx", "ncHW", "fcyx", "nfhw", QUANTIZED},
-    {"conv_2d_ngchw_fgchw", "ngfhwcyx", "ngcHW", "fgcyx", "ngfhw"},
-    {"conv_2d_ngchw_gfchw", "ngfhwcyx", "ngcHW", "gfcyx", "ngfhw"},
-    {"conv_2d_ngchw_gfchw_q", "ngfhwcyx", "ngcHW", "gfcyx", "ngfhw", QUANTIZED},
-    {"conv_2d_nhwc_fhwc", "nhwfyxc", "nHWc", "fyxc", "nhwf"},
-    {"conv_2d_nhwc_fhwc_q", "nhwfyxc", "nHWc", "fyxc", "nhwf", QUANTIZED},
-    {"conv_2d_nhwc_hwcf", "nhwfyxc", "nHWc", "yxcf", "nhwf"},
-    {"conv_2d_nhwc_hwcf_q", "nhwfyxc", "nHWc", "yxcf", "nhwf", QUANTIZED},
-    {"conv_2d_nhwgc_gfhwc", "nhwgfyxc", "nHWgc", "gfyxc", "nhwgf"},
-    {"conv_2d_nhwgc_gfhwc_q", "nhwgfyxc", "nHWgc", "gfyxc", "nhwgf", QUANTIZED},
-    {"conv_3d", "dhwzyx", "DHW", "zyx", "dhw"},
-    {"conv_3d_ncdhw_fcdhw", "nfdhwczyx", "ncDHW", "fczyx", "nfdhw"},
-    {"conv_3d_ndhwc_dhwcf", "ndhwfzyxc", "nDHWc", "zyxcf", "ndhwf"},
-    {"conv_3d_ndhwc_dhwcf_q", "ndhwfzyxc", "nDHWc", "zyxcf", "ndhwf", QUANTIZED},
-    {"depthwise_conv_1d_ncw_cw", "nwcx", "ncW", "cx", "ncw"},
-    {"depthwise_conv_1d_nwc_wc", "nwcx", "nWc", "xc", "nwc"},
-    {"depthwise_conv_1d_nwc_wcm", "nwcmx", "nWc", "xcm", "nwcm"},
-    {"depthwise_conv_2d_nchw_chw", "nhwcyx", "ncHW", "cyx", "nchw"},
-    {"depthwise_conv_2d_nhwc_hwc", "nhwcyx", "nHWc", "yxc", "nhwc"},
-    {"depthwise_conv_2d_nhwc_hwc_q", "nhwcyx", "nHWc", "yxc", "nhwc", QUANTIZED},
-    {"depthwise_conv_2d_nhwc_hwcm", "nhwcmyx", "nHWc", "yxcm", "nhwcm"},
-    {"depthwise_conv_2d_nhwc_hwcm_q", "nhwcmyx", "nHWc", "yxcm", "nhwcm", QUANTIZED},
-    {"depthwise_conv_3d_ncdhw_cdhw", "ndhwzyxc", "ncDHW", "czyx", "ncdhw"},
-    {"depthwise_conv_3d_ndhwc_dhwc", "ndhwzyxc", "nDHWc", "zyxc", "ndhwc"},
-    {"depthwise_conv_3d_ndhwc_dhwcm", "ndhwmzyxc", "nDHWc", "zyxcm", "ndhwcm"},
-    {"pooling_ncw_max", "ncwx", "ncW", "x", "ncw", POOL, MAX_SIGNED},
-    {"pooling_ncw_sum", "ncwx", "ncW", "x", "ncw", POOL, ADD},
-    {"pooling_nwc_max", "nwcx", "nWc", "x", "nwc", POOL, MAX_SIGNED},
-    {"pooling_nwc_max_unsigned", "nwcx", "nWc", "x", "nwc", POOL, MAX_UNSIGNED},
-    {"pooling_nwc_min", "nwcx", "nWc", "x", "nwc", POOL, MIN_SIGNED},
-    {"pooling_nwc_min_unsigned", "nwcx", "nWc", "x", "nwc", POOL, MIN_UNSIGNED},
-    {"pooling_nwc_sum", "nwcx", "nWc", "x", "nwc", POOL, ADD},
-    {"pooling_nchw_max", "nchwyx", "ncHW", "yx", "nchw", POOL, MAX_SIGNED},
-    {"pooling_nchw_sum", "nchwyx", "ncHW", "yx", "nchw", POOL, ADD},
-    {"pooling_nhwc_max", "nhwcyx", "nHWc", "yx", "nhwc", POOL, MAX_SIGNED},
-    {"pooling_nhwc_max_unsigned", "nhwcyx", "nHWc", "yx", "nhwc", POOL, MAX_UNSIGNED},
-    {"pooling_nhwc_min", "nhwcyx", "nHWc", "yx", "nhwc", POOL, MIN_SIGNED},
-    {"pooling_nhwc_min_unsigned", "nhwcyx", "nHWc", "yx", "nhwc", POOL, MIN_UNSIGNED},
-    {"pooling_nhwc_sum", "nhwcyx", "nHWc", "yx", "nhwc", POOL, ADD},
-    {"pooling_ndhwc_max", "ndhwczyx", "nDHWc", "zyx", "ndhwc", POOL, MAX_SIGNED},
-    {"pooling_ndhwc_min", "ndhwczyx", "nDHWc", "zyx", "ndhwc", POOL, MIN_SIGNED},
-    {"pooling_ndhwc_sum", "ndhwczyx", "nDHWc", "zyx", "ndhwc", POOL, ADD},
-};
-
 static const tw_scalar *contraction_body(tw_translator *t, const tw_mlir_op *op, const tw_scalar *const *elements) {
-    const contraction *row = op->kind->data;
+    const tw_contraction *row = op->kind->data;
     const tw_scalar *factors[2];
     for (int i = 0; i < 2; i++) {
         factors[i] = converted(t, op, elements, i);
-        if (row->body == QUANTIZED)
-            factors[i] = call_binary(t->ctx, op, SUB, factors[i], converted(t, op, elements, i + 2));
+        if (row->body == TW_BODY_QUANTIZED)
+            factors[i] = call_binary(t->ctx, op, TW_FN_SUB, factors[i], converted(t, op, elements, i + 2));
     }
-    const tw_scalar *term = row->body == POOL ? factors[0] : call(t->ctx, op, &functions[MUL], factors);
+    const tw_scalar *term = row->body == TW_BODY_POOL ? factors[0] : call(t->ctx, op, &functions[TW_FN_MUL], factors);
     return call_binary(t->ctx, op, row->combiner, elements[op->groups[0].count], term);
 }
 
@@ -241,20 +152,20 @@ enum { WINDOW_DIMS = sizeof window_letters - 1 };
 /* The stride or the dilation for one of `window_letters`. An op with fewer windows has the last of them. */
 static int64_t window_step(tw_translator *t, const tw_mlir_op *op, const char *name, int window) {
     if (!tw_find_attribute(op, name)) return 1;
-    const contraction *row = op->kind->data;
+    const tw_contraction *row = op->kind->data;
     const int first = (int)strcspn(window_letters, row->left);
     const tw_integers steps = tw_need_integers(t, op, name);
     tw_require_count(t, op, name, steps.count, WINDOW_DIMS - first);
     return steps.items[window - first];
 }
 
-static const tw_ix *loop_named(const contraction *row, const tw_ix *const *dims, char letter) {
+static const tw_ix *loop_named(const tw_contraction *row, const tw_ix *const *dims, char letter) {
     return dims[strchr(row->loops, letter) - row->loops];
 }
 
 static tw_ix_list spelled_map(tw_translator *t, const tw_mlir_op *op, const tw_ix *const *dims, const char *letters) {
     tw_context *ctx = t->ctx;
-    const contraction *row = op->kind->data;
+    const tw_contraction *row = op->kind->data;
     tw_ix_list map = {0};
     for (; *letters; letters++) {
         const int w = (int)strcspn(window_letters, (char[]){*letters, '\0'});
@@ -270,7 +181,7 @@ static tw_ix_list spelled_map(tw_translator *t, const tw_mlir_op *op, const tw_i
 }
 
 static tw_linalg_form spelled_form(tw_translator *t, const tw_mlir_op *op) {
-    const contraction *row = op->kind->data;
+    const tw_contraction *row = op->kind->data;
     const int loop_count = (int)strlen(row->loops);
     const tw_ix **dims = tw_build_dims(t->ctx, loop_count);
     tw_ix_list *maps = TW_NEW(t->ctx, tw_ix_list, op->operands.count);
@@ -281,8 +192,8 @@ static tw_linalg_form spelled_form(tw_translator *t, const tw_mlir_op *op) {
 }
 
 static void translate_contraction(tw_translator *t, const tw_mlir_op *op) {
-    const contraction *row = op->kind->data;
-    tw_require_count(t, op, "inputs", op->groups[0].count, row->body == QUANTIZED ? 4 : 2);
+    const tw_contraction *row = op->kind->data;
+    tw_require_count(t, op, "inputs", op->groups[0].count, row->body == TW_BODY_QUANTIZED ? 4 : 2);
     const bool states_maps = !row->loops || tw_find_attribute(op, "indexing_maps");
     tw_linalg_form form = states_maps ? tw_stated_form(t, op, op->operands.count) : spelled_form(t, op);
     form.body = contraction_body;
@@ -318,8 +229,8 @@ static void add_named(tw_context *ctx, tw_op_kinds *kinds, const char *name,
 void tw_add_named_ops(tw_context *ctx, tw_op_kinds *kinds) {
     tw_add_ops(ctx, kinds, TW_COUNT(rows), rows);
     for (int i = 0; i < TW_COUNT(functions); i++)
-        if (i < MAX_SIGNED || i > MIN_UNSIGNED)
+        if (i < TW_FN_MAX_SIGNED || i > TW_FN_MIN_UNSIGNED)
             add_named(ctx, kinds, functions[i].name, translate_function, functions[i].name);
-    for (int i = 0; i < TW_COUNT(contractions); i++)
-        add_named(ctx, kinds, contractions[i].name, translate_contraction, &contractions[i]);
+    for (int i = 0; i < tw_contraction_count; i++)
+        add_named(ctx, kinds, tw_contractions[i].name, translate_contraction, &tw_contractions[i]);
 }

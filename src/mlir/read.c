@@ -7,8 +7,8 @@
 
 tw_op_kinds tw_mlir_op_kinds(tw_context *ctx) {
     static void (*const dialects[])(tw_context *, tw_op_kinds *) = {
-        tw_add_func_ops,   tw_add_scf_ops,    tw_add_arith_ops, tw_add_index_ops,
-        tw_add_tensor_ops, tw_add_linalg_ops, tw_add_named_ops, tw_add_softmax_ops,
+        tw_add_func_ops,   tw_add_scf_ops,   tw_add_arith_ops,   tw_add_index_ops,   tw_add_tensor_ops,
+        tw_add_linalg_ops, tw_add_named_ops, tw_add_softmax_ops, tw_add_scatter_ops, tw_add_sequence_ops,
     };
     tw_op_kinds kinds = {0};
     for (int i = 0; i < TW_COUNT(dialects); i++) dialects[i](ctx, &kinds);

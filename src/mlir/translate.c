@@ -61,6 +61,12 @@ void tw_give_tensor(tw_translator *t, const tw_mlir_op *op, const tw_tensor *res
     tw_give(t, op, 1, &(tw_built){.tensor = result});
 }
 
+void tw_give_tensors(tw_translator *t, const tw_mlir_op *op, int count, const tw_tensor *const *results) {
+    tw_built *list = TW_NEW(t->ctx, tw_built, count);
+    for (int i = 0; i < count; i++) list[i].tensor = results[i];
+    tw_give(t, op, count, list);
+}
+
 void tw_give_scalar(tw_translator *t, const tw_mlir_op *op, const tw_scalar *result) {
     tw_give(t, op, 1, &(tw_built){.scalar = result});
 }

@@ -61,6 +61,7 @@ static inline const tw_mlir_type *tw_result_type(const tw_mlir_op *op) { return 
 /* Each checks the results against the types that the op states. */
 void tw_give(tw_translator *t, const tw_mlir_op *op, int count, const tw_built *results);
 void tw_give_tensor(tw_translator *t, const tw_mlir_op *op, const tw_tensor *result);
+void tw_give_tensors(tw_translator *t, const tw_mlir_op *op, int count, const tw_tensor *const *results);
 void tw_give_scalar(tw_translator *t, const tw_mlir_op *op, const tw_scalar *result);
 
 void tw_require_count(tw_translator *t, const tw_mlir_op *op, const char *what, int count, int wanted);
@@ -152,5 +153,7 @@ void tw_add_tensor_ops(tw_context *ctx, tw_op_kinds *kinds);
 void tw_add_linalg_ops(tw_context *ctx, tw_op_kinds *kinds);
 void tw_add_named_ops(tw_context *ctx, tw_op_kinds *kinds);
 void tw_add_softmax_ops(tw_context *ctx, tw_op_kinds *kinds);
+void tw_add_scatter_ops(tw_context *ctx, tw_op_kinds *kinds);
+void tw_add_sequence_ops(tw_context *ctx, tw_op_kinds *kinds);
 
 #endif

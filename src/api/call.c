@@ -20,7 +20,7 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
                       inputs,
                       outputs,
                       .is_changed = true,
-                      .pool = {program->device},
+                      .heap = {program->device},
                       .evaluator = {.read = tw_read_element, .data = call}};
     *out = call;
     return TW_OK;
@@ -29,13 +29,13 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
 /* The caller's memory is about to go, and any result that lies there with it. */
 static void forget_results_in(tw_call *call, const tw_allocation *direct) {
     for (int i = 0; i < call->program->interface.result_count; i++)
-        if (call->outputs[i].held == direct) tw_pool_release(&call->pool, &call->outputs[i].held);
+        if (call->outputs[i].held == direct) tw_heap_release(&call->heap, &call->outputs[i].held);
     call->is_changed = true;
 }
 
 static void clear_input(tw_call *call, tw_input *input) {
     forget_results_in(call, &input->direct);
-    tw_pool_release(&call->pool, &input->pinned);
+    tw_heap_release(&call->heap, &input->pinned);
     tw_device_release(call->device, input->uploaded);
     input->uploaded = NULL;
     input->is_set = input->has_copy = false;
@@ -48,7 +48,7 @@ void tw_call_free(tw_call *call) {
     tw_drop_results(call);
     for (int i = 0; i < call->program->interface.argument_count; i++) clear_input(call, &call->inputs[i]);
     for (int i = 0; i < call->program->interface.result_count; i++) free(call->outputs[i].host_copy);
-    tw_pool_clear(&call->pool);
+    tw_heap_clear(&call->heap);
     tw_device_release(call->device, call->status_word);
     tw_evaluator_clear(&call->evaluator);
     tw_program_free(call->program);
@@ -74,8 +74,8 @@ static tw_status check_input(const tw_call *call, int argument, const DLTensor *
 
 /* The call's own memory in which `view` lies, with one more user so that runs leave it alone; or NULL. */
 static tw_allocation *pin(const tw_call *call, const tw_view *view) {
-    for (int i = 0; i < call->pool.count; i++) {
-        tw_allocation *block = call->pool.blocks[i];
+    for (int i = 0; i < call->heap.count; i++) {
+        tw_allocation *block = call->heap.blocks[i];
         if (!block->users) continue;
         const tw_view whole =
             tw_dense_view(block->memory, call->device->info.memory, tw_dtype_of(TW_I8), 1, &block->bytes);

@@ -76,7 +76,7 @@ static tw_status take_memory(tw_call *call, tw_output *output, tw_place place, t
         taken->host_copy = malloc((size_t)held->bytes + 1);
         return download(call->device, &taken->view, taken->host_copy, error);
     }
-    if (held->ownership == TW_POOLED && held->users == 1 && !tw_is_guarded(held)) {
+    if (held->ownership == TW_OWNED && held->users == 1 && !tw_is_guarded(held)) {
         taken->memory = held->block;
         *held = (tw_allocation){0};
         output->held = NULL;

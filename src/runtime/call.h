@@ -40,7 +40,7 @@ struct tw_call {
     tw_input *inputs;
     tw_output *outputs;
     bool is_changed; /* an input or an output was set since the last run */
-    tw_pool pool;
+    tw_heap heap;
 
     /* The tables of the instance that ran last. */
     tw_instance *instance;

@@ -127,10 +127,10 @@ static tw_status allocate_output(const dispatch_run *run, const tw_planned_buffe
     tw_call *call = run->call;
     tw_allocation **tensor = &call->tensors[output->tensor];
     const int64_t bytes = output_bytes(run, output);
-    tw_output *result = output->result == TW_NONE || call->pool.is_guarded ? NULL : &call->outputs[output->result];
-    tw_pool_release(&call->pool, tensor);
+    tw_output *result = output->result == TW_NONE || call->heap.is_guarded ? NULL : &call->outputs[output->result];
+    tw_heap_release(&call->heap, tensor);
     if (!result || !result->is_direct || result->direct.users || result->direct.bytes != bytes)
-        return tw_pool_take(&call->pool, bytes, output->type, run->dispatch->loc, tensor, error);
+        return tw_heap_take(&call->heap, bytes, output->type, run->dispatch->loc, tensor, error);
     *tensor = tw_share(&result->direct);
     return TW_OK;
 }
@@ -138,9 +138,9 @@ static tw_status allocate_output(const dispatch_run *run, const tw_planned_buffe
 static tw_status start_from(const dispatch_run *run, tw_allocation *updated, tw_error **error) {
     tw_call *call = run->call;
     const tw_planned_buffer *output = run->dispatch->outputs.items;
-    const bool is_writable = updated->ownership == TW_POOLED || updated->ownership == TW_LENT;
+    const bool is_writable = updated->ownership == TW_OWNED || updated->ownership == TW_LENT;
     if (is_writable && run->dispatch->ends_updated && updated->users == 1) {
-        tw_pool_release(&call->pool, &call->tensors[output->tensor]);
+        tw_heap_release(&call->heap, &call->tensors[output->tensor]);
         call->tensors[output->tensor] = tw_share(updated);
         updated->host = NULL;
         return TW_OK;
@@ -166,7 +166,7 @@ static tw_status run_launches(const dispatch_run *run, tw_error **error) {
     for (int i = 0; i < variant->scratch.count; i++) {
         const tw_planned_buffer *buffer = &variant->scratch.items[i];
         if (!buffer->is_constant)
-            TW_TRY(tw_pool_take(&run->call->pool, variant_value(run, buffer->bytes), buffer->type, run->dispatch->loc,
+            TW_TRY(tw_heap_take(&run->call->heap, variant_value(run, buffer->bytes), buffer->type, run->dispatch->loc,
                                 &run->scratch[i], error));
     }
     TW_EACH (planned, variant->launches)
@@ -194,6 +194,6 @@ tw_status tw_run_dispatch(tw_call *call, int position, tw_error **error) {
     memcpy(scratch, run.variant->kept, (size_t)count * sizeof(tw_allocation *));
     run.scratch = scratch;
     const tw_status status = run_launches(&run, error);
-    for (int i = 0; i < count; i++) tw_pool_release(&call->pool, &scratch[i]);
+    for (int i = 0; i < count; i++) tw_heap_release(&call->heap, &scratch[i]);
     return status;
 }

@@ -35,14 +35,14 @@ static tw_status bind_input(tw_call *call, tw_input *input, const tw_planned_arg
     const tw_view *view = &input->view;
     tw_allocation **tensor = &call->tensors[argument->tensor];
     const void *host = input->has_copy ? input->copy : view->is_dense && tw_view_is_on_host(view) ? view->data : NULL;
-    const bool is_direct = !call->pool.is_guarded && tw_view_is_direct(view, call->device);
+    const bool is_direct = !call->heap.is_guarded && tw_view_is_direct(view, call->device);
     if (is_direct || (host && !argument->is_on_device)) {
         input->direct = (tw_allocation){
             input->may_overwrite ? TW_LENT : TW_BORROWED, is_direct ? view->data : NULL, host, view->bytes, 1, view};
         *tensor = &input->direct;
         return TW_OK;
     }
-    TW_TRY(tw_pool_take_input(&call->pool, view->bytes, tensor, error));
+    TW_TRY(tw_heap_take_input(&call->heap, view->bytes, tensor, error));
     (*tensor)->host = host;
     return tw_view_to_device(view, call->device, (*tensor)->memory, error);
 }
@@ -133,10 +133,10 @@ static tw_status take_steps(tw_call *call, tw_error **error) {
             if (!value) position = step->target - 1;
             break;
         case TW_DO_SHARE:
-            tw_pool_release(&call->pool, &call->tensors[step->target]);
+            tw_heap_release(&call->heap, &call->tensors[step->target]);
             call->tensors[step->target] = tw_share(call->tensors[step->source]);
             break;
-        case TW_DO_RELEASE: tw_pool_release(&call->pool, &call->tensors[step->target]); break;
+        case TW_DO_RELEASE: tw_heap_release(&call->heap, &call->tensors[step->target]); break;
         default: TW_TRY(tw_run_dispatch(call, position, error));
         }
     }

@@ -1,7 +1,7 @@
 /* Poison and guard bands. An input's bands read as NaN, and differ from those of a written buffer, so that a kernel
  * that copies one to the other is caught too. */
+#include "runtime/heap.h"
 #include "runtime/inspect.h"
-#include "runtime/pool.h"
 
 #include <stdlib.h>
 #include <string.h>

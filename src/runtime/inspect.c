@@ -96,7 +96,7 @@ static tw_status hold_results(tw_call *call, const tw_host_tensor *results, tw_e
         memcpy(output->sizes, results[i].sizes, sizeof output->sizes);
         const tw_view view =
             tw_dense_view(results[i].data, (DLDevice){kDLCPU}, declared->dtype, declared->rank, output->sizes);
-        TW_TRY(tw_pool_take(&call->pool, view.bytes, TW_I8, TW_NOWHERE, &output->held, error));
+        TW_TRY(tw_heap_take(&call->heap, view.bytes, TW_I8, TW_NOWHERE, &output->held, error));
         TW_TRY(tw_view_to_device(&view, call->device, output->held->memory, error));
     }
     return TW_OK;

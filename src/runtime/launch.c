@@ -107,7 +107,7 @@ tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_pl
     call->statistics.kernels += !planned->is_constant;
     TW_TRY(call->trace && !planned->is_constant ? launch_traced(call, variant, &launch, error)
                                                 : driver->backend->launch(driver, &launch, error));
-    for (int i = 0; i < buffer_count && call->pool.is_guarded; i++)
+    for (int i = 0; i < buffer_count && call->heap.is_guarded; i++)
         TW_TRY(check_bands(call, variant, buffers[i], error));
     return TW_OK;
 }

@@ -6,10 +6,10 @@
 #ifndef TW_RUNTIME_PROGRAM_H
 #define TW_RUNTIME_PROGRAM_H
 
+#include "runtime/heap.h"
 #include "runtime/host_plan.h"
 #include "runtime/module.h"
 #include "runtime/options.h"
-#include "runtime/pool.h"
 
 #include <pthread.h>
 

@@ -63,9 +63,9 @@ static bool must_move(const tw_call *call, const tw_output *output) {
 static tw_status move_result(tw_call *call, tw_output *output, tw_error **error) {
     tw_allocation *from = output->held;
     output->held = NULL;
-    tw_status status = tw_pool_take(&call->pool, from->bytes, TW_I8, TW_NOWHERE, &output->held, error);
+    tw_status status = tw_heap_take(&call->heap, from->bytes, TW_I8, TW_NOWHERE, &output->held, error);
     if (!status) status = tw_copy_allocation(call, output->held, from, error);
-    tw_pool_release(&call->pool, &from);
+    tw_heap_release(&call->heap, &from);
     return status;
 }
 
@@ -91,12 +91,12 @@ static tw_status deliver_results(tw_call *call, tw_error **error) {
 
 static void drop_tensors(tw_call *call) {
     for (int i = 0; call->instance && i < call->instance->plan.tensor_count; i++)
-        if (call->tensors[i] != &call->instance->constants[i]) tw_pool_release(&call->pool, &call->tensors[i]);
+        if (call->tensors[i] != &call->instance->constants[i]) tw_heap_release(&call->heap, &call->tensors[i]);
 }
 
 void tw_drop_results(tw_call *call) {
     for (int i = 0; i < call->program->interface.result_count; i++)
-        tw_pool_release(&call->pool, &call->outputs[i].held);
+        tw_heap_release(&call->heap, &call->outputs[i].held);
 }
 
 /* A kernel's fault comes first, since it may be what made the host fail. */
@@ -119,7 +119,7 @@ tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error) {
     tw_drop_results(call);
     TW_TRY(tw_report_fault(call, error));
     if (call->is_changed) TW_TRY(review_tensors(call, error));
-    tw_pool_restart(&call->pool, is_guarded && !is_reference);
+    tw_heap_restart(&call->heap, is_guarded && !is_reference);
     call->statistics = (tw_statistics){0};
     call->is_busy = true;
 
@@ -127,7 +127,7 @@ tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error) {
     tw_status status = is_reference ? tw_interpret(call, &cause) : tw_execute(call, &cause);
     drop_tensors(call);
     if (!status) status = deliver_results(call, &cause);
-    call->statistics.temp_bytes = tw_pool_temp_bytes(&call->pool);
+    call->statistics.temp_bytes = tw_heap_temp_bytes(&call->heap);
     call->statistics.compile_ms = (double)call->program->compile_nanoseconds / 1e6;
     return status ? abandon_run(call, status, cause, error) : TW_OK;
 }

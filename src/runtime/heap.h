@@ -1,12 +1,12 @@
-/* The memory behind a run's tensors, and the pool in which a call reuses it. */
-#ifndef TW_RUNTIME_POOL_H
-#define TW_RUNTIME_POOL_H
+/* The memory behind a run's tensors, and the heap in which a call reuses it. */
+#ifndef TW_RUNTIME_HEAP_H
+#define TW_RUNTIME_HEAP_H
 
 #include "runtime/devices.h"
 #include "runtime/view.h"
 
 typedef enum {
-    TW_POOLED,
+    TW_OWNED,    /* a block of the call's heap */
     TW_BORROWED, /* the caller's, to be read only */
     TW_LENT,     /* the caller's, to be written: a donated input or an output */
     TW_KEPT      /* a program's constant, which threads share, so `users` is not kept up */
@@ -26,7 +26,7 @@ typedef struct {
     const tw_variant *writer;
     int written_tensor;
 
-    /* In a pool. */
+    /* In a heap. */
     tw_memory block; /* `memory`, unless there are guard bands around that */
     int64_t capacity, most_temp_bytes;
     bool is_input;
@@ -39,17 +39,17 @@ typedef struct {
     tw_allocation **blocks;
     int count, used_count;
     bool is_guarded;
-} tw_pool;
+} tw_heap;
 
 /* Starts a run. A guarded one poisons what it takes and puts guard bands around it. */
-void tw_pool_restart(tw_pool *pool, bool is_guarded);
-void tw_pool_clear(tw_pool *pool);
+void tw_heap_restart(tw_heap *heap, bool is_guarded);
+void tw_heap_clear(tw_heap *heap);
 /* The bytes of this run's blocks that held something other than an input or a result. */
-int64_t tw_pool_temp_bytes(const tw_pool *pool);
+int64_t tw_heap_temp_bytes(const tw_heap *heap);
 
 /* An allocation with one user, for an input or else for elements of `type` that the op at `loc` writes. */
-tw_status tw_pool_take_input(tw_pool *pool, int64_t bytes, tw_allocation **out, tw_error **error);
-tw_status tw_pool_take(tw_pool *pool, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
+tw_status tw_heap_take_input(tw_heap *heap, int64_t bytes, tw_allocation **out, tw_error **error);
+tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
 
 static inline tw_allocation *tw_share(tw_allocation *allocation) {
     if (allocation && allocation->ownership != TW_KEPT) allocation->users++;
@@ -57,7 +57,7 @@ static inline tw_allocation *tw_share(tw_allocation *allocation) {
 }
 
 /* Ends one use and sets *allocation to NULL, which it may be already. */
-void tw_pool_release(tw_pool *pool, tw_allocation **allocation);
+void tw_heap_release(tw_heap *heap, tw_allocation **allocation);
 
 /* Guard bands */
 
@@ -70,7 +70,7 @@ tw_status tw_find_damage(tw_driver *driver, const tw_allocation *allocation, boo
                          tw_error **error);
 
 static inline bool tw_is_guarded(const tw_allocation *allocation) {
-    return allocation->ownership == TW_POOLED && allocation->memory != allocation->block;
+    return allocation->ownership == TW_OWNED && allocation->memory != allocation->block;
 }
 
 #endif

@@ -1,0 +1,102 @@
+/* Choosing and growing a call's blocks of device memory. */
+#include "runtime/heap.h"
+
+#include <stdlib.h>
+
+void tw_heap_restart(tw_heap *heap, bool is_guarded) {
+    for (int i = 0; i < heap->count; i++) heap->blocks[i]->most_temp_bytes = 0;
+    heap->used_count = 0;
+    heap->is_guarded = is_guarded;
+}
+
+void tw_heap_clear(tw_heap *heap) {
+    for (int i = 0; i < heap->count; i++) {
+        tw_device_release(heap->device, heap->blocks[i]->block);
+        free(heap->blocks[i]);
+    }
+    free(heap->blocks);
+    *heap = (tw_heap){heap->device};
+}
+
+int64_t tw_heap_temp_bytes(const tw_heap *heap) {
+    int64_t total = 0;
+    for (int i = 0; i < heap->used_count; i++) total += heap->blocks[i]->most_temp_bytes;
+    return total;
+}
+
+/* The next block that this run has not used, which may have no memory yet; NULL when out of memory. */
+static tw_allocation *next_block(tw_heap *heap) {
+    while (heap->used_count < heap->count)
+        if (!heap->blocks[heap->used_count++]->users) return heap->blocks[heap->used_count - 1];
+    tw_allocation **blocks = reallocarray(heap->blocks, (size_t)heap->count + 1, sizeof(tw_allocation *));
+    if (!blocks) return NULL;
+    heap->blocks = blocks;
+    blocks[heap->count] = calloc(1, sizeof(tw_allocation));
+    if (!blocks[heap->count]) return NULL;
+    heap->used_count = ++heap->count;
+    return blocks[heap->count - 1];
+}
+
+/* A size that has crept past `outgrown` will go on creeping, so it gets room to. */
+static tw_status grow(tw_heap *heap, tw_allocation *block, int64_t bytes, int64_t outgrown, tw_loc loc,
+                      tw_error **error) {
+    const int64_t roomy = tw_min(outgrown + outgrown / 2, heap->device->driver->max_buffer_bytes);
+    tw_device_release(heap->device, block->block);
+    *block = (tw_allocation){0};
+    const bool has_room = roomy > bytes && !tw_device_allocate(heap->device, roomy, loc, &block->block, NULL);
+    if (!has_room) TW_TRY(tw_device_allocate(heap->device, bytes, loc, &block->block, error));
+    block->capacity = has_room ? roomy : bytes;
+    return TW_OK;
+}
+
+static tw_status find_block(tw_heap *heap, int64_t bytes, tw_loc loc, tw_allocation **out, tw_error **error) {
+    tw_allocation *best = NULL;
+    int64_t outgrown = 0;
+    for (int i = 0; i < heap->used_count; i++) {
+        tw_allocation *block = heap->blocks[i];
+        if (block->users || !block->block) continue;
+        if (block->capacity < bytes)
+            outgrown = tw_max(outgrown, block->capacity);
+        else if (!best || block->capacity < best->capacity)
+            best = block;
+    }
+    if (!best) best = next_block(heap);
+    if (!best) return tw_fail_no_memory(error);
+    if (!best->block || best->capacity < bytes)
+        TW_TRY(grow(heap, best, bytes, tw_max(outgrown, best->capacity), loc, error));
+    *out = best;
+    return TW_OK;
+}
+
+static tw_status take(tw_heap *heap, int64_t bytes, bool is_input, tw_type type, tw_loc loc, tw_allocation **out,
+                      tw_error **error) {
+    const bool is_guarded = heap->is_guarded && bytes < INT64_MAX / 2;
+    tw_allocation *taken = NULL;
+    TW_TRY(find_block(heap, bytes + (is_guarded ? 2 * TW_GUARD_BYTES : 0), loc, &taken, error));
+    taken->memory = taken->block;
+    taken->host = NULL;
+    taken->writer = NULL;
+    taken->bytes = bytes;
+    taken->is_input = is_input;
+    taken->users = 1;
+    *out = taken;
+    return is_guarded ? tw_guard(heap->device->driver, taken, type, error) : TW_OK;
+}
+
+tw_status tw_heap_take_input(tw_heap *heap, int64_t bytes, tw_allocation **out, tw_error **error) {
+    return take(heap, bytes, true, TW_I8, TW_NOWHERE, out, error);
+}
+
+tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error) {
+    if (bytes < 0) return tw_fail_at(error, TW_INVALID, loc, "a tensor would have a negative size");
+    return take(heap, bytes, false, type, loc, out, error);
+}
+
+void tw_heap_release(tw_heap *heap, tw_allocation **allocation) {
+    tw_allocation *released = *allocation;
+    *allocation = NULL;
+    if (!released || released->ownership == TW_KEPT || --released->users || released->ownership != TW_OWNED) return;
+    if (!released->is_input) released->most_temp_bytes = tw_max(released->most_temp_bytes, released->bytes);
+    tw_driver *driver = heap->device->driver;
+    if (tw_is_guarded(released)) driver->backend->unslice(driver, released->memory);
+}

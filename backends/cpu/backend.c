@@ -122,4 +122,6 @@ const tw_backend tw_cpu_backend = {
     .copy = cpu_copy,
     .launch = cpu_launch,
     .wait = cpu_wait,
+    .portable_arch = TW_CPU_PORTABLE_ARCH,
+    .fitness = tw_cpu_fitness,
 };

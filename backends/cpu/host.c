@@ -178,6 +178,13 @@ tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **err
     return TW_OK;
 }
 
+/* Each x86 set holds those before it. */
+int tw_cpu_fitness(const tw_driver *driver, const char *arch) {
+    (void)driver;
+    const instruction_set *set = named_set(arch), *host = host_set(), *arm = &instruction_sets[ARM_V8];
+    return set && set <= host && (set == arm) == (host == arm) ? (int)(set - instruction_sets) + 1 : 0;
+}
+
 const char *tw_cpu_options(const tw_architecture *architecture) {
     const instruction_set *set = named_set(architecture->arch);
     return set ? set->options : host_set()->native_options;

@@ -8,6 +8,12 @@ enum { TW_MAX_CPU_THREADS = 4096 };
 
 /* `arch` is "native" or NULL for this processor, or an instruction set such as x86-64-v3 or armv8. */
 tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **error);
+int tw_cpu_fitness(const tw_driver *driver, const char *arch);
+#if defined(__x86_64__)
+#define TW_CPU_PORTABLE_ARCH "x86-64-v3"
+#else
+#define TW_CPU_PORTABLE_ARCH "armv8"
+#endif
 /* The C compiler's options for a described architecture, separated by spaces. */
 const char *tw_cpu_options(const tw_architecture *architecture);
 

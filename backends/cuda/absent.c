@@ -24,6 +24,8 @@ const tw_backend tw_cuda_backend = {
     .describe = tw_cuda_describe,
     .open = absent_open,
     .compile = absent_compile,
+    .portable_arch = TW_CUDA_DEFAULT_ARCH,
+    .fitness = tw_cuda_fitness,
 };
 
 #endif

@@ -50,7 +50,7 @@ static void describe(const chip *c, tw_architecture *out) {
 tw_status tw_cuda_describe(const char *arch, tw_architecture *out, tw_error **error) {
     char known[TW_COUNT(chips) * 10] = "", *end = known;
     for (const chip *c = chips; c < chips + TW_COUNT(chips); c++) {
-        if (!strcmp(c->name, arch ? arch : "sm_80")) {
+        if (!strcmp(c->name, arch ? arch : TW_CUDA_DEFAULT_ARCH)) {
             describe(c, out);
             return TW_OK;
         }
@@ -72,3 +72,12 @@ bool tw_cuda_describe_capability(int capability, tw_architecture *out) {
 }
 
 int tw_cuda_capability(const tw_architecture *architecture) { return capability_of(architecture->arch); }
+
+/* Code for an earlier chip runs from its PTX, unless it uses features of that chip alone. */
+int tw_cuda_fitness(const tw_driver *driver, const char *arch) {
+    tw_architecture wanted;
+    if (tw_cuda_describe(arch, &wanted, NULL)) return 0;
+    const int needed = tw_cuda_capability(&wanted);
+    if (strchr(arch, 'a')) return strcmp(arch, driver->architecture.arch) ? 0 : 2 * needed + 1;
+    return needed <= tw_cuda_capability(&driver->architecture) ? 2 * needed : 0;
+}

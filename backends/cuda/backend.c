@@ -1,7 +1,7 @@
 /* CUDA as a device: code, memory and launches, all on one stream. */
 #include "backends.h"
 #include "cuda/architectures.h"
-#include "cuda/driver.h"
+#include "cuda/graph.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -129,7 +129,7 @@ static tw_status cuda_copy(tw_driver *driver, tw_memory to, tw_memory source, si
     return tw_cuda_check(own(driver), result, "copy a buffer", error);
 }
 
-static tw_status cuda_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
+tw_status tw_cuda_launch_on(tw_cuda_driver *driver, CUstream stream, const tw_launch *launch, tw_error **error) {
     if (launch->workgroups > INT32_MAX)
         return tw_fail(error, TW_UNSUPPORTED,
                        "a kernel has %" PRId64 " workgroups, and CUDA allows %d; use larger tiles", launch->workgroups,
@@ -141,10 +141,14 @@ static tw_status cuda_launch(tw_driver *driver, const tw_launch *launch, tw_erro
     for (int i = 0; i < launch->buffer_count; i++) *next++ = (void *)&launch->buffers[i];
     for (int i = 0; i < launch->symbol_count; i++) *next++ = (void *)&launch->symbols[i];
     CUresult result;
-    TW_CUDA_CALL(result, own(driver),
+    TW_CUDA_CALL(result, driver,
                  launch((CUfunction)launch->entry, (unsigned)launch->workgroups, 1, 1, (unsigned)launch->threads, 1, 1,
-                        (unsigned)launch->local_bytes, own(driver)->stream, parameters, NULL));
-    return tw_cuda_check(own(driver), result, "launch a kernel", error);
+                        (unsigned)launch->local_bytes, stream, parameters, NULL));
+    return tw_cuda_check(driver, result, "launch a kernel", error);
+}
+
+static tw_status cuda_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
+    return tw_cuda_launch_on(own(driver), own(driver)->stream, launch, error);
 }
 
 const tw_backend tw_cuda_backend = {
@@ -167,4 +171,9 @@ const tw_backend tw_cuda_backend = {
     .copy = cuda_copy,
     .launch = cuda_launch,
     .wait = cuda_wait,
+    .record = tw_cuda_record,
+    .replay = tw_cuda_replay,
+    .forget = tw_cuda_forget,
+    .portable_arch = TW_CUDA_DEFAULT_ARCH,
+    .fitness = tw_cuda_fitness,
 };

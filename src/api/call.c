@@ -21,6 +21,7 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
                       outputs,
                       .is_changed = true,
                       .heap = {program->device},
+                      .queue = {program->device->driver},
                       .evaluator = {.read = tw_read_element, .data = call}};
     *out = call;
     return TW_OK;
@@ -48,6 +49,7 @@ void tw_call_free(tw_call *call) {
     tw_drop_results(call);
     for (int i = 0; i < call->program->interface.argument_count; i++) clear_input(call, &call->inputs[i]);
     for (int i = 0; i < call->program->interface.result_count; i++) free(call->outputs[i].host_copy);
+    tw_queue_clear(&call->queue);
     tw_heap_clear(&call->heap);
     tw_device_release(call->device, call->status_word);
     tw_evaluator_clear(&call->evaluator);

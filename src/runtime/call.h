@@ -3,6 +3,7 @@
 #define TW_RUNTIME_CALL_H
 
 #include "runtime/program.h"
+#include "runtime/queue.h"
 
 typedef struct {
     bool is_set;
@@ -41,6 +42,7 @@ struct tw_call {
     tw_output *outputs;
     bool is_changed; /* an input or an output was set since the last run */
     tw_heap heap;
+    tw_queue queue;
 
     /* The tables of the instance that ran last. */
     tw_instance *instance;
@@ -82,7 +84,7 @@ tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_pl
                            tw_allocation *const *buffers, tw_error **error);
 /* A copy on the device, which counts as a kernel. */
 tw_status tw_copy_allocation(tw_call *call, tw_allocation *to, const tw_allocation *from, tw_error **error);
-/* Waits for the status word if a kernel may have set it, and returns that kernel's fault. */
+/* Flushes the queue, waits for the status word if a kernel may have set it, and returns that kernel's fault. */
 tw_status tw_report_fault(tw_call *call, tw_error **error);
 /* Fails with check `id`, whose message shows `count` values. */
 tw_status tw_fail_check(const tw_host_plan *plan, int id, int count, const int64_t *values, tw_error **error);

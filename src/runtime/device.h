@@ -5,8 +5,9 @@
 #include "emit/emit.h"
 
 typedef struct tw_backend tw_backend;
-typedef struct tw_code tw_code;   /* loaded machine code; each backend has its own */
-typedef struct tw_entry tw_entry; /* one kernel in it, alive as long as the code */
+typedef struct tw_code tw_code;           /* loaded machine code; each backend has its own */
+typedef struct tw_entry tw_entry;         /* one kernel in it, alive as long as the code */
+typedef struct tw_recording tw_recording; /* a list of launches that the device can repeat as one */
 
 /* An address, or for OpenCL a cl_mem. */
 typedef void *tw_memory;
@@ -82,6 +83,17 @@ struct tw_backend {
     tw_status (*copy)(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error);
     tw_status (*launch)(tw_driver *driver, const tw_launch *launch, tw_error **error);
     tw_status (*wait)(tw_driver *driver, tw_error **error);
+
+    /* Optional, all three or none. Recording runs nothing, and `replay` is given the same launches again. */
+    tw_status (*record)(tw_driver *driver, int count, const tw_launch *launches, tw_recording **out, tw_error **error);
+    tw_status (*replay)(tw_driver *driver, tw_recording *recording, int count, const tw_launch *launches,
+                        tw_error **error);
+    void (*forget)(tw_driver *driver, tw_recording *recording);
+
+    /* For bundles; NULL in a backend that cannot compile ahead of time. The architecture for one that names none, and
+     * how well code for `arch` suits the device: 0 if it cannot run there, and more for a closer match. */
+    const char *portable_arch;
+    int (*fitness)(const tw_driver *driver, const char *arch);
 };
 
 enum { TW_SLICE_ALIGNMENT = 4096 };

@@ -19,6 +19,7 @@ static tw_status clear_status_word(tw_call *call, tw_error **error) {
 }
 
 tw_status tw_report_fault(tw_call *call, tw_error **error) {
+    TW_TRY(tw_queue_flush(&call->queue, error));
     if (!call->may_have_fault) return TW_OK;
     tw_driver *driver = call->device->driver;
     uint32_t id;
@@ -33,6 +34,7 @@ tw_status tw_report_fault(tw_call *call, tw_error **error) {
 
 tw_status tw_copy_allocation(tw_call *call, tw_allocation *to, const tw_allocation *from, tw_error **error) {
     if (!from->bytes) return TW_OK;
+    TW_TRY(tw_queue_flush(&call->queue, error));
     call->statistics.kernels++;
     tw_driver *driver = call->device->driver;
     return driver->backend->copy(driver, to->memory, from->memory, (size_t)from->bytes, error);
@@ -61,6 +63,16 @@ static tw_status launch_traced(tw_call *call, const tw_variant *variant, const t
     const double ms = is_timed ? (double)(tw_nanoseconds() - start) / 1e6 : 0;
     return record(call, (tw_launch_info){dispatch->op, variant->schedule, dispatch->loc.line, launch->workgroups, ms},
                   error);
+}
+
+/* Work on constants is not held back, since other threads rely on it once it is marked as done. */
+static tw_status submit(tw_call *call, const tw_variant *variant, const tw_launch *launch, bool is_constant,
+                        tw_error **error) {
+    tw_driver *driver = call->device->driver;
+    call->statistics.kernels += !is_constant;
+    if (call->trace && !is_constant) return launch_traced(call, variant, launch, error);
+    if (is_constant || call->heap.is_guarded) return driver->backend->launch(driver, launch, error);
+    return tw_queue_launch(&call->queue, launch, error);
 }
 
 static tw_status check_bands(tw_call *call, const tw_variant *variant, const tw_allocation *buffer, tw_error **error) {
@@ -103,10 +115,7 @@ tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_pl
                               .buffers = memories,
                               .symbols = symbols};
 
-    tw_driver *driver = call->device->driver;
-    call->statistics.kernels += !planned->is_constant;
-    TW_TRY(call->trace && !planned->is_constant ? launch_traced(call, variant, &launch, error)
-                                                : driver->backend->launch(driver, &launch, error));
+    TW_TRY(submit(call, variant, &launch, planned->is_constant, error));
     for (int i = 0; i < buffer_count && call->heap.is_guarded; i++)
         TW_TRY(check_bands(call, variant, buffers[i], error));
     return TW_OK;

@@ -125,6 +125,8 @@ tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error) {
 
     tw_error *cause = NULL;
     tw_status status = is_reference ? tw_interpret(call, &cause) : tw_execute(call, &cause);
+    const tw_status flushed = tw_queue_flush(&call->queue, status ? NULL : &cause);
+    if (!status) status = flushed;
     drop_tensors(call);
     if (!status) status = deliver_results(call, &cause);
     call->statistics.temp_bytes = tw_heap_temp_bytes(&call->heap);

@@ -43,6 +43,7 @@ target_include_directories(internals INTERFACE include src backends)
 target_link_libraries(internals INTERFACE PkgConfig::DEPS)
 
 include(cmake/cuda.cmake)
+include(cmake/embed.cmake)
 
 # The two libraries, from one set of objects, and the command line.
 

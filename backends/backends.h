@@ -6,8 +6,6 @@
 
 #define TW_UNUSED __attribute__((unused))
 
-extern const tw_dialect tw_cuda_dialect, tw_opencl_dialect, tw_cpu_dialect;
-
 /* `slice` and `unslice` for a device whose memory has addresses. */
 tw_status tw_slice_address(tw_driver *driver, tw_memory memory, size_t offset, size_t bytes, tw_memory *out,
                            tw_error **error);

@@ -1,0 +1,36 @@
+// Helpers in GNU C. emit/dialect.h describes this format.
+
+//@ type : uchar : scalar
+typedef unsigned char uchar;
+//@ type : ushort : scalar
+typedef unsigned short ushort;
+//@ type : uint : scalar
+typedef unsigned int uint;
+//@ type : ulong : scalar
+typedef unsigned long ulong;
+//@ type : uchar char ushort short int uint long ulong float double : vector
+typedef $S $T __attribute__((vector_size($N * $B / 8)));
+
+//@ splat : uchar char ushort short int uint long ulong float double : vector
+// Subtracting zero changes no value, not even -0.
+#define $H(x) (($S)(x) - ($T){0})
+//@ as : * : vector
+#define $H(x) (($T)(x))
+//@ as : float double : scalar
+#define $H(x) ((union { $I from; $T to; }){x}.to)
+//@ as : int : scalar
+#define $H(x) ((union { float from; $T to; }){x}.to)
+//@ as : long : scalar
+#define $H(x) ((union { double from; $T to; }){x}.to)
+
+//@ ceil floor round rint trunc sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh \
+    tanh asinh acosh atanh erf erfc fmod pow atan2 fma fabs copysign : float double : scalar
+#define $H __builtin_$O$f
+
+//@ prefetch : * : scalar
+#define $H __builtin_prefetch
+//@ report : uint : scalar
+TW_OUTLINE void $H(uint *status, uint id) {
+  uint seen = __atomic_load_n(status, __ATOMIC_RELAXED);
+  while (id < seen && !__atomic_compare_exchange_n(status, &seen, id, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}

@@ -1,0 +1,23 @@
+/* CUDA C, as both NVRTC and nvcc compile it. */
+#include "emit/dialect.h"
+
+static const char helpers[] = {
+#include "backends/cuda/helpers.inc.bytes"
+    0};
+
+/* Declarations of one name must agree throughout a file, so the shared array is named after its alignment. */
+const tw_dialect tw_cuda_dialect = {
+    .prelude = "#define TW_INLINE static __device__ __forceinline__\n"
+               "#define TW_OUTLINE static __device__ __noinline__\n",
+    .libraries = {helpers, tw_common_library},
+    .signature = "extern \"C\" __global__ void __launch_bounds__($2) $0($1)",
+    .global = "",
+    .local = "",
+    .no_alias = "__restrict__",
+    .workgroup = "blockIdx.x",
+    .thread = "threadIdx.x",
+    .local_memory = "extern __shared__ __align__($0) uchar shared_$0[];",
+    .local_buffer = "$T *const $1 = ($T *)(shared_$0 + $3);",
+    .barrier = "__syncthreads();",
+    .unroll = "#pragma unroll $0",
+};

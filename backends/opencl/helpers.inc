@@ -1,0 +1,31 @@
+// Helpers in OpenCL C 1.2. emit/dialect.h describes this format.
+
+//@ type : double : *
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+//@ word : * : scalar
+typedef uint __attribute__((may_alias)) $H;
+
+//@ splat : uchar char ushort short int uint long ulong float double : vector
+#define $H(x) (($T)(($S)(x)))
+//@ as : * : vector
+#define $H(x) __builtin_astype(x, $T)
+//@ as : * : scalar
+#define $H as_$T
+
+//@ ceil floor round rint trunc sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh \
+    tanh asinh acosh atanh erf erfc fmod pow atan2 fma : float double : *
+#define $H $O
+//@ fabs copysign rsqrt clz popcount : * : scalar
+#define $H $O
+
+//@ from_f16 : float : scalar
+TW_INLINE float $H(ushort bits) { return vload_half(0, (const half *)&bits); }
+//@ to_f16 : float : scalar
+TW_INLINE ushort $H(float x) {
+  ushort bits;
+  vstore_half_rte(x, 0, (half *)&bits);
+  return bits;
+}
+
+//@ report : uint : scalar
+#define $H(status, id) atomic_min(status, (uint)(id))

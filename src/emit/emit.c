@@ -1,0 +1,128 @@
+/* Prints what surrounds a kernel's statements: its signature and declarations, and the source file. */
+#include "emit/printer.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* A kernel's parameters, and the arguments that a wrapper passes for them. */
+typedef struct {
+    tw_text parameters, arguments;
+} signature;
+
+static void add_parameter(tw_printer *p, signature *s, const char *parameter, const char *argument) {
+    tw_text_printf(p->ctx, &s->parameters, "%s%s", s->parameters.size ? ", " : "", parameter);
+    if (argument) tw_text_printf(p->ctx, &s->arguments, "%s, ", argument);
+}
+
+static void add_pointer(tw_printer *p, signature *s, const char *type, const char *name, int position) {
+    add_parameter(p, s, tw_format(p->ctx, "%s%s *%s %s", p->dialect->global, type, p->dialect->no_alias, name),
+                  tw_format(p->ctx, "buffers[%d]", position));
+}
+
+static signature signature_of(tw_printer *p) {
+    const tw_kernel *kernel = p->kernel;
+    signature s = {0};
+    tw_text_append(p->ctx, &s.parameters, "", 0);
+    tw_text_append(p->ctx, &s.arguments, "", 0);
+    for (int i = 0; i < kernel->globals.count; i++) {
+        const tw_buffer *buffer = kernel->globals.items[i];
+        const char *element = tw_c_elements[tw_storage_element(buffer->type)].name;
+        add_pointer(p, &s, tw_format(p->ctx, "%s%s", buffer->is_written ? "" : "const ", element),
+                    tw_buffer_name(p, buffer), i);
+    }
+    if (kernel->has_status) add_pointer(p, &s, "uint", "status", kernel->globals.count);
+    for (int i = 0; i < kernel->symbols.count; i++)
+        add_parameter(p, &s, tw_format(p->ctx, "long s%d", i), tw_format(p->ctx, "symbols[%d]", i));
+    if (p->dialect->more_parameters) add_parameter(p, &s, p->dialect->more_parameters, NULL);
+    return s;
+}
+
+static void bind_scalar(tw_printer *p, const tw_ix *leaf, const char *text) {
+    if (!leaf || tw_ix_is_const(leaf)) return;
+    const tw_c_type type = tw_uniform(tw_index_element(p, leaf->lo, leaf->hi, false));
+    tw_bind_leaf(p, leaf, tw_define(p, tw_spell(p, type, "($T)%s", text)), NULL);
+}
+
+static void bind_leaves(tw_printer *p) {
+    const tw_kernel *kernel = p->kernel;
+    bind_scalar(p, kernel->workgroup, p->dialect->workgroup);
+    bind_scalar(p, kernel->thread, kernel->threads > 1 ? p->dialect->thread : "0");
+    for (int i = 0; i < kernel->symbols.count; i++)
+        bind_scalar(p, kernel->symbols.items[i], tw_format(p->ctx, "s%d", i));
+    if (kernel->lane) tw_bind_leaf(p, kernel->lane, tw_define(p, tw_spell(p, tw_varying(TW_C_INT), "@lanes()")), NULL);
+}
+
+static void declare_locals(tw_printer *p) {
+    int64_t alignment = TW_LOCAL_ALIGNMENT;
+    TW_EACH (buffer, p->kernel->locals) alignment = tw_max(alignment, (*buffer)->alignment);
+    const char *operands[4] = {tw_format(p->ctx, "%" PRId64, alignment)};
+    if (p->kernel->locals.count && p->dialect->local_memory)
+        tw_line(p, "%s", tw_fill(p, tw_uniform(TW_C_UCHAR), p->dialect->local_memory, 1, operands));
+    TW_EACH (item, p->kernel->locals) {
+        const tw_buffer *buffer = *item;
+        operands[1] = tw_buffer_name(p, buffer);
+        operands[2] = tw_format(p->ctx, "%" PRId64, tw_max(buffer->size, 1) * tw_max(buffer->slots, 1));
+        operands[3] = tw_format(p->ctx, "%" PRId64, buffer->byte_offset);
+        tw_line(p, "%s",
+                tw_fill(p, tw_uniform(tw_storage_element(buffer->type)), p->dialect->local_buffer, 4, operands));
+    }
+}
+
+static void declare_registers(tw_printer *p, const tw_buffer *buffer) {
+    const tw_c_type type = tw_register(p, buffer, 0).type;
+    const bool starts_zeroed = tw_map_get(&p->partly_set, buffer);
+    tw_text names = {0};
+    for (int64_t i = 0; i < buffer->size; i++) {
+        tw_text_printf(p->ctx, &names, "%s%s", i ? ", " : "", tw_register(p, buffer, i).text);
+        if (starts_zeroed) tw_text_printf(p->ctx, &names, " = %s", tw_zero_literal(p, type).text);
+    }
+    if (names.size) tw_line(p, "%s %s;", tw_c_type_name(p, type), names.chars);
+}
+
+/* The statements come first, since they decide how registers are declared. */
+static const char *print_function_body(tw_printer *p) {
+    tw_find_raw_registers(p);
+    bind_leaves(p);
+    tw_emit_body(p, p->kernel->body);
+    if (p->has_streamed) tw_line(p, "tw_fence_streams();");
+    const tw_text statements = p->body;
+    p->body = (tw_text){0};
+    declare_locals(p);
+    TW_EACH (buffer, p->kernel->registers) declare_registers(p, *buffer);
+    tw_text_append(p->ctx, &p->body, statements.chars, statements.size);
+    return p->body.chars;
+}
+
+tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, const tw_kernel *kernel) {
+    tw_block_scope outermost = {.depth = 1};
+    tw_printer p = {ctx, dialect, kernel, .scope = &outermost};
+    const signature s = signature_of(&p);
+    const char *body = print_function_body(&p), *threads = tw_format(ctx, "%d", kernel->threads);
+    const char *content = tw_format(ctx, "%s %s %s", threads, s.parameters.chars, body);
+    tw_printed_kernel printed = {tw_format(ctx, "kernel_%016" PRIx64, (uint64_t)XXH3_64bits(content, strlen(content)))};
+    tw_find_helpers(ctx, dialect, content, &printed);
+
+    const tw_c_type unused = tw_uniform(TW_C_INT);
+    const char *head =
+        tw_fill(&p, unused, dialect->signature, 3, (const char *[]){printed.name, s.parameters.chars, threads});
+    const char *wrapper =
+        dialect->wrapper ? tw_fill(&p, unused, dialect->wrapper, 2, (const char *[]){printed.name, s.arguments.chars})
+                         : "";
+    printed.code = tw_format(ctx, "%s {\n%s}\n%s", head, body, wrapper);
+    return printed;
+}
+
+const char *tw_print_source(tw_context *ctx, const tw_dialect *dialect, int count, const tw_printed_kernel *kernels) {
+    tw_text source = {0};
+    tw_map seen = {0};
+    tw_text_printf(ctx, &source, "%s", dialect->prelude);
+    for (int i = 0; i < count; i++)
+        TW_EACH (helper, kernels[i].helpers)
+            if (tw_map_visit(ctx, &seen, tw_intern_text(ctx, tw_format(ctx, "%s", *helper))))
+                tw_text_printf(ctx, &source, "%s", *helper);
+    for (int i = 0; i < count; i++)
+        if (tw_map_visit(ctx, &seen, tw_intern_text(ctx, tw_format(ctx, "%s", kernels[i].name))))
+            tw_text_printf(ctx, &source, "\n%s", kernels[i].code);
+    return source.chars;
+}

@@ -1,0 +1,1 @@
+// Transcendental functions of f32 vectors. emit/dialect.h describes this format.

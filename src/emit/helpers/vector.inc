@@ -1,0 +1,151 @@
+// Vectors on any processor, in the extensions that GCC and clang share. OpenCL compilers for CPUs are clang.
+// A mask is -1 or 0 in each lane of an int vector. emit/dialect.h describes this format.
+
+//@ type : mask : vector
+typedef int$N $T;
+//@ to : * : vector
+#define $H(x) __builtin_convertvector(x, $T)
+//@ lanes : int : vector
+TW_INLINE $T $H(void) { const $T numbers = {$[#]}; return numbers; }
+
+// Masks
+
+//@ pack spread : int : vector
+// From lanes of -1 or 0 to a mask, and back.
+#define $H(m) (m)
+//@ outcome : long double : vector
+#define $H(c) tw_pack_int$N(tw_to_int$N(c))
+//@ outcome : * : vector
+#define $H(c) tw_pack_int$N(c)
+//@ is_odd : int : vector
+#define $H(x) @ne((x) & 1, @splat(0))
+//@ splat : mask : vector
+#define $H(c) tw_splat_int$N(-(c))
+//@ not : mask : vector
+#define $H(m) (~(m))
+//@ bits : mask : vector
+// One bit for each lane.
+TW_INLINE uint $H($T m) {
+  const int$N weights = {$[1 << #]}, terms = m & weights;
+  uint bits = 0;
+  for (int i = 0; i < $N; i++) bits |= terms[i];
+  return bits;
+}
+//@ any : mask : vector
+#define $H(m) (@bits(m) != 0)
+//@ first : mask : vector
+#define $H(m) ((int)(@bits(m) & 1))
+//@ first : * : vector
+#define $H(x) ((x)[0])
+//@ select : mask : vector
+TW_INLINE $T $H($T m, $T a, $T b) { return (m & a) | (~m & b); }
+//@ select : * : vector
+TW_INLINE $T $H($M m, $T a, $T b) {
+  const $I chosen = tw_to_$I(tw_spread_int$N(m));
+  return @as((chosen & tw_as_$I(a)) | (~chosen & tw_as_$I(b)));
+}
+
+// Lanes
+
+//@ shuffle : * : vector
+#define $H(a, b, $[i#]) __builtin_shufflevector(a, b, $[i#])
+//@ swap : * : vector
+#define $H(x, distance) @shuffle(x, x, $[# ^ distance])
+//@ reverse : * : vector
+TW_INLINE $T $H($T x) { return @swap(x, ($N - 1)); }
+//@ even_blocks : * : vector
+// Of blocks of `size` lanes, alternately from `a` and `b`.
+#define $H(a, b, size) @shuffle(a, b, $[(# & size ? (# ^ size) + $N : #)])
+//@ odd_blocks : * : vector
+#define $H(a, b, size) @shuffle(a, b, $[(# & size ? # + $N : # ^ size)])
+//@ extend : uchar : vector
+#define $H(x) tw_signed_int$N(tw_to_int$N(x), 8)
+//@ extend : ushort : vector
+#define $H(x) tw_to_int$N(tw_as_short$N(x))
+
+// Memory. No helper touches the address of a lane that its mask leaves out.
+
+//@ load : * : vector
+TW_INLINE $T $H($Aconst $S *p) {
+  typedef $T __attribute__((aligned(1))) unaligned;
+  return *($Aconst unaligned *)p;
+}
+//@ store : * : vector
+TW_INLINE void $H($A$S *p, $T x) {
+  typedef $T __attribute__((aligned(1))) unaligned;
+  *($Aunaligned *)p = x;
+}
+//@ stream : * : vector
+#define $H @$Lstore
+//@ fence_streams : * : scalar
+#define $H() ((void)0)
+//@ load_reversed : * : vector
+#define $H(p) @reverse(@$Lload((p) - ($N - 1)))
+//@ load_even : * : vector
+// The two loads overlap, so that the second ends with the last lane.
+TW_INLINE $T $H($Aconst $S *p) {
+  const $T a = @$Lload(p), b = @$Lload(p + ($N - 1));
+  return @shuffle(a, b, $[2 * # + (2 * # >= $N)]);
+}
+//@ load_some : * : vector
+TW_OUTLINE $T $H($Aconst $S *p, int stride, uint bits) {
+  $T x = @splat(0);
+  for (; bits; bits &= bits - 1) x[__builtin_ctz(bits)] = p[stride * __builtin_ctz(bits)];
+  return x;
+}
+//@ store_some : * : vector
+TW_OUTLINE void $H($A$S *p, $T x, uint bits) {
+  for (; bits; bits &= bits - 1) p[__builtin_ctz(bits)] = x[__builtin_ctz(bits)];
+}
+//@ all : mask : vector
+#define $H(m) __builtin_expect(@bits(m) == (1 << $N) - 1, 1)
+//@ masked_load : * : vector
+TW_INLINE $T $H($Aconst $S *p, $M m) { return tw_all_$M(m) ? @$Lload(p) : @$Lload_some(p, 1, tw_bits_$M(m)); }
+//@ masked_load_even : * : vector
+TW_INLINE $T $H($Aconst $S *p, $M m) { return tw_all_$M(m) ? @$Lload_even(p) : @$Lload_some(p, 2, tw_bits_$M(m)); }
+//@ masked_load_reversed : * : vector
+TW_INLINE $T $H($Aconst $S *p, $M m) { return tw_all_$M(m) ? @$Lload_reversed(p) : @$Lload_some(p, -1, tw_bits_$M(m)); }
+//@ masked_store : * : vector
+TW_INLINE void $H($A$S *p, $T x, $M m) {
+  if (tw_all_$M(m)) @$Lstore(p, x);
+  else @$Lstore_some(p, x, tw_bits_$M(m));
+}
+//@ gather : * : vector
+TW_INLINE $T $H($Aconst $S *p, int$N at, $M m) {
+  if (!tw_all_$M(m)) return @$Lgather_far(p, tw_to_long$N(at), m);
+  const $T x = {$[p[at[#]]]};
+  return x;
+}
+//@ gather_far : * : vector
+TW_OUTLINE $T $H($Aconst $S *p, long$N at, $M m) {
+  $T x = @splat(0);
+  for (uint bits = tw_bits_$M(m); bits; bits &= bits - 1) x[__builtin_ctz(bits)] = p[at[__builtin_ctz(bits)]];
+  return x;
+}
+//@ scatter : * : vector
+#define $H(p, at, x, m) @$Lscatter_far(p, tw_to_long$N(at), x, m)
+//@ scatter_far : * : vector
+TW_OUTLINE void $H($A$S *p, long$N at, $T x, $M m) {
+  for (uint bits = tw_bits_$M(m); bits; bits &= bits - 1) p[at[__builtin_ctz(bits)]] = x[__builtin_ctz(bits)];
+}
+
+// What has no vector form goes lane by lane.
+
+//@ round cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh \
+    tanh asinh acosh atanh erf erfc : float double : vector
+TW_OUTLINE $T $H($T x) {
+  for (int i = 0; i < $N; i++) x[i] = tw_$O_$S(x[i]);
+  return x;
+}
+//@ fmod pow atan2 ipow : * : vector
+TW_OUTLINE $T $H($T x, $T y) {
+  for (int i = 0; i < $N; i++) x[i] = tw_$O_$S(x[i], y[i]);
+  return x;
+}
+
+// Most processors have instructions for these, and compilers join the lanes up again.
+
+//@ ceil floor rint trunc sqrt : float double : vector
+TW_INLINE $T $H($T x) { const $T y = {$[tw_$O_$S(x[#])]}; return y; }
+//@ fma : float double : vector
+TW_INLINE $T $H($T a, $T b, $T c) { const $T y = {$[tw_fma_$S(a[#], b[#], c[#])]}; return y; }

@@ -1,0 +1,74 @@
+/* Finding the ops that make up an attention, which fuse although each alone would be computed many times over. */
+#include "fuse/internal.h"
+#include "ir/reduction.h"
+
+enum { MAX_OPS = 48, MAX_HEAD_SIZE = 256 };
+
+typedef struct {
+    tw_fusion *f;
+    const tw_node *owner;
+    TW_LIST(tw_node *) nodes;
+    tw_map members;
+    int expansions;
+    bool is_in_products;
+} region;
+
+static const tw_scalar *expand(tw_rewriter *rewriter, const tw_scalar *s);
+
+/* Inside a contraction, only its initial value is looked into. */
+static const tw_scalar *expand_products(region *r, const tw_scalar *value) {
+    region inner = {r->f, r->owner, .is_in_products = true};
+    return tw_rewrite(&(tw_rewriter){r->f->ctx, expand, &inner}, value);
+}
+
+static const tw_scalar *expand(tw_rewriter *rewriter, const tw_scalar *s) {
+    region *r = rewriter->data;
+    tw_node *node = s->kind == TW_SCALAR_READ ? tw_producer(r->f, s->tensor) : NULL;
+    if (!node || ++r->expansions > 8 * MAX_OPS) return NULL;
+    if (node->is_from_indices) return tw_rewrite(rewriter, tw_expand_read(r->f, s));
+    if (r->is_in_products || (!node->is_contraction && !node->follows_contraction) || r->nodes.count > MAX_OPS)
+        return NULL;
+    if (tw_map_visit(rewriter->ctx, &r->members, node)) TW_PUSH(rewriter->ctx, r->nodes, node);
+    const tw_scalar *value = tw_expand_read(r->f, s);
+    return node->is_contraction ? expand_products(r, value) : tw_rewrite(rewriter, value);
+}
+
+static bool is_private(const region *r) {
+    TW_EACH (each, r->nodes) {
+        const tw_node *node = *each;
+        if (node->block != r->owner->block || node->wanted_by != INT32_MAX) return false;
+        TW_EACH (consumer, node->consumers)
+            if (*consumer != r->owner && !tw_map_get(&r->members, *consumer)) return false;
+    }
+    return true;
+}
+
+/* Both head sizes must be small and static, since a workgroup keeps whole heads on chip. */
+static bool fits_on_chip(tw_fusion *f, const tw_node *node, const tw_attention *attention) {
+    tw_ix_list columns = {0};
+    for (int i = 0; i < node->op->loop_count; i++)
+        if (!node->op->is_reduction[i] && tw_leaves_have(attention->value->leaves, node->loops[i]) &&
+            !tw_leaves_have(attention->score->leaves, node->loops[i]))
+            TW_PUSH(f->ctx, columns, node->loops[i]);
+    return tw_ix_volume(f->ctx, columns)->hi <= MAX_HEAD_SIZE &&
+           tw_ix_volume(f->ctx, attention->products.loops)->hi <= MAX_HEAD_SIZE;
+}
+
+void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group) {
+    tw_context *ctx = f->ctx;
+    if (node->op->result_count != 1 || !node->follows_contraction) return;
+    tw_reduction output;
+    const tw_scalar *value = tw_rewrite(&f->sizes, tw_op_value(ctx, node->op, 0, node->loops));
+    if (!tw_match_reduction(ctx, value, &output) || !tw_is_contraction(&output)) return;
+    for (int weights = 0; weights < 2; weights++) {
+        region r = {f, node};
+        const tw_scalar *expanded = tw_rewrite(&(tw_rewriter){ctx, expand, &r}, output.term->args[weights]);
+        const tw_scalar *term = tw_scalar_binary(ctx, output.term->op, expanded, output.term->args[1 - weights]);
+        tw_attention attention;
+        if (!tw_match_attention(ctx, tw_reduce(ctx, output.loops, output.op, output.init, term), &attention) ||
+            !is_private(&r) || !fits_on_chip(f, node, &attention))
+            continue;
+        TW_EACH (member, r.nodes) (*member)->attention = group;
+        return;
+    }
+}

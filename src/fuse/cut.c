@@ -1,0 +1,314 @@
+/* Deciding, from the results backwards, whether each op is computed inside its consumers or stored.
+ *
+ * When an op's turn comes, all its consumers have been placed, so its uses are known in terms of their groups' loops.
+ */
+#include "fuse/internal.h"
+
+#include <string.h>
+
+enum {
+    /* Limits that keep one kernel quick to compile and its parameters within any device's. */
+    MAX_USES = 24,
+    MAX_DEPTH = 400,
+    MAX_OPERANDS = 48,
+    MAX_GROUP_COST = 3000,
+    MAX_STAGES = 8,
+    /* The cost model, in additions. */
+    STORE_COST = 12,      /* to store an element and read it back */
+    LAUNCH_COST = 100000, /* of one more kernel */
+    STAGED_REUSE = 64,    /* products that a contraction gets from one staged element */
+    /* Reductions that are broadcast back keep each row in one workgroup, which needs many rows or short ones. */
+    MANY_ROWS = 32,
+    SHORT_ROW = 65536,
+    LARGE_DESTINATION = 4096 /* elements, from which an insert is worth doing in place */
+};
+
+static double volume(tw_context *ctx, tw_ix_list loops) {
+    double points = 1;
+    TW_EACH (loop, loops) points *= (double)tw_ix_estimate(tw_ix_plus(ctx, (*loop)->extent, 0));
+    return points;
+}
+
+static bool same_point(const tw_node *node, const tw_use *a, const tw_use *b) {
+    return a->group == b->group && !memcmp(a->point, b->point, (size_t)node->op->loop_count * sizeof(const tw_ix *));
+}
+
+static void add_use(tw_fusion *f, tw_node *node, tw_use use) {
+    TW_EACH (known, node->uses) {
+        if (known->number != use.number || !same_point(node, known, &use)) continue;
+        if (use.place.repeats > known->place.repeats) known->place.repeats = use.place.repeats;
+        known->place.depth = (int)tw_max(known->place.depth, use.place.depth);
+        known->place.is_guarded |= use.place.is_guarded;
+        known->place.is_factor |= use.place.is_factor;
+        return;
+    }
+    TW_PUSH(f->ctx, node->uses, use);
+}
+
+/* Passes a use of `node` on to its producers. */
+static void use_operands(tw_fusion *f, const tw_node *node, const tw_use *use) {
+    tw_context *ctx = f->ctx;
+    tw_rewriter at_point = {ctx};
+    for (int i = 0; i < node->op->loop_count; i++)
+        if (use->point[i]) tw_bind(&at_point, node->op->loops[i], use->point[i]);
+    TW_EACH (access, node->accesses[use->number]) {
+        const tw_tensor *tensor = access->read->tensor;
+        tw_node *producer = tw_producer(f, tensor);
+        if (!producer) continue;
+        const tw_ix **index =
+            tw_rewrite_index(&f->sizes, tensor->rank, tw_rewrite_index(&at_point, tensor->rank, access->read->index));
+        const tw_surroundings place = {
+            use->place.repeats * access->place.repeats, use->place.depth + access->place.depth,
+            use->place.is_guarded || access->place.is_guarded, use->place.is_factor || access->place.is_factor};
+        add_use(f, producer, (tw_use){use->group, tensor->number, tw_op_point(ctx, tensor, index), place});
+    }
+}
+
+static tw_map_traits traits_of(tw_fusion *f, const tw_node *node, const tw_use *use) {
+    return tw_analyse_map(f->ctx, use->group->loops, node->op->loop_count, use->point, node->loops);
+}
+
+static tw_ix_list loops_in_point(tw_context *ctx, const tw_node *node, const tw_use *use) {
+    tw_ix_list used = {0};
+    TW_EACH (loop, use->group->loops) {
+        bool is_used = false;
+        for (int i = 0; i < node->op->loop_count; i++)
+            is_used |= use->point[i] && tw_leaves_have(use->point[i]->leaves, *loop);
+        if (is_used) TW_PUSH(ctx, used, *loop);
+    }
+    return used;
+}
+
+static bool uses_every_loop(const tw_group *group, tw_ix_list used) {
+    TW_EACH (loop, group->loops)
+        if (!tw_ix_equals((*loop)->extent, 1) && tw_ix_position(used, *loop) < 0) return false;
+    return true;
+}
+
+/* Computes `node` inside `group` at each of its uses there. */
+static void join(tw_fusion *f, tw_node *node, tw_group *group) {
+    const tw_use *first = NULL;
+    TW_EACH (use, node->uses) {
+        if (use->group != group) continue;
+        if (!first) first = use;
+        group->cost += node->cost;
+        use_operands(f, node, use);
+    }
+    if (!first) return;
+    TW_PUSH(f->ctx, group->nodes, node);
+    group->operand_count += node->is_from_indices ? -1 : node->accesses[first->number].count - 1;
+    node->point = first->point;
+    if (!node->has_fold || node->attention == group) return;
+    group->stage_count++;
+    group->row_loops = loops_in_point(f->ctx, node, first);
+    group->has_contraction |= node->is_contraction;
+    if (node->is_contraction) tw_claim_attention(f, node, group);
+}
+
+/* Each of the functions named why_not_... gives the reason against fusing, or NULL. */
+
+static const char *why_not_grow(const tw_node *node, const tw_use *use) {
+    const tw_group *group = use->group;
+    const int operands = node->accesses[use->number].count;
+    if (node->uses.count > MAX_USES && (operands || node->cost)) return "it is used in too many places";
+    if (use->place.depth + node->op->results[use->number].value->depth > MAX_DEPTH ||
+        group->cost + node->cost > MAX_GROUP_COST || (operands > 1 && group->operand_count + operands > MAX_OPERANDS))
+        return "its consumer's kernel would grow too large";
+    if (group->last->block != node->block && (node->has_fold || node->follows_fold) && (node->cost || node->has_fold))
+        return "its consumer is inside a loop or a branch";
+    TW_EACH (access, node->accesses[use->number])
+        if (access->read->tensor == group->updated) return "its consumer overwrites one of its operands";
+    return NULL;
+}
+
+static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use *use) {
+    tw_context *ctx = f->ctx;
+    const tw_group *group = use->group;
+    TW_EACH (other, node->uses)
+        if (other->group == group && (!same_point(node, use, other) || other->place.is_guarded))
+            return other->place.is_guarded ? "it is padded or joined to another tensor"
+                                           : "its consumer reads it at several positions";
+    if (group->has_contraction) return "its consumer's kernel already has a contraction";
+    if (!traits_of(f, node, use).is_injective) return "its consumer would compute its elements more than once";
+    const tw_ix_list rows = loops_in_point(ctx, node, use);
+    const bool is_broadcast = !uses_every_loop(group, rows);
+    if (node->is_contraction)
+        return group->stage_count ? "its consumer is a reduction" : is_broadcast ? "its consumer broadcasts it" : NULL;
+
+    if (group->stage_count >= MAX_STAGES) return "its consumer's kernel has too many reductions";
+    if (group->stage_count &&
+        (rows.count != group->row_loops.count ||
+         (rows.count && memcmp(rows.items, group->row_loops.items, (size_t)rows.count * sizeof(const tw_ix *)) != 0)))
+        return "its consumer's kernel reduces along other loops";
+    double row_length = volume(ctx, group->loops) / (volume(ctx, rows) + 1e-9);
+    TW_EACH (access, node->accesses[use->number])
+        if (access->place.repeats > row_length) row_length = access->place.repeats;
+    if ((is_broadcast || group->stage_count) && volume(ctx, rows) < MANY_ROWS && row_length > SHORT_ROW)
+        return "it has too few rows to share a kernel with its consumer";
+    return NULL;
+}
+
+static bool is_in_one_group(const tw_node *node) {
+    TW_EACH (use, node->uses)
+        if (use->group != node->uses.items[0].group) return false;
+    return true;
+}
+
+/* How many points of `node` one use evaluates. */
+static double evaluations(tw_fusion *f, const tw_node *node, const tw_use *use) {
+    const tw_group *group = use->group;
+    if (node->follows_fold && !group->has_contraction && traits_of(f, node, use).is_injective)
+        return volume(f->ctx, loops_in_point(f->ctx, node, use));
+    const double points =
+        volume(f->ctx, group->stage_count && use->place.repeats > 1 ? group->row_loops : group->loops) *
+        use->place.repeats;
+    if (use->place.is_factor && !node->follows_fold) return points / STAGED_REUSE;
+    /* Passes over one row find it on chip. */
+    return group->has_contraction
+               ? points
+               : points /
+                     (group->stage_count + (use->place.repeats <= 1 || group->stage_count > 1 || node->uses.count > 1));
+}
+
+static const char *why_not_recompute(tw_fusion *f, const tw_node *node) {
+    if (node->is_from_indices || !node->cost) return NULL;
+    /* Stored, it is the epilogue of the reduction behind it, which has to be stored anyway. */
+    if (node->follows_fold && !is_in_one_group(node)) return "several kernels use it";
+    double total = 0;
+    for (int i = 0; i < node->uses.count; i++) {
+        const tw_use *use = &node->uses.items[i];
+        if (node->follows_fold && use->place.is_factor) return "it is an operand of a contraction";
+        if (!i || !same_point(node, use, use - 1)) total += evaluations(f, node, use);
+    }
+    const double saving = node->follows_fold && total > 2 * node->size ? 0 : STORE_COST * node->size + LAUNCH_COST;
+    return node->chain_cost * (total - node->size) > saving
+               ? "computing it again at each use would cost more than storing it"
+               : NULL;
+}
+
+static bool is_wanted(const tw_node *node) {
+    for (int i = 0; i < node->op->result_count; i++)
+        if (node->is_wanted[i]) return true;
+    return false;
+}
+
+static const char *why_not_inline(tw_fusion *f, const tw_node *node) {
+    if (is_wanted(node)) return "it is a result, or the host or another step needs it";
+    if (node->attention) return NULL;
+    TW_EACH (use, node->uses) {
+        const char *reason = why_not_grow(node, use);
+        if (reason) return reason;
+    }
+    if (!node->has_fold) return why_not_recompute(f, node);
+    return is_in_one_group(node) ? why_not_stage(f, node, &node->uses.items[0]) : "several kernels use it";
+}
+
+/* Makes `group` store, at `point`, the results that anything outside it needs. */
+static void store_from(tw_fusion *f, tw_node *node, tw_group *group, const tw_ix *const *point) {
+    tw_context *ctx = f->ctx;
+    const tw_op *op = node->op;
+    const tw_scalar *guard = tw_scalar_bool(ctx, true);
+    for (int i = 0; i < op->loop_count; i++)
+        if (point[i]) guard = tw_test_and(ctx, guard, tw_test_within(ctx, point[i], node->loops[i]->extent));
+    TW_EACH (use, node->uses) node->is_wanted[use->number] |= use->group != group;
+    for (int i = 0; i < op->result_count; i++) {
+        if (!node->is_wanted[i]) continue;
+        const tw_tensor *tensor = op->results[i].tensor;
+        const tw_ix **index = tw_op_index(ctx, op, i, point);
+        TW_PUSH(ctx, group->stores, ((tw_store){tensor, index, guard, tw_op_value(ctx, op, i, point)}));
+        add_use(f, node, (tw_use){group, i, point, {1, 0, !tw_is_true(guard)}});
+    }
+    node->home = group;
+    join(f, node, group);
+    node->point = point;
+}
+
+/* The first kernel that uses an op can store it for the others, if it meets each element exactly once. */
+static bool store_from_consumer(tw_fusion *f, tw_node *node) {
+    tw_group *first = NULL;
+    TW_EACH (use, node->uses)
+        if (!first || use->group->last->position < first->last->position) first = use->group;
+    if (!first || first->last->block != node->block || first->last->position >= node->wanted_by || first->updated ||
+        (!is_wanted(node) && is_in_one_group(node)))
+        return false;
+    if (first->has_contraction || (first->stage_count && node->follows_contraction)) return false;
+    const tw_use *covering = NULL;
+    TW_EACH (use, node->uses) {
+        if (use->group != first) continue;
+        if (why_not_grow(node, use) || (node->has_fold && why_not_stage(f, node, use))) return false;
+        if (use->place.repeats <= 1 && uses_every_loop(first, loops_in_point(f->ctx, node, use)) &&
+            traits_of(f, node, use).covers)
+            covering = use;
+    }
+    if (covering) store_from(f, node, first, covering->point);
+    return covering;
+}
+
+static bool updates_in_place(tw_fusion *f, const tw_node *node) {
+    const tw_update *update = node->op->update;
+    if (!update || update->source == update->destination) return false;
+    const tw_node *producer = tw_producer(f, update->destination);
+    if (update->destination->kind == TW_TENSOR_PASSED) return true;
+    const double written = (double)tw_ix_estimate(tw_rewrite_ix(&f->sizes, tw_tensor_size(f->ctx, update->source)));
+    return (producer ? producer->op->update != NULL : update->destination->kind == TW_TENSOR_ARGUMENT) &&
+           node->size >= LARGE_DESTINATION &&
+           (2 * written <= node->size || tw_tensor_size(f->ctx, update->source)->leaves.count);
+}
+
+static void start_update(tw_fusion *f, tw_node *node, tw_group *group) {
+    tw_context *ctx = f->ctx;
+    const tw_update *update = node->op->update;
+    const tw_tensor *source = update->source, *result = node->op->results[0].tensor;
+    tw_rewriter to_group = {ctx};
+    for (int i = 0; i < source->rank; i++) {
+        TW_PUSH(ctx, group->loops, tw_ix_var(ctx, tw_rewrite_ix(&f->sizes, update->loops[i]->extent)));
+        tw_bind(&to_group, update->loops[i], tw_ix_plus(ctx, group->loops.items[i], 0));
+    }
+    const tw_ix **index = tw_rewrite_index(&to_group, source->rank, update->loops);
+    TW_PUSH(ctx, group->stores,
+            ((tw_store){result, tw_rewrite_index(&to_group, result->rank, update->index), tw_scalar_bool(ctx, true),
+                        tw_scalar_read(ctx, source, index)}));
+    TW_PUSH(ctx, group->nodes, node);
+    group->updated = update->destination;
+    node->home = group;
+    tw_node *producer = tw_producer(f, source), *earlier = tw_producer(f, update->destination);
+    if (producer) add_use(f, producer, (tw_use){group, source->number, tw_op_point(ctx, source, index), {1}});
+    if (!earlier) return;
+    earlier->is_wanted[update->destination->number] = true;
+    earlier->wanted_by = (int)tw_min(earlier->wanted_by, node->position);
+}
+
+static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
+    tw_context *ctx = f->ctx;
+    tw_group *group = TW_NEW(ctx, tw_group, 1);
+    *group = (tw_group){.last = node, .stopped_by = reason, .operand_count = 1};
+    if (updates_in_place(f, node)) {
+        start_update(f, node, group);
+        return;
+    }
+    const tw_ix **point = TW_NEW(ctx, const tw_ix *, node->op->loop_count);
+    for (int i = 0; i < node->op->loop_count; i++) {
+        if (node->op->is_reduction[i]) continue;
+        TW_PUSH(ctx, group->loops, node->loops[i]);
+        point[i] = tw_ix_plus(ctx, node->loops[i], 0);
+    }
+    store_from(f, node, group, point);
+}
+
+static void place(tw_fusion *f, tw_node *node) {
+    const char *reason = why_not_inline(f, node);
+    if (reason) {
+        if (updates_in_place(f, node) || !store_from_consumer(f, node)) start_group(f, node, reason);
+        return;
+    }
+    tw_map joined = {0};
+    TW_EACH (use, node->uses)
+        if (tw_map_visit(f->ctx, &joined, use->group)) join(f, node, use->group);
+}
+
+void tw_cut(tw_fusion *f) {
+    for (int i = f->nodes.count - 1; i >= 0; i--) {
+        tw_node *node = f->nodes.items[i];
+        if (node->uses.count || is_wanted(node)) place(f, node);
+    }
+}

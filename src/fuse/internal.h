@@ -1,0 +1,95 @@
+/* The state that the steps of fusion share: survey.c looks forwards, cut.c decides backwards, dispatch.c builds. */
+#ifndef TW_FUSE_INTERNAL_H
+#define TW_FUSE_INTERNAL_H
+
+#include "fuse/fuse.h"
+#include "index/radix.h"
+
+typedef struct tw_node tw_node;
+
+/* A dispatch in the making. It runs where its last op stood. */
+typedef struct {
+    tw_node *last;
+    tw_ix_list loops;
+    TW_LIST(tw_node *) nodes; /* consumers first */
+    TW_LIST(tw_store) stores; /* their values still read fused producers */
+    const tw_tensor *updated;
+    const char *stopped_by;
+    bool has_contraction;
+    int stage_count;      /* its contractions and reductions */
+    tw_ix_list row_loops; /* those that its reductions depend on */
+    int operand_count, cost;
+} tw_group;
+
+/* Where an expression stands within its op or group. */
+typedef struct {
+    double repeats; /* steps of the folds around it */
+    int depth;
+    bool is_guarded, is_factor; /* under an IF; inside a contraction */
+} tw_surroundings;
+
+typedef struct {
+    const tw_scalar *read;
+    tw_surroundings place;
+} tw_access;
+
+typedef struct {
+    tw_group *group;
+    int number;                /* of the result */
+    const tw_ix *const *point; /* of the op's loops, in terms of the group's loops and of fold loops */
+    tw_surroundings place;
+} tw_use;
+
+typedef TW_LIST(tw_access) tw_access_list;
+
+/* What fusion knows about an op. */
+struct tw_node {
+    const tw_op *op;
+    const tw_block *block;
+    int position;
+    const tw_ix **loops;      /* the op's, with equal sizes unified */
+    double size;              /* points of its parallel loops */
+    tw_access_list *accesses; /* for each result */
+    int cost, chain_cost;     /* of one point; the second with the elementwise producers behind it */
+    bool has_fold, is_contraction;
+    bool is_from_indices;                   /* it reads no memory, even through its producers */
+    bool follows_fold, follows_contraction; /* one lies behind it with no stored tensor between, if all is fused */
+
+    TW_LIST(tw_node *) consumers; /* live ones */
+    bool *is_live, *is_wanted;    /* for each result: anything needs it; the host or another group does */
+    int wanted_by;                /* the position of the first host step that wants a result */
+
+    TW_LIST(tw_use) uses;
+    tw_group *attention;       /* the group whose attention it is part of */
+    tw_group *home;            /* the group that stores it; NULL when each consumer computes it */
+    const tw_ix *const *point; /* at its first use in `home` or in its only group */
+};
+
+typedef struct {
+    tw_context *ctx;
+    const tw_function *function;
+    const tw_fuse_options *options;
+    tw_rewriter sizes; /* applies `facts` */
+    TW_LIST(tw_fact) facts;
+    tw_map hoisted;           /* the host steps that move to the start */
+    tw_node *by_id;           /* of the op */
+    TW_LIST(tw_node *) nodes; /* in program order */
+    bool *is_constant;        /* by tensor id */
+    int dispatch_count;
+} tw_fusion;
+
+static inline tw_node *tw_producer(const tw_fusion *f, const tw_tensor *tensor) {
+    return tensor->kind == TW_TENSOR_COMPUTED ? &f->by_id[tensor->op->id] : NULL;
+}
+
+void tw_unify_sizes(tw_fusion *f);
+void tw_survey(tw_fusion *f);
+void tw_cut(tw_fusion *f);
+/* Marks the ops that form an attention with the contraction `node`, which `group` has just taken. */
+void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group);
+const tw_dispatch *tw_make_dispatch(tw_fusion *f, const tw_group *group);
+
+/* The value of a READ of a computed tensor, one producer deep. */
+const tw_scalar *tw_expand_read(tw_fusion *f, const tw_scalar *read);
+
+#endif

@@ -1,0 +1,270 @@
+#include "ir/reduction.h"
+
+#include <math.h>
+
+const tw_scalar *tw_identity(tw_context *ctx, tw_opcode op, tw_type type) {
+    const int64_t largest = INT64_MAX >> (64 - tw_type_bits(type));
+    switch (op) {
+    case TW_OP_ADDF: return tw_scalar_float(ctx, type, -0.0);
+    case TW_OP_MULF: return tw_scalar_float(ctx, type, 1);
+    case TW_OP_MAXIMUMF: return tw_scalar_float(ctx, type, -INFINITY);
+    case TW_OP_MINIMUMF: return tw_scalar_float(ctx, type, INFINITY);
+    case TW_OP_MAXNUMF:
+    case TW_OP_MINNUMF: return tw_scalar_float(ctx, type, NAN);
+    case TW_OP_ADDI:
+    case TW_OP_ORI:
+    case TW_OP_XORI:
+    case TW_OP_MAXUI: return tw_scalar_int(ctx, type, 0);
+    case TW_OP_MULI: return tw_scalar_int(ctx, type, 1);
+    case TW_OP_ANDI:
+    case TW_OP_MINUI: return tw_scalar_int(ctx, type, -1);
+    case TW_OP_MAXSI: return tw_scalar_int(ctx, type, -largest - 1);
+    case TW_OP_MINSI: return tw_scalar_int(ctx, type, largest);
+    default: return NULL;
+    }
+}
+
+/* Finds `op` and `term` with update = carried `op` term. */
+static bool match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out) {
+    if (update->kind != TW_SCALAR_OP) return false;
+    int carrier = -1;
+    for (int i = 0; i < update->arg_count; i++) {
+        if (!tw_leaves_have(update->args[i]->leaves, token)) continue;
+        if (carrier >= 0) return false;
+        carrier = i;
+    }
+    const tw_scalar *const *args = update->args;
+    tw_opcode op = update->op;
+    const tw_scalar *term;
+    if (op == TW_OP_FMA && carrier == 2) {
+        op = TW_OP_ADDF;
+        term = tw_scalar_binary(ctx, TW_OP_MULF, args[0], args[1]);
+    } else if (op == TW_OP_SUBF && carrier == 0) {
+        op = TW_OP_ADDF;
+        term = tw_scalar_unary(ctx, TW_OP_NEGF, update->type, args[1]);
+    } else if (op == TW_OP_SUBI && carrier == 0) {
+        op = TW_OP_ADDI;
+        term = tw_scalar_binary(ctx, TW_OP_SUBI, tw_scalar_zero(ctx, update->type), args[1]);
+    } else if (carrier >= 0 && tw_identity(ctx, op, update->type)) {
+        term = args[1 - carrier];
+    } else {
+        return false;
+    }
+    if (args[carrier]->kind != TW_SCALAR_CARRIED) {
+        if (!match_update(ctx, args[carrier], token, out) || out->op != op) return false;
+        term = tw_scalar_binary(ctx, op, out->term, term);
+    }
+    out->op = op;
+    out->term = term;
+    return true;
+}
+
+bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out) {
+    if (s->kind != TW_SCALAR_RESULT || s->type == TW_F8E4M3FN || s->type == TW_F8E5M2) return false;
+    const tw_fold fold = tw_fold_of(s);
+    if (fold.count != 1 || fold.condition) return false;
+    *out = (tw_reduction){.result = s, .init = fold.inits[0]};
+    for (int i = 0; i < fold.loop_count; i++) {
+        if (fold.loops[i]->extent->has_opaque || tw_leaves_have_any(fold.loops[i]->extent->leaves, i, fold.loops))
+            return false;
+        TW_PUSH(ctx, out->loops, fold.loops[i]);
+    }
+    return match_update(ctx, fold.updates[0], fold.token, out);
+}
+
+const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, const tw_scalar *init,
+                           const tw_scalar *term) {
+    const tw_ix *token = tw_fold_token(ctx);
+    const tw_scalar *update = tw_scalar_binary(ctx, op, tw_scalar_carried(ctx, init->type, token, 0), term);
+    return tw_scalar_fold(ctx, &(tw_fold){token, loops.count, 1, loops.items, &init, &update}, 0);
+}
+
+static bool has_var_of_its_own(tw_leaves own, tw_leaves other) {
+    for (int i = 0; i < own.count; i++)
+        if (own.items[i]->kind == TW_IX_VAR && !tw_leaves_have(other, own.items[i])) return true;
+    return false;
+}
+
+bool tw_is_contraction(const tw_reduction *reduction) {
+    const tw_scalar *term = reduction->term;
+    if (reduction->op == TW_OP_ADDF ? !tw_is_op(term, TW_OP_MULF)
+                                    : reduction->op != TW_OP_ADDI || !tw_is_op(term, TW_OP_MULI))
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (!(term->args[i]->contains & (1u << TW_SCALAR_READ | 1u << TW_SCALAR_LOAD))) return false;
+    return has_var_of_its_own(term->args[0]->leaves, term->args[1]->leaves) ||
+           has_var_of_its_own(term->args[1]->leaves, term->args[0]->leaves);
+}
+
+/* Attention */
+
+static bool is_real(const tw_scalar *s, double value) { return s->kind == TW_SCALAR_CONST && s->value.real == value; }
+
+/* Matches a reduction over as many loops as `keys`, with the same extents, and restates its term in those. */
+static bool match_over_keys(tw_context *ctx, const tw_scalar *s, tw_ix_list keys, tw_reduction *out) {
+    if (!tw_match_reduction(ctx, s, out) || out->loops.count != keys.count ||
+        tw_leaves_have_any(s->leaves, keys.count, keys.items))
+        return false;
+    tw_rewriter rewriter = {ctx};
+    for (int i = 0; i < keys.count; i++) {
+        if (out->loops.items[i]->extent != keys.items[i]->extent) return false;
+        tw_bind(&rewriter, out->loops.items[i], keys.items[i]);
+    }
+    out->term = tw_rewrite(&rewriter, out->term);
+    return true;
+}
+
+/* The boolean under negations, widenings and comparisons with zero. Flips *is_negated for each negation. */
+static const tw_scalar *bare_truth(const tw_scalar *s, bool *is_negated) {
+    while (s->kind == TW_SCALAR_OP) {
+        const bool has_const =
+            s->arg_count == 2 && s->args[1]->kind == TW_SCALAR_CONST && !tw_type_is_float(s->args[1]->type);
+        if (has_const && (s->op == TW_OP_EQ ? tw_is_false(s->args[1]) : s->op == TW_OP_XORI && s->type == TW_I1))
+            *is_negated ^= true;
+        else if (s->op != TW_OP_EXTUI && !(has_const && s->op == TW_OP_NE && tw_is_false(s->args[1])))
+            break;
+        s = s->args[0];
+    }
+    return s;
+}
+
+/* "No score is above -inf", as PyTorch's safe softmax spells it. */
+static bool is_empty_row_test(tw_context *ctx, const tw_scalar *test, const tw_attention *attention) {
+    bool test_negated = false, term_negated = false;
+    tw_reduction any;
+    if (!match_over_keys(ctx, bare_truth(test, &test_negated), attention->output.loops, &any)) return false;
+    const tw_scalar *term = bare_truth(any.term, &term_negated);
+    return any.op == TW_OP_ORI && tw_is_false(any.init) && test_negated && term_negated && tw_is_op(term, TW_OP_FOEQ) &&
+           term->args[0] == attention->score && is_real(term->args[1], -INFINITY);
+}
+
+static bool match_softmax(tw_context *ctx, const tw_scalar *weight, tw_attention *out) {
+    const tw_scalar *power, *total;
+    if (tw_is_op(weight, TW_OP_DIVF))
+        total = weight->args[1];
+    else if (tw_is_op(weight, TW_OP_MULF) && tw_is_op(weight->args[1], TW_OP_DIVF) &&
+             is_real(weight->args[1]->args[0], 1))
+        total = weight->args[1]->args[1];
+    else
+        return false;
+    power = weight->args[0];
+    if (power->type != TW_F32 || !tw_is_op(power, TW_OP_EXP) || !tw_is_op(power->args[0], TW_OP_SUBF)) return false;
+    out->score = power->args[0]->args[0];
+
+    const tw_scalar *largest = power->args[0]->args[1];
+    for (int i = 0; i < 2; i++)
+        if (tw_is_op(largest, TW_OP_MAXIMUMF) && is_real(largest->args[i], -INFINITY)) largest = largest->args[1 - i];
+    tw_reduction sum, max;
+    if (!match_over_keys(ctx, total, out->output.loops, &sum) || sum.op != TW_OP_ADDF || sum.term != power)
+        return false;
+    if (!match_over_keys(ctx, largest, out->output.loops, &max) || max.term != out->score) return false;
+    out->max_init = max.init;
+    out->sum_init = sum.init;
+    out->max_op = max.op;
+    return max.op == TW_OP_MAXIMUMF || max.op == TW_OP_MAXNUMF;
+}
+
+static bool match_weights(tw_context *ctx, const tw_scalar *weight, tw_attention *out) {
+    const tw_scalar *empty_row = NULL;
+    out->weight_type = weight->type;
+    while (weight->kind == TW_SCALAR_OP) {
+        if (weight->op == TW_OP_SELECT && !empty_row && is_real(weight->args[1], 0))
+            empty_row = weight->args[0];
+        else if (weight->op != TW_OP_EXTF && weight->op != TW_OP_TRUNCF)
+            break;
+        weight = weight->args[weight->arg_count - 1];
+        if (tw_type_bits(weight->type) < tw_type_bits(out->weight_type)) out->weight_type = weight->type;
+    }
+    out->zeroes_empty_rows = empty_row;
+    return out->weight_type >= TW_F16 && match_softmax(ctx, weight, out) &&
+           (!empty_row || is_empty_row_test(ctx, empty_row, out));
+}
+
+bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out) {
+    if (!tw_match_reduction(ctx, s, &out->output) || out->output.op != TW_OP_ADDF || s->type == TW_F64 ||
+        !tw_is_op(out->output.term, TW_OP_MULF))
+        return false;
+    const tw_scalar *const *factors = out->output.term->args;
+    const int weights = tw_scalar_contains(factors[0], TW_SCALAR_FOLD) ? 0 : 1;
+    out->value = factors[1 - weights];
+    if (tw_scalar_contains(out->value, TW_SCALAR_FOLD) || !match_weights(ctx, factors[weights], out)) return false;
+    tw_scalar_list results = {0};
+    tw_scalar_collect(ctx, out->score, TW_SCALAR_RESULT, &(tw_map){0}, &results);
+    return results.count == 1 && tw_match_reduction(ctx, results.items[0], &out->products) &&
+           out->products.op == TW_OP_ADDF && results.items[0]->type != TW_F64 && tw_is_contraction(&out->products) &&
+           !tw_scalar_contains(out->score, TW_SCALAR_FAULT);
+}
+
+/* Searches. The fold carries the best value and a note, and takes a new note where a term is strictly better. */
+
+typedef struct {
+    const tw_scalar *term, *note;
+    bool wants_largest, stops_at_nan;
+} search;
+
+static bool match_search(const tw_fold *fold, int noted, search *out) {
+    const tw_scalar *note = fold->updates[noted], *best = fold->updates[1 - noted];
+    if (!tw_is_op(note, TW_OP_SELECT) || note->args[2]->kind != TW_SCALAR_CARRIED || note->args[2]->number != noted ||
+        note->args[2]->index[0] != fold->token || best->kind != TW_SCALAR_OP)
+        return false;
+    const tw_scalar *better = note->args[0];
+    if (!tw_is_op(better, TW_OP_FOLT) && !tw_is_op(better, TW_OP_SLT)) return false;
+    out->wants_largest = tw_leaves_have(better->args[0]->leaves, fold->token);
+    const tw_scalar *carried = better->args[!out->wants_largest];
+    out->term = better->args[out->wants_largest];
+    out->note = note->args[1];
+    if (carried->kind != TW_SCALAR_CARRIED || carried->number == noted || carried->index[0] != fold->token ||
+        tw_leaves_have(out->term->leaves, fold->token) || tw_leaves_have(out->note->leaves, fold->token))
+        return false;
+    out->stops_at_nan = best->op == (out->wants_largest ? TW_OP_MAXIMUMF : TW_OP_MINIMUMF);
+    if (best->op == TW_OP_SELECT)
+        return best->args[0] == better && best->args[1] == out->term && best->args[2] == carried;
+    return (out->stops_at_nan || best->op == (out->wants_largest ? TW_OP_MAXSI : TW_OP_MINSI)) &&
+           ((best->args[0] == out->term && best->args[1] == carried) ||
+            (best->args[1] == out->term && best->args[0] == carried));
+}
+
+/* Reduces `term`, given in terms of `loop`, over a new variable, so that these reductions can nest. */
+static const tw_scalar *reduce_apart(tw_context *ctx, const tw_ix *loop, tw_opcode op, const tw_scalar *init,
+                                     const tw_scalar *term) {
+    const tw_ix *own = tw_ix_var(ctx, loop->extent);
+    tw_rewriter rewriter = {ctx};
+    tw_bind(&rewriter, loop, own);
+    return tw_reduce(ctx, (tw_ix_list){&own, 1, 1}, op, init, tw_rewrite(&rewriter, term));
+}
+
+const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *s) {
+    const tw_fold fold = tw_fold_of(s);
+    search found;
+    if (fold.count != 2 || fold.loop_count != 1 || fold.condition || !match_search(&fold, s->number, &found))
+        return NULL;
+    const tw_ix *loop = fold.loops[0];
+    const tw_type type = found.term->type, position_type = loop->hi < INT32_MAX ? TW_I32 : TW_I64;
+    const bool is_float = tw_type_is_float(type);
+    if (type == TW_F8E4M3FN || type == TW_F8E5M2 ||
+        found.note->contains & ~(1u << TW_SCALAR_INDEX | 1u << TW_SCALAR_OP | 1u << TW_SCALAR_CONST))
+        return NULL;
+    const tw_scalar *here = tw_scalar_unary(ctx, TW_OP_INDEX_CAST, position_type, tw_scalar_index(ctx, TW_INDEX, loop));
+    const tw_scalar *nowhere = tw_identity(ctx, TW_OP_MINSI, position_type), *start = fold.inits[1 - s->number];
+
+    /* A NaN is never better; with maximumf it also becomes the best, which ends the search. */
+    const tw_scalar *counts =
+        is_float ? tw_scalar_binary(ctx, TW_OP_FORD, found.term, found.term) : tw_scalar_bool(ctx, true);
+    if (found.stops_at_nan)
+        counts = tw_scalar_binary(
+            ctx, TW_OP_SLT, here,
+            reduce_apart(ctx, loop, TW_OP_MINSI, nowhere, tw_scalar_select(ctx, counts, nowhere, here)));
+    const tw_opcode op = is_float ? (found.wants_largest ? TW_OP_MAXIMUMF : TW_OP_MINIMUMF)
+                                  : (found.wants_largest ? TW_OP_MAXSI : TW_OP_MINSI);
+    const tw_scalar *best =
+        reduce_apart(ctx, loop, op, start, tw_scalar_select(ctx, counts, found.term, tw_identity(ctx, op, type)));
+    const tw_scalar *is_best = tw_scalar_binary(ctx, is_float ? TW_OP_FOEQ : TW_OP_EQ, found.term, best);
+    const tw_scalar *first =
+        reduce_apart(ctx, loop, TW_OP_MINSI, nowhere, tw_scalar_select(ctx, is_best, here, nowhere));
+
+    tw_rewriter at_first = {ctx};
+    tw_bind(&at_first, loop, tw_scalar_to_ix(ctx, first));
+    const tw_scalar *improved = tw_scalar_binary(
+        ctx, is_float ? TW_OP_FOLT : TW_OP_SLT, found.wants_largest ? start : best, found.wants_largest ? best : start);
+    return tw_scalar_select(ctx, improved, tw_rewrite(&at_first, found.note), fold.inits[s->number]);
+}

@@ -1,0 +1,176 @@
+#include "tile/plan.h"
+
+#include "index/radix.h"
+#include "ir/reduction.h"
+
+/* Steps keep the order of a fold that may not be reordered only along its outermost loop. */
+static bool can_step(tw_context *ctx, const tw_op *root, int loop) {
+    bool is_outermost = true, is_reorderable = true;
+    for (int i = 0; i < loop; i++) is_outermost &= !root->is_reduction[i];
+    for (int i = 0; i < root->result_count; i++)
+        is_reorderable &= tw_match_reduction(ctx, root->results[i].value, &(tw_reduction){0});
+    return is_outermost || is_reorderable;
+}
+
+static void tile_loop(tw_context *ctx, tw_tile_plan *plan, const tw_tiling *tiling, int position) {
+    const tw_dispatch *dispatch = plan->dispatch;
+    const tw_ix *loop = dispatch->root_loops[position];
+    const bool is_reduction = dispatch->root->is_reduction[position];
+    if (!loop || position >= tiling->size_count || tiling->sizes[position] <= 0 ||
+        (is_reduction && !can_step(ctx, dispatch->root, position)))
+        return;
+    const int64_t step = tw_min(tiling->sizes[position], tw_max(loop->extent->hi, 1));
+    const tw_ix *count = tw_ix_ceil_div(ctx, loop->extent, tw_ix_const(ctx, step)), *number = tw_ix_var(ctx, count);
+    const tw_ix *offset = tw_ix_times(ctx, number, step);
+    const tw_ix *size = tw_ix_min(ctx, tw_ix_const(ctx, step), tw_ix_sub(ctx, loop->extent, offset));
+    TW_PUSH(ctx, plan->loops, ((tw_tiled_loop){loop, is_reduction, step, number, offset, size}));
+    if (!is_reduction) plan->workgroups = tw_ix_mul(ctx, plan->workgroups, count);
+}
+
+tw_tile_plan tw_plan_tiles(tw_context *ctx, const tw_dispatch *dispatch, const tw_tiling *tiling) {
+    tw_tile_plan plan = {dispatch, .workgroups = tw_ix_const(ctx, 1)};
+    const int count = dispatch->root->loop_count;
+    bool *is_placed = TW_NEW(ctx, bool, count);
+    for (int i = 0; tiling && i < tiling->order_count + count; i++) {
+        const int position = i < tiling->order_count ? tiling->order[i] : i - tiling->order_count;
+        if (position < 0 || position >= count || is_placed[position]) continue;
+        is_placed[position] = true;
+        tile_loop(ctx, &plan, tiling, position);
+    }
+    return plan;
+}
+
+static tw_box new_box(tw_context *ctx, int rank) {
+    return (tw_box){rank, TW_NEW(ctx, const tw_ix *, rank), TW_NEW(ctx, const tw_ix *, rank)};
+}
+
+static void set_side(tw_box box, int side, const tw_ix *offset, const tw_ix *size) {
+    box.offsets[side] = offset;
+    box.sizes[side] = size;
+}
+
+static void narrow_to_tile(const tw_tile_plan *plan, const tw_ix *loop, tw_box box, int side) {
+    TW_EACH (tiled, plan->loops)
+        if (tiled->loop == loop) set_side(box, side, tiled->offset, tiled->size);
+}
+
+tw_box tw_plan_tile(tw_context *ctx, const tw_tile_plan *plan) {
+    const tw_ix_list loops = plan->dispatch->loops;
+    const tw_box box = new_box(ctx, loops.count);
+    for (int i = 0; i < loops.count; i++) {
+        set_side(box, i, tw_ix_const(ctx, 0), loops.items[i]->extent);
+        narrow_to_tile(plan, loops.items[i], box, i);
+    }
+    return box;
+}
+
+/* The bounds of `e`. Variables that are neither in `loops` nor in the box's own terms cover their extents. */
+static tw_interval reach(tw_context *ctx, const tw_ix *const *loops, tw_box box, const tw_ix *e) {
+    TW_LIST(tw_interval) intervals = {0};
+    tw_ix_list vars = {0};
+    for (int i = 0; i < e->leaves.count; i++) {
+        const tw_ix *leaf = e->leaves.items[i];
+        if (leaf->kind != TW_IX_VAR) continue;
+        const int side = tw_ix_position((tw_ix_list){(const tw_ix **)loops, box.rank, box.rank}, leaf);
+        const tw_ix *offset = side < 0 ? tw_ix_const(ctx, 0) : box.offsets[side],
+                    *size = side < 0 ? leaf->extent : box.sizes[side];
+        if (side < 0 && (size->has_opaque || tw_leaves_have_var(size->leaves))) return (tw_interval){0};
+        TW_PUSH(ctx, vars, leaf);
+        TW_PUSH(ctx, intervals, ((tw_interval){offset, tw_ix_plus(ctx, tw_ix_add(ctx, offset, size), -1)}));
+    }
+    return e->has_opaque ? (tw_interval){0} : tw_ix_interval(ctx, e, vars.count, vars.items, intervals.items);
+}
+
+tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
+                    const tw_ix *const *shape) {
+    const tw_box image = new_box(ctx, rank);
+    const tw_ix *zero = tw_ix_const(ctx, 0);
+    for (int i = 0; i < rank; i++) {
+        const tw_interval bounds = reach(ctx, loops, box, index[i]);
+        const tw_ix *begin = bounds.lo ? tw_ix_min(ctx, tw_ix_max(ctx, bounds.lo, zero), shape[i]) : zero;
+        const tw_ix *end = bounds.hi ? tw_ix_min(ctx, tw_ix_plus(ctx, bounds.hi, 1), shape[i]) : shape[i];
+        set_side(image, i, begin, tw_ix_max(ctx, tw_ix_sub(ctx, end, begin), zero));
+    }
+    return image;
+}
+
+/* Grows *box, which starts with no sides at all, to hold `other` too. */
+static void include(tw_context *ctx, tw_box *box, tw_box other) {
+    if (!box->offsets) {
+        *box = (tw_box){other.rank, TW_COPY(ctx, other.offsets, other.rank), TW_COPY(ctx, other.sizes, other.rank)};
+        return;
+    }
+    for (int i = 0; i < box->rank; i++) {
+        const tw_ix *end = tw_ix_max(ctx, tw_ix_add(ctx, box->offsets[i], box->sizes[i]),
+                                     tw_ix_add(ctx, other.offsets[i], other.sizes[i]));
+        const tw_ix *begin = tw_ix_min(ctx, box->offsets[i], other.offsets[i]);
+        set_side(*box, i, begin, tw_ix_sub(ctx, end, begin));
+    }
+}
+
+static tw_box empty_box(tw_context *ctx, int rank) {
+    const tw_box box = new_box(ctx, rank);
+    for (int i = 0; i < rank; i++) set_side(box, i, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0));
+    return box;
+}
+
+static tw_scalar_list reads_of(tw_context *ctx, const tw_op *op) {
+    tw_scalar_list reads = {0};
+    tw_map seen = {0};
+    for (int i = 0; i < op->result_count; i++)
+        tw_scalar_collect(ctx, op->results[i].value, TW_SCALAR_READ, &seen, &reads);
+    return reads;
+}
+
+tw_box tw_op_needs(tw_context *ctx, const tw_op *op, tw_box box, const tw_tensor *operand) {
+    const tw_scalar_list reads = reads_of(ctx, op);
+    tw_box needed = {0};
+    TW_EACH (read, reads)
+        if ((*read)->tensor == operand)
+            include(ctx, &needed, tw_box_image(ctx, op->loops, box, operand->rank, (*read)->index, operand->shape));
+    return needed.offsets ? needed : empty_box(ctx, operand->rank);
+}
+
+/* Notes that the tile needs `box` of `tensor`, from the op that makes it or from memory. */
+static void need(tw_context *ctx, const tw_dispatch *dispatch, tw_regions regions, const tw_tensor *tensor,
+                 tw_box box) {
+    for (int i = 0; i < dispatch->inputs.count; i++)
+        if (dispatch->inputs.items[i] == tensor) include(ctx, &regions.inputs[i], box);
+    for (int i = 0; i < dispatch->ops.count; i++) {
+        const tw_op *op = dispatch->ops.items[i];
+        if (op != tensor->op) continue;
+        const tw_box loops = new_box(ctx, op->loop_count);
+        for (int l = 0; l < op->loop_count; l++) {
+            set_side(loops, l, tw_ix_const(ctx, 0), op->loops[l]->extent);
+            for (int d = 0; d < tensor->rank; d++)
+                if (op->results[tensor->number].dims[d] == op->loops[l])
+                    set_side(loops, l, box.offsets[d], box.sizes[d]);
+        }
+        include(ctx, &regions.ops[i], loops);
+    }
+}
+
+tw_regions tw_plan_regions(tw_context *ctx, const tw_tile_plan *plan) {
+    const tw_dispatch *dispatch = plan->dispatch;
+    const tw_regions regions = {TW_NEW(ctx, tw_box, dispatch->ops.count), TW_NEW(ctx, tw_box, dispatch->inputs.count)};
+    const tw_box tile = tw_plan_tile(ctx, plan);
+    TW_EACH (store, dispatch->stores) {
+        const tw_tensor *tensor = store->tensor;
+        need(ctx, dispatch, regions, tensor,
+             tw_box_image(ctx, dispatch->loops.items, tile, tensor->rank, store->index, tensor->shape));
+    }
+    for (int i = dispatch->ops.count - 1; i >= 0; i--) {
+        const tw_op *op = dispatch->ops.items[i];
+        if (!regions.ops[i].offsets) regions.ops[i] = empty_box(ctx, op->loop_count);
+        for (int l = 0; l < op->loop_count && op == dispatch->root; l++)
+            if (op->is_reduction[l]) narrow_to_tile(plan, dispatch->root_loops[l], regions.ops[i], l);
+        const tw_scalar_list reads = reads_of(ctx, op);
+        tw_map seen = {0};
+        TW_EACH (read, reads)
+            if (tw_map_visit(ctx, &seen, (*read)->tensor))
+                need(ctx, dispatch, regions, (*read)->tensor, tw_op_needs(ctx, op, regions.ops[i], (*read)->tensor));
+    }
+    for (int i = 0; i < dispatch->inputs.count; i++)
+        if (!regions.inputs[i].offsets) regions.inputs[i] = empty_box(ctx, dispatch->inputs.items[i]->rank);
+    return regions;
+}

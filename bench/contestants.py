@@ -135,7 +135,8 @@ class Iree(Contestant):
     @property
     def flags(self) -> list[str]:
         target = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-        return [*target, "--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", *self.extra_flags]
+        code = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-llvmcpu-fail-on-large-vector=false"]
+        return [*target, *code, *self.extra_flags]
 
     def version(self) -> str:
         return f"{metadata.version('iree-base-compiler')}, `{' '.join(self.flags)}`"

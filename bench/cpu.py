@@ -88,13 +88,16 @@ def use_caches(directory: Path) -> None:
         os.environ[name] = str(directory / name.partition("_")[0].lower())
 
 
-def make_files(cases: Sequence[Case]) -> None:
-    """In another process, so that this one never has a framework's threads."""
+def make_files(cases: Sequence[Case]) -> dict[str, str]:
+    """In another process, so that this one never has a framework's threads. Says why any case has to be skipped."""
+    skipped = {}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         for case in cases:
             if not case.directory.exists():
                 print(f"making {case.name}", flush=True)
-                pool.submit(case.make).result()
+                if error := pool.submit(case.make).exception():
+                    skipped[case.name] = f"skipped ({turns.describe(error)})"
+    return skipped
 
 
 def measure_cold(report: Report, cases: Sequence[Case], contestants: Sequence[turns.Contestant]) -> None:
@@ -127,8 +130,9 @@ def main() -> int:
     cold_cases = chosen(MODELS) if COLD in arguments.suites else []
     if not cases and not cold_cases:
         sys.exit("bench/run: --only matches no case of these suites")
-    make_files(cases + cold_cases)
-    report = Report(arguments.output, suites, processor(), {})
+    skipped = make_files(cases + cold_cases)
+    cases, cold_cases = ([case for case in group if case.name not in skipped] for group in (cases, cold_cases))
+    report = Report(arguments.output, suites, processor(), skipped)
     measure_cold(report, cold_cases, kept([CPU, COMPILED, IREE]))
 
     use_caches(HOME / "caches")
@@ -143,6 +147,7 @@ def main() -> int:
             names = {c.name for suite in suites if case in suite.cases for c in suite.contestants}
             report.add(case, turns.measure(case, [w for w in workers if w.contestant.name in names], rounds, seconds))
 
+    report.write()
     import chart  # late, since every contestant's process imports this module
 
     chart.draw(arguments.output / "results.json")

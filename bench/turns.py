@@ -109,6 +109,10 @@ class _Server:
         return statistics.median(samples)
 
 
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
 def _serve(contestant: Contestant, pipe: Connection) -> None:
     os.setpgid(0, 0)
     server = _Server(contestant)
@@ -118,7 +122,7 @@ def _serve(contestant: Contestant, pipe: Connection) -> None:
             try:
                 pipe.send(getattr(server, method)(*arguments))
             except Exception as error:
-                pipe.send(WorkerError(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"))
+                pipe.send(WorkerError(describe(error)))
 
 
 class WorkerError(Exception):

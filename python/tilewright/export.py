@@ -6,11 +6,20 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch_mlir import fx
+from torch_mlir import fx, ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+from torch_mlir.extras.fx_importer import FxImporterHooks
 
 aten = torch.ops.aten
-_LOWERING = {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"]}
+
+
+class _Hooks(FxImporterHooks):
+    def prepare_module(self, module_op: Any) -> None:
+        """A traced graph never broadcasts a dynamic size. Told so, torch-mlir spares each one a test for 1."""
+        module_op.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(module_op.context)
+
+
+_LOWERING = {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"], "hooks": _Hooks()}
 
 
 def _layer_norm(

@@ -39,7 +39,7 @@ static bool cast_is_valid(tw_opcode opcode, tw_type from, tw_type to) {
     }
 }
 
-const tw_scalar *tw_convert(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned) {
+const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned) {
     static const tw_opcode casts[][2] = {
         {TW_OP_EXTSI, TW_OP_EXTUI},   {TW_OP_TRUNCI, TW_OP_TRUNCI}, {TW_OP_INDEX_CAST, TW_OP_INDEX_CASTUI},
         {TW_OP_EXTF, TW_OP_EXTF},     {TW_OP_TRUNCF, TW_OP_TRUNCF}, {TW_OP_SITOFP, TW_OP_UITOFP},
@@ -51,7 +51,7 @@ const tw_scalar *tw_convert(tw_context *ctx, const tw_scalar *value, tw_type typ
             return tw_scalar_unary(ctx, casts[i][is_unsigned], type, value);
     /* What is left goes in two steps: between floats of one width, and between a float and an index. */
     const tw_type between = type == TW_INDEX || value->type == TW_INDEX ? TW_I64 : TW_F32;
-    return tw_convert(ctx, tw_convert(ctx, value, between, is_unsigned), type, is_unsigned);
+    return tw_convert_scalar(ctx, tw_convert(ctx, value, between, is_unsigned), type, is_unsigned);
 }
 
 static void check_rounding(tw_context *ctx, const tw_mlir_op *op) {
@@ -77,7 +77,7 @@ static const tw_scalar *cast(tw_context *ctx, const tw_mlir_op *op, const tw_sca
 static const tw_scalar *convert_float(tw_context *ctx, const tw_mlir_op *op, const tw_scalar *const *args, int result) {
     const tw_type to = op->results.items[result].type->element;
     if (!tw_type_is_float(to)) tw_op_invalid(ctx, op, "cannot give %s", tw_type_name(to));
-    return tw_convert(ctx, args[0], to, false);
+    return tw_convert_scalar(ctx, args[0], to, false);
 }
 
 static const tw_scalar *wide_product(tw_context *ctx, const tw_mlir_op *op, const tw_scalar *const *args, int result) {

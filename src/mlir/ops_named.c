@@ -67,7 +67,7 @@ static const tw_scalar *converted(tw_translator *t, const tw_mlir_op *op, const 
                                   int number) {
     const bool is_unsigned = strstr(op->kind->name, "_unsigned") ||
                              !strcmp(tw_attribute_word(tw_find_attribute(op, "cast")), "cast_unsigned");
-    return tw_convert(t->ctx, elements[number], tw_result_type(op)->element, is_unsigned);
+    return tw_convert_scalar(t->ctx, elements[number], tw_result_type(op)->element, is_unsigned);
 }
 
 /* Elementwise ops */
@@ -120,16 +120,16 @@ static void translate_fill_rng(tw_translator *t, const tw_mlir_op *op) {
     const tw_ix **loops = tw_build_loops(t->b, 2, output->shape);
     for (int d = 0; d < 2; d++) {
         state = call_binary(ctx, op, TW_FN_ADD,
-                            tw_convert(ctx, tw_scalar_index(ctx, TW_INDEX, loops[d]), TW_I32, false), state);
+                            tw_convert_scalar(ctx, tw_scalar_index(ctx, TW_INDEX, loops[d]), TW_I32, false), state);
         state = call_binary(ctx, op, TW_FN_MUL, state, tw_scalar_int(ctx, TW_I32, 1103515245));
         state = call_binary(ctx, op, TW_FN_ADD, state, tw_scalar_int(ctx, TW_I32, 12345));
     }
     const tw_scalar *scale = call_binary(ctx, op, TW_FN_SUB, inputs[1], inputs[0]);
     scale = call_binary(ctx, op, TW_FN_MUL, scale, tw_scalar_float(ctx, TW_F64, 2.3283064e-10));
-    const tw_scalar *value =
-        call_binary(ctx, op, TW_FN_ADD, tw_scalar_float(ctx, TW_F64, INT32_MAX), tw_convert(ctx, state, TW_F64, false));
+    const tw_scalar *value = call_binary(ctx, op, TW_FN_ADD, tw_scalar_float(ctx, TW_F64, INT32_MAX),
+                                         tw_convert_scalar(ctx, state, TW_F64, false));
     value = call_binary(ctx, op, TW_FN_ADD, call_binary(ctx, op, TW_FN_MUL, value, scale), inputs[0]);
-    tw_give_tensor(t, op, tw_build_map(t->b, 2, loops, tw_convert(ctx, value, output->type, false)));
+    tw_give_tensor(t, op, tw_build_map(t->b, 2, loops, tw_convert_scalar(ctx, value, output->type, false)));
 }
 
 /* Contractions, convolutions and pooling */

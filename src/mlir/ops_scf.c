@@ -228,14 +228,14 @@ static range host_range(tw_translator *t, const tw_scalar *first, const tw_scala
 
 static tw_built induction_value(tw_context *ctx, range r, const tw_ix *trip, tw_type type) {
     const tw_scalar *value = tw_scalar_index(ctx, TW_INDEX, tw_ix_add(ctx, r.first, tw_ix_mul(ctx, trip, r.step)));
-    return (tw_built){.scalar = tw_convert(ctx, value, type, false)};
+    return (tw_built){.scalar = tw_convert_scalar(ctx, value, type, false)};
 }
 
 static const tw_scalar *loop_bound(tw_translator *t, const tw_mlir_op *op, int group) {
     const tw_scalar *bound = tw_scalar_operand(t, op, group);
     if (tw_type_is_float(bound->type)) tw_op_invalid(t->ctx, op, "needs integers as its bounds and step");
     tw_require_type(t, op, tw_operand_type(op, group), tw_operand_type(op, 0));
-    return tw_convert(t->ctx, bound, TW_INDEX, tw_find_attribute(op, "unsignedCmp"));
+    return tw_convert_scalar(t->ctx, bound, TW_INDEX, tw_find_attribute(op, "unsignedCmp"));
 }
 
 /* A count of trips that is not a constant ends the fold through its condition. */

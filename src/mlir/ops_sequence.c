@@ -108,7 +108,7 @@ static const tw_tensor *places(tw_translator *t, const tw_mlir_op *op, const ord
     const tw_scalar *forward = region_says(t, op, o, &w, w.step, own);
     goes_before = or_on_tie(ctx, forward, region_says(t, op, o, &w, own, w.step), goes_before);
     const tw_scalar *count = tw_scalar_carried(ctx, TW_I64, w.token, 0);
-    count = tw_scalar_binary(ctx, TW_OP_ADDI, count, tw_convert(ctx, goes_before, TW_I64, true));
+    count = tw_scalar_binary(ctx, TW_OP_ADDI, count, tw_convert_scalar(ctx, goes_before, TW_I64, true));
     return tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, tw_scalar_zero(ctx, TW_I64), count));
 }
 
@@ -154,7 +154,7 @@ static void translate_sort(tw_translator *t, const tw_mlir_op *op) {
 static const tw_tensor *positions(tw_translator *t, const tw_tensor *like, int dimension, tw_type type) {
     const tw_ix **loops = tw_build_loops(t->b, like->rank, like->shape);
     const tw_scalar *position = tw_scalar_index(t->ctx, TW_INDEX, loops[dimension]);
-    return tw_build_map(t->b, like->rank, loops, tw_convert(t->ctx, position, type, false));
+    return tw_build_map(t->b, like->rank, loops, tw_convert_scalar(t->ctx, position, type, false));
 }
 
 /* What the outputs hold at the start competes with the input. */

@@ -89,7 +89,7 @@ static labelled end(expansion *e, const tw_scalar *yield) {
 
 static labelled convert(expansion *e, labelled x, tw_type type) {
     if (x.tensor->type == type) return x;
-    return end(e, tw_convert(e->t->ctx, *begin(e, 1, &x, x, tw_scalar_zero(e->t->ctx, type)), type, false));
+    return end(e, tw_convert_scalar(e->t->ctx, *begin(e, 1, &x, x, tw_scalar_zero(e->t->ctx, type)), type, false));
 }
 
 static labelled reduce(expansion *e, labelled x, labelled rows, tw_opcode combiner, double init) {
@@ -106,7 +106,7 @@ static const tw_scalar *combine(expansion *e, tw_opcode opcode, labelled a, labe
 static labelled contract(expansion *e, labelled a, labelled b, labelled output, tw_type type) {
     tw_context *ctx = e->t->ctx;
     const tw_scalar *const *in = begin(e, 2, (labelled[]){a, b}, output, tw_scalar_zero(ctx, type));
-    const tw_scalar *left = tw_convert(ctx, in[0], type, false), *right = tw_convert(ctx, in[1], type, false);
+    const tw_scalar *left = tw_convert_scalar(ctx, in[0], type, false), *right = tw_convert(ctx, in[1], type, false);
     return end(e, tw_scalar_binary(ctx, TW_OP_ADDF, in[2], tw_scalar_binary(ctx, TW_OP_MULF, left, right)));
 }
 
@@ -156,17 +156,17 @@ static labelled adjusted_scores(expansion *e, const attention *a, labelled produ
     const tw_type type = products.tensor->type;
     const tw_scalar *const *in =
         begin(e, a->mask.tensor ? 2 : 1, (labelled[]){products, a->mask}, products, tw_scalar_zero(ctx, type));
-    const tw_scalar *score = tw_scalar_binary(ctx, TW_OP_MULF, in[0], tw_convert(ctx, a->scale, type, false));
+    const tw_scalar *score = tw_scalar_binary(ctx, TW_OP_MULF, in[0], tw_convert_scalar(ctx, a->scale, type, false));
     if (e->op->regions.count && e->op->regions.items[0].arguments.count == 1) {
         const tw_mlir_values declared = e->op->regions.items[0].arguments;
-        score = tw_convert(ctx, score, declared.items[0].type->element, false);
-        score = tw_convert(ctx, *tw_run_body(e->t, e->op, 1, &score, declared), type, false);
+        score = tw_convert_scalar(ctx, score, declared.items[0].type->element, false);
+        score = tw_convert_scalar(ctx, *tw_run_body(e->t, e->op, 1, &score, declared), type, false);
     }
     if (!a->mask.tensor) return end(e, score);
     if (tw_type_is_float(in[1]->type))
-        return end(e, tw_scalar_binary(ctx, TW_OP_ADDF, score, tw_convert(ctx, in[1], type, false)));
-    return end(
-        e, tw_scalar_select(ctx, tw_convert(ctx, in[1], TW_I1, false), score, tw_scalar_float(ctx, type, -INFINITY)));
+        return end(e, tw_scalar_binary(ctx, TW_OP_ADDF, score, tw_convert_scalar(ctx, in[1], type, false)));
+    return end(e, tw_scalar_select(ctx, tw_convert_scalar(ctx, in[1], TW_I1, false), score,
+                                   tw_scalar_float(ctx, type, -INFINITY)));
 }
 
 static void expand_attention(expansion *e, const attention *a) {
@@ -210,7 +210,7 @@ static const tw_scalar *stated_scale(expansion *e, const tw_tensor *query) {
         return tw_constant(e->t, e->op, scale, scale->type ? scale->type : tw_mlir_scalar_type(ctx, TW_F64)).scalar;
     }
     const tw_scalar *size = tw_scalar_index(ctx, TW_I64, query->shape[query->rank - 1]);
-    return tw_scalar_unary(ctx, TW_OP_RSQRT, type, tw_convert(ctx, size, type, false));
+    return tw_scalar_unary(ctx, TW_OP_RSQRT, type, tw_convert_scalar(ctx, size, type, false));
 }
 
 static void translate_torch_attention(tw_translator *t, const tw_mlir_op *op) {

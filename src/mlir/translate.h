@@ -114,7 +114,7 @@ tw_integers tw_dense_integers(tw_translator *t, const tw_mlir_op *op, const tw_a
 
 /* ops_arith.c: the conversion that linalg's named ops apply to their inputs */
 
-const tw_scalar *tw_convert(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned);
+const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned);
 
 /* ops_tensor.c: an insert_slice or a parallel_insert_slice, into `destination` in place of its own */
 

@@ -52,11 +52,12 @@ typedef struct {
     const tw_scalar *guard, *value;
 } tw_element;
 
-/* A tile in local memory: the element at some point of its axes is buffer[offset], in slot `step` mod slots. */
+/* A use of local memory, for placing barriers: slot `step` mod slots, or any slot when that is NULL. */
 typedef struct {
     const tw_buffer *buffer;
-    const tw_ix *offset, *step;
-} tw_local_tile;
+    const tw_ix *step;
+    bool is_write;
+} tw_local_use;
 
 typedef enum {
     /* Sets `elements` of `buffer`, none of which reads what another writes. With lanes, an element whose offset depends
@@ -73,9 +74,9 @@ typedef enum {
     /* A device instruction: `text`, with $0, $1, ... replaced by `operands`. A register LOAD gives the variable itself,
      * which the instruction may write, and an ADDRESS gives a pointer to the element. */
     TW_STMT_INSTRUCTION,
-    /* Tile statements that finishing replaces by the ones above. */
-    TW_STMT_REDUCE, /* buffer = the register tile `source` combined along `var` with `op` */
-    TW_STMT_DOT     /* buffer += the sum along `var` of operands[0] * operands[1] */
+    /* Only before finishing: like a SET of registers, but combines each element into its register with `op`. Its
+     * layout may have more register digits than the buffer's, so this is a reduction step and an FMA tile alike. */
+    TW_STMT_ACCUMULATE
 } tw_stmt_kind;
 
 typedef struct tw_stmt tw_stmt;
@@ -94,9 +95,9 @@ struct tw_stmt {
     tw_scalar_list operands;
 
     /* Only before finishing. */
+    bool is_per_thread; /* its elements are written out already, so it has no layout */
     tw_layout layout;
-    const tw_ix *step; /* of the ring that it writes */
-    const tw_buffer *source;
+    TW_LIST(tw_local_use) uses; /* those that its LOADs do not show */
     tw_opcode op;
 };
 

@@ -30,8 +30,11 @@ int tw_layout_count(const tw_layout *layout, tw_level level);     /* lanes, regi
 int tw_layout_extent(const tw_layout *layout, const tw_ix *axis); /* 1 for an axis that it lacks */
 /* The layout of what is left when `axis` is reduced or broadcast. */
 tw_layout tw_layout_without(const tw_layout *layout, const tw_ix *axis);
-/* The part of a coordinate that comes from one level, given the lane, register or thread number. */
-const tw_ix *tw_layout_coordinate(tw_context *ctx, const tw_layout *layout, const tw_ix *axis, tw_level level,
-                                  const tw_ix *number);
+tw_layout tw_layout_without_level(const tw_layout *layout, const tw_ix *axis, tw_level level);
+tw_ix_list tw_layout_axes(tw_context *ctx, const tw_layout *layout);
+/* What register `number` adds to the coordinate on `axis`. */
+int tw_layout_register_part(const tw_layout *layout, const tw_ix *axis, int number);
+/* The register that holds what `other_number` of `other` holds, where `other` may have more register digits. */
+int tw_layout_matching_register(const tw_layout *layout, const tw_layout *other, int other_number);
 
 #endif

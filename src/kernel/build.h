@@ -1,0 +1,76 @@
+/* Building kernels from tile statements. */
+#ifndef TW_KERNEL_BUILD_H
+#define TW_KERNEL_BUILD_H
+
+#include "kernel/kernel.h"
+
+typedef struct {
+    tw_context *ctx;
+    tw_kernel *kernel;
+    tw_loc loc;                /* for errors */
+    TW_LIST(tw_body *) scopes; /* statements go to the last */
+    tw_ix_list grid;           /* variables that the workgroup's number is split into, outermost first */
+    bool walks_blocks;         /* the grid is complete, so a workgroup takes its blocks one after another */
+    TW_LIST(struct tw_thread_digit) thread_digits;
+} tw_kernel_builder;
+
+tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes);
+/* Runs the passes. Raises TW_INVALID when the kernel needs more than the target has. Scopes may be left open. */
+const tw_kernel *tw_finish_kernel(tw_kernel_builder *b);
+
+/* Buffers and their values */
+
+/* Stands for `tensor` in any number of kernels; finishing gives each its own parameter. */
+const tw_buffer *tw_global_buffer(tw_context *ctx, const tw_tensor *tensor);
+tw_buffer *tw_local_buffer(tw_kernel_builder *b, tw_type type, int64_t size, int slots);
+tw_buffer *tw_register_tile(tw_kernel_builder *b, tw_type type, const tw_layout *layout);
+
+const tw_scalar *tw_load(tw_context *ctx, const tw_buffer *buffer, const tw_ix *offset);
+const tw_scalar *tw_load_ring(tw_context *ctx, const tw_buffer *ring, const tw_ix *step, const tw_ix *offset);
+const tw_scalar *tw_address(tw_context *ctx, const tw_buffer *buffer, const tw_ix *offset);
+/* A register tile at the current point of its axes. The statement that uses it must give those the same threads and
+ * lanes. */
+const tw_scalar *tw_tile_value(tw_context *ctx, const tw_buffer *tile);
+const tw_scalar *tw_register_value(tw_kernel_builder *b, const tw_buffer *tile, int number); /* for an INSTRUCTION */
+const tw_ix *tw_tile_axis(tw_context *ctx, int64_t extent);
+/* thread div `divisor` mod `size`, as a variable, which keeps the expressions built on it linear. */
+const tw_ix *tw_thread_digit(tw_kernel_builder *b, int divisor, int size);
+/* The coordinate on `axis` of register `number` in the running thread. */
+const tw_ix *tw_coordinate(tw_kernel_builder *b, const tw_layout *layout, const tw_ix *axis, int number);
+
+/* Statements */
+
+tw_stmt *tw_append(tw_kernel_builder *b, tw_stmt_kind kind);
+void tw_set(tw_kernel_builder *b, const tw_buffer *tile, const tw_scalar *value);
+/* A new tile that is set here and never again; returns its value. */
+const tw_scalar *tw_keep(tw_kernel_builder *b, const tw_layout *layout, const tw_scalar *value);
+void tw_accumulate(tw_kernel_builder *b, const tw_buffer *tile, const tw_layout *layout, tw_opcode op,
+                   const tw_scalar *term);
+/* To global or local memory. Of threads that hold copies, one stores. */
+tw_stmt *tw_store_tile(tw_kernel_builder *b, const tw_buffer *buffer, const tw_layout *layout, tw_element element);
+void tw_store_ring(tw_kernel_builder *b, const tw_buffer *ring, const tw_ix *step, const tw_layout *layout,
+                   tw_element element);
+/* `tile` combined along `axis` with `op`, across registers, lanes and threads; every thread of a row gets the result.
+ */
+const tw_scalar *tw_combine_along(tw_kernel_builder *b, const tw_buffer *tile, const tw_ix *axis, tw_opcode op);
+const tw_scalar *tw_combine(tw_context *ctx, tw_opcode op, const tw_scalar *total, const tw_scalar *term);
+void tw_prefetch(tw_kernel_builder *b, const tw_buffer *buffer, const tw_ix *offset);
+
+/* Control flow, the same for all threads of a workgroup. Each begin is closed by tw_end. */
+
+typedef struct {
+    const tw_ix *offset, *size;
+} tw_span;
+
+const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll);
+/* Steps through `span` and returns the current piece. */
+tw_span tw_begin_steps(tw_kernel_builder *b, tw_span span, int64_t step);
+/* The same over 0 to `extent`, but each piece is another workgroup's, unless the kernel walks its blocks. */
+tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_ix *extent, int64_t block);
+tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition);
+void tw_begin_else(tw_kernel_builder *b, tw_stmt *branch); /* in place of the if's tw_end */
+void tw_end(tw_kernel_builder *b);
+
+static inline tw_span tw_whole(tw_context *ctx, const tw_ix *extent) { return (tw_span){tw_ix_const(ctx, 0), extent}; }
+
+#endif

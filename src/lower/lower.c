@@ -1,0 +1,125 @@
+/* Choosing a strategy and running it. */
+#include "lower/strategy.h"
+
+static const tw_form *form_of(const tw_nest *nest, tw_strategy strategy) {
+    static const tw_form *const forms[TW_STRATEGY_COUNT][2] = {
+        [TW_STRATEGY_MAP] = {&tw_map_gpu, &tw_map_cpu},
+    };
+    return forms[strategy][tw_target_is_cpu(nest->target)];
+}
+
+/* The most particular strategy that pays. The map strategy runs anything. */
+static tw_schedule choose(const tw_nest *nest) {
+    tw_schedule schedule = {TW_STRATEGY_COUNT - 1};
+    for (; schedule.strategy != TW_STRATEGY_MAP; schedule.strategy--) {
+        const tw_form *form = form_of(nest, schedule.strategy);
+        if (form && !form->why_not(nest) && form->pays(nest)) break;
+    }
+    form_of(nest, schedule.strategy)->choose(nest, schedule.knobs);
+    if (schedule.knobs[TW_KNOB_SPLIT] <= 1 || !tw_can_split(nest)) schedule.knobs[TW_KNOB_SPLIT] = 0;
+    return schedule;
+}
+
+static tw_nest nest_for(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                        const tw_tiling *tiling) {
+    const tw_tile_plan plan = tw_plan_tiles(ctx, dispatch, tiling);
+    tw_nest nest = tw_make_nest(ctx, &plan, options, TW_NEW(ctx, tw_lowered, 1));
+    nest.is_tiled = tiling && tiling->size_count;
+    return nest;
+}
+
+tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                                const tw_tiling *tiling) {
+    const tw_nest nest = nest_for(ctx, dispatch, options, tiling);
+    tw_schedule schedule = choose(&nest);
+    if (tiling) schedule.tiling = *tiling;
+    return schedule;
+}
+
+/* A size that the schedule leaves at 0 is the default's. */
+static void complete(const tw_nest *nest, const tw_form *form, int *knobs) {
+    static const tw_knob sizes[] = {
+        TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
+        TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
+        TW_KNOB_STAGES};
+    int defaults[TW_KNOB_COUNT] = {0};
+    form->choose(nest, defaults);
+    for (int i = 0; i < TW_COUNT(sizes); i++)
+        if (knobs[sizes[i]] <= 0) knobs[sizes[i]] = defaults[sizes[i]];
+}
+
+static void lower_split(const tw_nest *nest, const tw_form *form, const int *knobs) {
+    tw_insist(nest, tw_can_split(nest),
+              "a reduction that can be split: one that waits for no other, without tile sizes");
+    tw_nest merge;
+    const tw_nest part = tw_split_nest(nest, knobs[TW_KNOB_SPLIT], &merge);
+    const char *reason = form->why_not(&part);
+    if (reason)
+        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule cannot run a part of this reduction: %s", reason);
+    form->lower(&part, knobs);
+    const tw_schedule schedule = choose(&merge);
+    form_of(&merge, schedule.strategy)->lower(&merge, schedule.knobs);
+}
+
+tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                    const tw_schedule *schedule) {
+    const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
+    const tw_form *form = form_of(&nest, schedule->strategy);
+    const char *reason = form ? form->why_not(&nest) : "it has no form for this device";
+    if (reason)
+        tw_raise(ctx, TW_INVALID, nest.loc, "the %s strategy cannot run this op: %s",
+                 tw_strategy_name(schedule->strategy), reason);
+    tw_schedule whole = *schedule;
+    complete(&nest, form, whole.knobs);
+    if (whole.knobs[TW_KNOB_SPLIT] > 1)
+        lower_split(&nest, form, whole.knobs);
+    else
+        form->lower(&nest, whole.knobs);
+    return *nest.lowered;
+}
+
+tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes) {
+    tw_kernel_builder b = tw_start_kernel(nest->ctx, nest->target, nest->loc, threads, lanes);
+    TW_EACH (number, nest->grid) TW_PUSH(nest->ctx, b.grid, *number);
+    b.walks_blocks = nest->is_tiled;
+    return b;
+}
+
+void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant) {
+    TW_PUSH(nest->ctx, nest->lowered->launches, ((tw_launch_plan){tw_finish_kernel(b), is_constant}));
+}
+
+const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size) {
+    tw_tensor *tensor = TW_NEW(nest->ctx, tw_tensor, 1);
+    *tensor = (tw_tensor){-1 - nest->lowered->scratch.count, TW_TENSOR_PASSED, type, 1,
+                          TW_COPY(nest->ctx, &size, 1),      nest->loc};
+    TW_PUSH(nest->ctx, nest->lowered->scratch, tensor);
+    return tw_global_buffer(nest->ctx, tensor);
+}
+
+void tw_note(const tw_nest *nest, const char *note) { TW_PUSH(nest->ctx, nest->lowered->notes, note); }
+
+void tw_insist(const tw_nest *nest, bool holds, const char *need) {
+    if (!holds) tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule needs %s", need);
+}
+
+int tw_cpu_lanes(const tw_nest *nest, const int *knobs) {
+    const int lanes = knobs[TW_KNOB_VECTOR];
+    tw_insist(nest, (lanes == 1 || lanes == 4 || lanes == 8 || lanes == 16) && lanes <= nest->target->vector_lanes,
+              "a vector of 1, 4, 8 or 16 lanes, and no wider than the device's");
+    return lanes;
+}
+
+int tw_lanes_for(const tw_target *target, const tw_ix *extent) {
+    int lanes = target->vector_lanes;
+    while (lanes > 4 && extent->hi <= lanes / 2) lanes /= 2;
+    return extent->hi <= 1 ? 1 : lanes;
+}
+
+/* Results too large to stay in the caches until they are read had better not pass through them. */
+bool tw_wants_streaming(const tw_nest *nest) {
+    const double bytes = (double)tw_volume_estimate(nest->loops) * tw_type_size(nest->outputs.items[0].buffer->type);
+    const int64_t *caches = nest->target->cache_bytes;
+    return nest->target->abilities & TW_CAN_STREAM &&
+           bytes > (double)tw_min(tw_max(caches[2], caches[1]) / 2, 16 << 20);
+}

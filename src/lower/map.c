@@ -1,0 +1,308 @@
+/* The map strategy: each element of the result is computed by one thread or lane, folds and all, so it runs any nest.
+ * An operand that runs across the result's rows is turned in local memory, so that both sides move whole lines. */
+#include "lower/strategy.h"
+
+typedef struct {
+    tw_context *ctx;
+    tw_output_list outputs;
+    const tw_ix *outer, *row, *column; /* the nest's loops, merged; the result is contiguous along `column` */
+    tw_scalar_list turned;             /* the parts of the values that are contiguous along `row` */
+    int cost;                          /* of one element */
+} map;
+
+static bool is_turned(const tw_scalar *s, void *data) {
+    const map *m = data;
+    return (s->kind == TW_SCALAR_LOAD || s->kind == TW_SCALAR_IF) && !tw_scalar_contains(s, TW_SCALAR_FOLD) &&
+           tw_type_size(s->type) <= 4 && tw_runs_along(m->ctx, s, m->row, m->column);
+}
+
+/* A loop along which a large operand is contiguous although it is not along the result's rows; or -1. */
+static int find_turning_loop(const tw_nest *nest, tw_ix_list others, const tw_ix *innermost) {
+    enum { SHORTEST = 8 };
+    const tw_scalar_list loads = tw_nest_loads(nest);
+    TW_EACH (load, loads) {
+        if (tw_stride_estimate(nest->ctx, (*load)->index[0], innermost) <= 1 ||
+            4 * tw_footprint(*load) < (double)tw_volume_estimate(nest->loops))
+            continue;
+        for (int i = 0; i < others.count; i++)
+            if (tw_stride_estimate(nest->ctx, (*load)->index[0], others.items[i]) == 1 &&
+                tw_size_estimate(others.items[i]) >= SHORTEST)
+                return i;
+    }
+    return -1;
+}
+
+static tw_ix_list all_indices(tw_context *ctx, tw_output_list outputs) {
+    tw_ix_list expressions = {0};
+    TW_EACH (output, outputs) {
+        TW_PUSH(ctx, expressions, output->element.offset);
+        tw_collect_indices(ctx, output->element.guard, &expressions);
+        tw_collect_indices(ctx, output->element.value, &expressions);
+    }
+    return expressions;
+}
+
+static map analyse(const tw_nest *nest) {
+    enum { MAX_TURNED = 2 };
+    tw_context *ctx = nest->ctx;
+    const tw_ix_list loops = nest->loops, expressions = all_indices(ctx, nest->outputs);
+    int first_column = tw_contiguous_run(ctx, loops, expressions);
+    /* Rows that would leave most of a vector idle are joined, at the price of divisions. */
+    while (first_column > 0 &&
+           4 * tw_ix_volume(ctx, tw_some_loops(loops, first_column, loops.count))->hi <= nest->target->vector_lanes)
+        first_column--;
+
+    tw_ix_list others = tw_some_loops(loops, 0, first_column);
+    const int turning = others.count ? find_turning_loop(nest, others, loops.items[loops.count - 1]) : -1;
+    const int row_end = turning < 0 ? others.count : turning + 1,
+              first_row = tw_contiguous_run(ctx, tw_some_loops(others, 0, row_end), expressions);
+    const tw_ix_list rows = tw_some_loops(others, first_row, row_end);
+
+    tw_rewriter merger = {ctx};
+    map m = {ctx};
+    m.outer = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){rows.items, rows.count}, false));
+    m.row = tw_merge_loops(&merger, rows);
+    m.column = tw_merge_loops(&merger, tw_some_loops(loops, first_column, loops.count));
+    m.outputs = tw_unroll_short_folds(ctx, tw_rewrite_outputs(&merger, nest->outputs));
+    tw_map seen = {0};
+    TW_EACH (output, m.outputs) {
+        const tw_scalar *value = output->element.value;
+        m.cost += 1 + tw_scalar_cost(ctx, value) + tw_loads_in(ctx, value).count +
+                  (tw_scalar_contains(value, TW_SCALAR_FOLD) ? 256 : 0);
+        if (turning >= 0 && tw_is_true(output->element.guard))
+            tw_find_parts(ctx, value, is_turned, &m, &seen, &m.turned);
+    }
+    m.turned.count = tw_size_estimate(m.column) < 8 ? 0 : (int)tw_min(m.turned.count, MAX_TURNED);
+    return m;
+}
+
+static const char *runs_anything(const tw_nest *nest) {
+    (void)nest;
+    return NULL;
+}
+
+/* Stores the tile at (outer, row, column), taking the turned parts from `staged` where that is not NULL. */
+static void store_at(tw_kernel_builder *b, const map *m, const tw_layout *layout, const tw_ix *const at[3],
+                     const tw_scalar *const *staged, unsigned flags) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *vars[] = {m->outer, m->row, m->column};
+    tw_rewriter rewriter = {ctx};
+    const tw_scalar *guard = tw_scalar_bool(ctx, true);
+    for (int i = 0; i < 3; i++) {
+        tw_bind(&rewriter, vars[i], at[i]);
+        guard = tw_test_and(ctx, guard, tw_test_less(ctx, at[i], vars[i]->extent));
+    }
+    for (int i = 0; staged && i < m->turned.count; i++)
+        tw_bind_scalar(&rewriter, m->turned.items[i], tw_narrow(ctx, staged[i], m->turned.items[i]->type));
+    tw_store_outputs(b, tw_rewrite_outputs(&rewriter, m->outputs), layout, guard, flags);
+}
+
+/* A turned part at (outer, row, column), and zero outside the nest. */
+static const tw_scalar *turned_at(tw_context *ctx, const map *m, int i, const tw_ix *const at[3]) {
+    const tw_scalar *value = tw_at_both(ctx, tw_at(ctx, tw_widen(ctx, m->turned.items[i]), m->outer, at[0]), m->row,
+                                        at[1], m->column, at[2]);
+    const tw_scalar *guard =
+        tw_test_and(ctx, tw_test_less(ctx, at[1], m->row->extent), tw_test_less(ctx, at[2], m->column->extent));
+    return tw_scalar_if(ctx, guard, value, tw_scalar_zero(ctx, value->type));
+}
+
+/* CPU. A workgroup takes `step` values of the outer loop, and walks a block of each in register tiles. */
+
+static void choose_cpu(const tw_nest *nest, int *knobs) {
+    enum { WORK_PER_GROUP = 1 << 16, LEAST_WORK = 1 << 14, TILE_COST = 160 };
+    const map m = analyse(nest);
+    const int lanes = tw_lanes_for(nest->target, m.column->extent);
+    const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row),
+                  vectors = tw_ceil_div(columns, lanes);
+    const bool holds_row =
+        tw_ix_is_const(m.column->extent) && vectors <= 4 && vectors * m.cost <= 2 * (int64_t)TILE_COST;
+    knobs[TW_KNOB_VECTOR] = lanes;
+    knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (holds_row ? (int)vectors : 1);
+    knobs[TW_KNOB_THREAD_ROWS] = 1;
+    knobs[TW_KNOB_STAGED] = m.turned.count > 0 && lanes > 1;
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
+
+    const double work = (double)tw_volume_estimate(nest->loops) * m.cost / (4.0 * nest->target->units);
+    const int64_t elements = tw_max(
+        (work < WORK_PER_GROUP ? tw_max((int64_t)work, LEAST_WORK) : WORK_PER_GROUP) * 4 / tw_max(m.cost, 4), lanes);
+    const int64_t block_columns =
+        tw_round_up(tw_min(knobs[TW_KNOB_STAGED] ? 64 : elements, m.column->extent->hi ? m.column->extent->hi : 1),
+                    knobs[TW_KNOB_THREAD_COLUMNS]);
+    const int64_t block_rows = knobs[TW_KNOB_STAGED]
+                                   ? tw_round_up(tw_min(rows, 64), lanes)
+                                   : tw_max(tw_min(elements / tw_min(columns, block_columns), m.row->extent->hi), 1);
+    knobs[TW_KNOB_BLOCK_COLUMNS] = (int)block_columns;
+    knobs[TW_KNOB_BLOCK_ROWS] = (int)block_rows;
+    knobs[TW_KNOB_STEP] = (int)tw_max(
+        tw_min(elements / (tw_min(rows, block_rows) * tw_min(columns, block_columns)), m.outer->extent->hi), 1);
+}
+
+static void lower_cpu(const tw_nest *nest, const int *knobs) {
+    enum { MAX_VECTORS = 32 };
+    tw_context *ctx = nest->ctx;
+    const map m = analyse(nest);
+    const int lanes = tw_cpu_lanes(nest, knobs), tile_rows = knobs[TW_KNOB_THREAD_ROWS],
+              tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
+    tw_insist(nest, tile_columns % lanes == 0 && (int64_t)tile_rows * (tile_columns / lanes) <= MAX_VECTORS,
+              "a thread tile of 1 to 32 whole vectors");
+    const int64_t block_rows = tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], tile_rows),
+                  block_columns = tw_round_up(knobs[TW_KNOB_BLOCK_COLUMNS], tile_columns);
+    const bool turns = knobs[TW_KNOB_STAGED] && m.turned.count;
+
+    tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
+    const tw_span outers = tw_begin_blocks(&b, m.outer->extent, knobs[TW_KNOB_STEP]);
+    const tw_span rows = tw_begin_blocks(&b, m.row->extent, block_rows),
+                  columns = tw_begin_blocks(&b, m.column->extent, block_columns);
+    const tw_ix *outer = tw_begin_steps(&b, outers, 1).offset;
+    const tw_buffer *panels[2] = {0};
+    for (int i = 0; turns && i < m.turned.count; i++) {
+        const tw_ix *row = tw_ix_var(ctx, rows.size), *column = tw_tile_axis(ctx, block_columns);
+        const tw_scalar *value = turned_at(
+            ctx, &m, i,
+            (const tw_ix *[]){outer, tw_ix_add(ctx, rows.offset, row), tw_ix_add(ctx, columns.offset, column)});
+        panels[i] = tw_local_buffer(&b, value->type, tw_round_up(block_rows, lanes) * block_columns, 1);
+        tw_fill_panel(&b,
+                      &(tw_panel){panels[i], row, column, rows.size, columns.size,
+                                  tw_ix_add(ctx, tw_ix_times(ctx, row, block_columns), column), lanes, value, true});
+    }
+
+    const tw_ix *row = tw_tile_axis(ctx, tile_rows), *column = tw_tile_axis(ctx, tile_columns);
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_LANE, column, lanes);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, column, tile_columns / lanes);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, row, tile_rows);
+    row = tw_ix_add(ctx, tw_begin_steps(&b, rows, tile_rows).offset, row);
+    column = tw_ix_add(ctx, tw_begin_steps(&b, columns, tile_columns).offset, column);
+    const tw_ix *in_panel = tw_ix_add(ctx, tw_ix_times(ctx, tw_ix_sub(ctx, row, rows.offset), block_columns),
+                                      tw_ix_sub(ctx, column, columns.offset));
+    const tw_scalar *staged[2] = {0};
+    for (int i = 0; turns && i < m.turned.count; i++) staged[i] = tw_load(ctx, panels[i], in_panel);
+    store_at(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,
+             TW_STORE_SPLITS_EDGES | (knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0));
+    tw_add_launch(nest, &b, false);
+}
+
+const tw_form tw_map_cpu = {runs_anything, NULL, choose_cpu, lower_cpu};
+
+/* GPU. A block is a run of the flattened nest, or a square when something is turned. */
+
+static int gpu_vector(tw_context *ctx, const map *m) {
+    int vector = tw_aligned_vector(ctx, tw_output_accesses(ctx, m->outputs), m->column);
+    const bool is_flat = tw_ix_equals(m->row->extent, 1) && tw_ix_equals(m->outer->extent, 1);
+    while (vector > 1 && ((!is_flat && tw_ix_divisor(m->column->extent) % vector) || vector * m->cost > 512))
+        vector /= 2;
+    return vector;
+}
+
+static int64_t square_bytes(const map *m, int side) {
+    return m->turned.count * tw_round_up((int64_t)side * (side + 1) * 4, TW_LOCAL_ALIGNMENT);
+}
+
+static void choose_gpu(const tw_nest *nest, int *knobs) {
+    const map m = analyse(nest);
+    const tw_target *target = nest->target;
+    int threads = (int)tw_min(256, target->max_threads);
+    if (m.turned.count && threads >= 64 && square_bytes(&m, 32) <= target->local_bytes) {
+        const int side = square_bytes(&m, 64) <= target->local_bytes &&
+                                 tw_min(tw_size_estimate(m.row), tw_size_estimate(m.column)) >= 64 && m.cost < 16
+                             ? 64
+                             : 32;
+        knobs[TW_KNOB_STAGED] = 1;
+        knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_BLOCK_COLUMNS] = side;
+        knobs[TW_KNOB_THREAD_COLUMNS] = side * side / threads;
+        return;
+    }
+    const int vector = gpu_vector(nest->ctx, &m);
+    const int64_t vectors = tw_ceil_div(tw_volume_estimate(nest->loops), vector);
+    int repeats = vector * m.cost <= 32 ? 4 : vector * m.cost <= 96 ? 2 : 1;
+    while (repeats > 1 && vectors < (int64_t)8 * threads * repeats * target->units) repeats /= 2;
+    while (threads > 32 && vectors < (int64_t)threads * (nest->is_tiled ? 1 : target->units)) threads /= 2;
+    knobs[TW_KNOB_VECTOR] = vector;
+    knobs[TW_KNOB_THREAD_COLUMNS] = vector * repeats;
+    knobs[TW_KNOB_BLOCK_COLUMNS] = threads * vector * repeats;
+}
+
+static void lower_flat(const tw_nest *nest, const map *m, const int *knobs) {
+    tw_context *ctx = nest->ctx;
+    const int vector = (int)tw_max(knobs[TW_KNOB_VECTOR], 1), each = knobs[TW_KNOB_THREAD_COLUMNS],
+              block = knobs[TW_KNOB_BLOCK_COLUMNS];
+    tw_insist(nest, each <= 64 && each % vector == 0 && block % each == 0,
+              "a block of whole thread tiles, each of whole vectors and at most 64 columns");
+    tw_kernel_builder b = tw_start_launch(nest, block / each, 1);
+    const tw_ix *axis = tw_tile_axis(ctx, block);
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, vector);
+    tw_layout_add(&layout, TW_LEVEL_THREAD, axis, block / each);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, each / vector);
+
+    tw_rewriter flattener = {ctx};
+    const tw_ix *flat = tw_merge_loops(&flattener, (tw_ix_list){(const tw_ix *[]){m->outer, m->row, m->column}, 3, 3});
+    const tw_ix *position = tw_ix_add(ctx, tw_begin_blocks(&b, flat->extent, block).offset, axis);
+    tw_rewriter placer = {ctx};
+    tw_bind(&placer, flat, position);
+    const bool is_ragged = tw_ix_divisor(flat->extent) % vector != 0;
+    tw_store_outputs(&b, tw_rewrite_outputs(&placer, tw_rewrite_outputs(&flattener, m->outputs)), &layout,
+                     tw_test_less(ctx, position, flat->extent), is_ragged ? TW_STORE_SPLITS_EDGES : 0);
+    tw_add_launch(nest, &b, false);
+}
+
+/* Threads take vectors along `along`, then successive values of `across`. */
+static tw_layout square_layout(const tw_ix *along, const tw_ix *across, int vector, int threads) {
+    const int side = (int)along->extent->constant, per_line = side / vector;
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, along, vector);
+    tw_layout_add(&layout, TW_LEVEL_THREAD, along, per_line);
+    tw_layout_add(&layout, TW_LEVEL_THREAD, across, threads / per_line);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, across, side * per_line / threads);
+    return layout;
+}
+
+/* Deals the elements of each vector apart, so that with an odd pitch neither side has bank conflicts. */
+static const tw_ix *dealt(tw_context *ctx, const tw_ix *axis, int vector) {
+    const tw_ix *size = tw_ix_const(ctx, vector);
+    return tw_ix_add(ctx, tw_ix_times(ctx, tw_ix_mod(ctx, axis, size), axis->extent->constant / vector),
+                     tw_ix_div(ctx, axis, size));
+}
+
+static void lower_square(const tw_nest *nest, const map *m, const int *knobs) {
+    tw_context *ctx = nest->ctx;
+    const int side = knobs[TW_KNOB_BLOCK_COLUMNS], each = knobs[TW_KNOB_THREAD_COLUMNS];
+    tw_insist(nest, (side == 32 || side == 64) && knobs[TW_KNOB_BLOCK_ROWS] == side && each <= side && side % each == 0,
+              "a staged block of 32x32 or 64x64, and thread columns that divide its side");
+    const int threads = side * side / each;
+    tw_scalar_list stores = {0};
+    TW_EACH (output, m->outputs) TW_PUSH(ctx, stores, tw_load(ctx, output->buffer, output->element.offset));
+    int vector = (int)tw_min(tw_min(tw_aligned_vector(ctx, stores, m->column),
+                                    tw_aligned_vector(ctx, tw_loads_in(ctx, m->turned.items[0]), m->row)),
+                             tw_min(each, side / 8));
+    while (tw_ix_divisor(m->row->extent) % vector || tw_ix_divisor(m->column->extent) % vector) vector /= 2;
+
+    tw_kernel_builder b = tw_start_launch(nest, threads, 1);
+    const tw_ix *row = tw_tile_axis(ctx, side), *column = tw_tile_axis(ctx, side), *at[3];
+    at[0] = tw_begin_blocks(&b, m->outer->extent, 1).offset;
+    at[1] = tw_ix_add(ctx, tw_begin_blocks(&b, m->row->extent, side).offset, row);
+    at[2] = tw_ix_add(ctx, tw_begin_blocks(&b, m->column->extent, side).offset, column);
+    const tw_layout reading = square_layout(row, column, vector, threads),
+                    writing = square_layout(column, row, vector, threads);
+    const tw_ix *offset =
+        tw_ix_add(ctx, tw_ix_times(ctx, dealt(ctx, column, vector), side + 1), dealt(ctx, row, vector));
+    const tw_scalar *staged[2];
+    for (int i = 0; i < m->turned.count; i++) {
+        const tw_scalar *value = turned_at(ctx, m, i, at);
+        const tw_buffer *square = tw_local_buffer(&b, value->type, (int64_t)side * (side + 1), 1);
+        tw_store_tile(&b, square, &reading, (tw_element){offset, NULL, value});
+        staged[i] = tw_load(ctx, square, offset);
+    }
+    store_at(&b, m, &writing, at, staged, 0);
+    tw_add_launch(nest, &b, false);
+}
+
+static void lower_gpu(const tw_nest *nest, const int *knobs) {
+    const map m = analyse(nest);
+    if (knobs[TW_KNOB_STAGED] && m.turned.count)
+        lower_square(nest, &m, knobs);
+    else
+        lower_flat(nest, &m, knobs);
+}
+
+const tw_form tw_map_gpu = {runs_anything, NULL, choose_gpu, lower_gpu};

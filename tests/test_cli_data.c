@@ -1,0 +1,218 @@
+/* The command line's data: tensor files as users save them, literals, conversions, outputs and --expect. */
+#include "support/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define RUN "tilewright run --device ref "
+#define DATA "\"$SOURCE\"/tests/data/"
+
+/* same.mlir returns its one argument. */
+static void write_identity(const char *type) {
+    char text[256];
+    snprintf(text, sizeof text, "func.func @main(%%x: %s) -> %s {\n  return %%x : %s\n}\n", type, type, type);
+    write_scratch_text("same.mlir", text);
+}
+
+static void write_difference(void) {
+    write_scratch_text("sub.mlir", "func.func @main(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>) -> tensor<2x3xf32> {\n"
+                                   "  %c = arith.subf %a, %b : tensor<2x3xf32>\n"
+                                   "  return %c : tensor<2x3xf32>\n}\n");
+}
+
+static void write_npy_with_header(int version, const char *header, const void *data, size_t size) {
+    char bytes[512] = {'\x93', 'N', 'U', 'M', 'P', 'Y', (char)version, 0, (char)strlen(header)};
+    char *end = stpcpy(bytes + (version == 1 ? 10 : 12), header);
+    memcpy(end, data, size);
+    write_scratch("x.npy", bytes, (size_t)(end - bytes) + size);
+}
+
+static void write_npy(const char *descr, const char *shape, const void *data, size_t size) {
+    char header[128];
+    snprintf(header, sizeof header, "{'descr': '%s', 'fortran_order': False, 'shape': %s, }\n", descr, shape);
+    write_npy_with_header(1, header, data, size);
+}
+
+#define SAME RUN "same.mlir --input "
+static const float one_to_six[] = {1, 2, 3, 4, 5, 6};
+
+static void every_npy_version_and_key_order_is_read(void) {
+    write_identity("tensor<2x3xf32>");
+    for (int version = 1; version <= 3; version++) {
+        write_npy_with_header(version, "{\"shape\": (2L,3L), 'fortran_order':False,'descr':'=f4'}", one_to_six, 24);
+        CU_ASSERT(command_prints("2x3xf32 = [1, 2, 3, 4, 5, 6]", SAME "x.npy"));
+    }
+}
+
+static void fortran_order_and_big_endian_are_put_right(void) {
+    write_identity("tensor<?x1x?xi16>");
+    write_npy_with_header(1, "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 1, 3), }\n",
+                          "\0\1\0\4\0\2\0\5\0\3\1\0", 12);
+    CU_ASSERT(command_prints("2x1x3xi16 = [1, 2, 3, 4, 5, 256]", SAME "x.npy"));
+}
+
+static void scalars_and_empty_arrays_survive_a_round_trip(void) {
+    write_identity("f64");
+    CU_ASSERT(command_prints("f64 = -2.5", SAME "-2.5 --output y.npy >/dev/null && " SAME "y.npy"));
+    write_identity("tensor<?x3xi1>");
+    CU_ASSERT(command_prints("0x3xi1 = []", SAME "0x3xi1 --output y.npy >/dev/null && " SAME "y.npy"));
+}
+
+static void an_output_is_laid_out_as_numpy_does(void) {
+    write_identity("tensor<3xbf16>");
+    CU_ASSERT(command_prints("{'descr': '<V2', 'fortran_order': False, 'shape': (3,), }",
+                             SAME "3xbf16=1,-2,0.5 -o y.npy >/dev/null && tail -c +11 y.npy | head -n 1"));
+    CU_ASSERT(command_prints(" 80 3f 00 c0 00 3f\n", "tail -c +129 y.npy | od -An -tx1"));
+}
+
+static void a_damaged_npy_is_refused_with_the_cause(void) {
+    static const struct {
+        const char *descr, *shape;
+        size_t size;
+        const char *cause;
+    } cases[] = {
+        {"<f4", "(2, 3)", 20, "cut short"},
+        {"<f4", "(2, 2)", 24, "too long"},
+        {"|O", "(2, 3)", 24, "pickled"},
+        {"<c8", "(3,)", 24, "'<c8' is not supported"},
+        {"<f4", "(2, -3)", 24, "expected a size"},
+        {"<f4", "(4294967296, 4294967296)", 0, "too large"},
+        {"<f4", "(99999999999999999999,)", 0, "too large"},
+        {"<f4", "(3, 2)", 24, "x.npy is 3x2xf32, but argument 0 is 2x3xf32"},
+        {"<i4", "(2, 3)", 24, "integers are not taken for floats"},
+        {"|V2", "(2, 3)", 12, "only for bf16"},
+    };
+    write_identity("tensor<2x3xf32>");
+    for (int i = 0; i < TW_COUNT(cases); i++) {
+        write_npy(cases[i].descr, cases[i].shape, one_to_six, cases[i].size);
+        CU_ASSERT(command_fails(2, cases[i].cause, SAME "x.npy"));
+    }
+    CU_ASSERT(command_fails(2, "cut short in its header", "head -c 30 x.npy | " SAME "-"));
+    CU_ASSERT(command_fails(2, "not a .npy, .npz or safetensors", SAME "same.mlir"));
+    CU_ASSERT(command_fails(2, "missing.npy: No such file", SAME "missing.npy"));
+    CU_ASSERT(command_fails(2, "Is a directory", SAME "."));
+}
+
+static void wide_floats_are_rounded_once_with_a_note(void) {
+    /* The first lies just above a tie, which rounding through f32 would lose. Then a tie, and a subnormal number. */
+    const double values[] = {1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-11, 0x1.8p-24, 65519};
+    write_identity("tensor<4xf16>");
+    write_npy("<f8", "(4,)", values, sizeof values);
+    const command_result result = run_shell(SAME "x.npy");
+    CU_ASSERT_PTR_NOT_NULL(strstr(result.out, "[1.00098, 1, 1.19209e-07, 65504]"));
+    CU_ASSERT_PTR_NOT_NULL(strstr(result.err, "note: x.npy: f64 rounded to f16"));
+}
+
+static void a_value_that_would_be_lost_is_refused(void) {
+    write_identity("tensor<2xf16>");
+    CU_ASSERT(command_fails(2, "the value 65520 at [1] would become infinite", SAME "2xf64=-inf,65520"));
+    write_identity("tensor<2xi8>");
+    CU_ASSERT(command_prints("[-128, 127]", SAME "2xi64=-128,127"));
+    CU_ASSERT(command_prints("[-1, 7]", SAME "2xui8=255,7"));
+    CU_ASSERT(command_fails(2, "the value 128 at [1] is out of range", SAME "2xi64=0,128"));
+    CU_ASSERT(command_fails(2, "floats are not taken for integers", SAME "2xf32=1"));
+    write_identity("tensor<2xi4>");
+    CU_ASSERT(command_fails(2, "the value -9 at [0] is out of range", SAME "2xi8=-9,0"));
+    write_identity("tensor<2xi1>");
+    CU_ASSERT(command_fails(2, "the value 2 at [1] is out of range", SAME "2xi64=1,2"));
+}
+
+static void an_npz_gives_its_arrays_in_order_or_by_name(void) {
+    write_difference();
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "sub.mlir --input " DATA "pair.npz"));
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "sub.mlir --input " DATA "pair_compressed.npz"));
+    CU_ASSERT(command_prints("[0, 1, 2, 3, 4, 5]", RUN "sub.mlir --input " DATA "pair.npz:x --input 2x3xf32=1"));
+    CU_ASSERT(command_fails(2, "no array named 'z'; it holds y, x", RUN "sub.mlir --input " DATA "pair.npz:z"));
+}
+
+static void a_damaged_archive_is_refused(void) {
+    write_difference();
+    CU_ASSERT(command_fails(2, "cut short", "head -c 300 " DATA "pair.npz | " RUN "sub.mlir --input -"));
+    CU_ASSERT(command_fails(2, "CRC",
+                            "cat " DATA "pair.npz >x.npz && printf 7 | dd of=x.npz bs=1 seek=190 conv=notrunc "
+                            "2>/dev/null && " RUN "sub.mlir --input x.npz"));
+    CU_ASSERT(command_fails(2, "cut short", "head -c -4 " DATA "weights.safetensors | " RUN "sub.mlir --input -"));
+}
+
+static void safetensors_are_chosen_by_name(void) {
+    write_difference();
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "sub.mlir --input " DATA "weights.safetensors:layer.weight "
+                                                            "--input " DATA "weights.safetensors:x"));
+    CU_ASSERT(command_fails(2, "have no order", RUN "sub.mlir --input " DATA "weights.safetensors"));
+}
+
+static void named_weights_come_from_their_files(void) {
+    write_scratch_text(
+        "w.mlir", "util.global private @w = #stream.parameter.named<\"model\"::\"layer.weight\"> : tensor<2x3xf32>\n"
+                  "func.func @main() -> tensor<2x3xf32> {\n"
+                  "  %w = util.global.load @w : tensor<2x3xf32>\n"
+                  "  return %w : tensor<2x3xf32>\n}\n");
+    CU_ASSERT(command_prints("[10, 20, 30, 40, 50, 60]", RUN "w.mlir --weights " DATA "weights.safetensors"));
+    CU_ASSERT(command_fails(2, "'layer.weight', which no file", RUN "w.mlir --weights " DATA "pair.npz"));
+    CU_ASSERT(command_prints("random values", RUN "w.mlir 2>&1"));
+}
+
+static void random_inputs_follow_the_seed_and_the_range(void) {
+    write_identity("tensor<?xi64>");
+    CU_ASSERT(command_prints("from 0 to 1\n", SAME "1000xi64"));
+    CU_ASSERT(command_prints("from -3 to 40\n", SAME "1000xi64=-3..40"));
+    CU_ASSERT(command_fails(2, "argument 0 is ?xi64, so its sizes must be given", RUN "same.mlir"));
+    write_difference();
+    CU_ASSERT(command_prints("expect   passed", RUN "sub.mlir -o y.npy && " RUN "sub.mlir --expect y.npy --rtol 0"));
+    CU_ASSERT(command_fails(1, "6 of 6 elements differ", RUN "sub.mlir --seed 1 --expect y.npy"));
+    CU_ASSERT(command_fails(1, "6 of 6 elements differ", RUN "sub.mlir --expect 2x3xf32=0"));
+}
+
+static void a_bad_literal_is_refused_with_the_cause(void) {
+    write_identity("tensor<?xi8>");
+    CU_ASSERT(command_fails(2, "has 2 values, but its shape takes one or 3", SAME "3xi8=1,2"));
+    CU_ASSERT(command_fails(2, "'1.5' is not an integer", SAME "3xi8=1.5"));
+    CU_ASSERT(command_fails(2, "300 is out of range for i8", SAME "3xi8=300"));
+    CU_ASSERT(command_fails(2, "'int8' is not an element type", SAME "3xint8"));
+    CU_ASSERT(command_fails(2, "LEAST..GREATEST", SAME "3xi8=5..1"));
+    CU_ASSERT(command_fails(2, "too large", SAME "99999999999999999999xi8"));
+}
+
+static void expect_names_the_first_difference(void) {
+    write_identity("tensor<2x2xf32>");
+    CU_ASSERT(command_prints("passed", SAME "2x2xf32=1,nan,-inf,4 --expect 2x2xf64=1.00001,nan,-inf,4"));
+    CU_ASSERT(
+        command_fails(1, "at [1, 0] it is 3, not 3.01; 1 of 4", SAME "2x2xf32=1,2,3,4 --expect 2x2xf32=1,2,3.01,4"));
+    CU_ASSERT(command_prints("passed", SAME "2x2xf32=1,2,3,4 --expect 2x2xf32=1,2,3.01,4 --atol 0.02"));
+    CU_ASSERT(command_fails(1, "it is nan, not 1", SAME "2x2xf32=nan --expect 2x2xf32=1"));
+    CU_ASSERT(command_fails(1, "it is 2x2xf32, not 4xf32", SAME "2x2xf32=1 --expect 4xf32=1"));
+}
+
+static void one_huge_expected_value_does_not_hide_the_others(void) {
+    write_identity("tensor<4xf32>");
+    CU_ASSERT(command_fails(1, "at [3]", SAME "4xf32=-1e38,1,1,2 --expect 4xf32=-1e38,1,1,1"));
+}
+
+static void outputs_appear_whole_or_not_at_all(void) {
+    write_scratch_text("two.mlir", "func.func @main(%x: tensor<9000xf32>) -> (tensor<9000xf32>, tensor<9000xf32>) {\n"
+                                   "  return %x, %x : tensor<9000xf32>, tensor<9000xf32>\n}\n");
+    run_shell("mkdir kept && echo old >kept/a.npy");
+    CU_ASSERT(command_fails(2, "No space left", RUN "two.mlir -o kept/a.npy -o /dev/full"));
+    CU_ASSERT(command_fails(2, "nowhere/b.npy: No such file", RUN "two.mlir -o kept/a.npy -o nowhere/b.npy"));
+    CU_ASSERT(command_fails(2, "File too large", "ulimit -f 8; " RUN "two.mlir -o kept/a.npy -o kept/b.npy"));
+    CU_ASSERT(command_fails(2, "has 2 results, but --output gives 1", RUN "two.mlir -o kept/a.npy"));
+    CU_ASSERT_STRING_EQUAL(run_shell("ls -A kept; cat kept/a.npy").out, "a.npy\nold\n");
+}
+
+static void an_output_may_replace_an_input_or_go_through_a_link(void) {
+    write_difference();
+    write_npy("<f4", "(2, 3)", one_to_six, sizeof one_to_six);
+    CU_ASSERT(command_prints("[-1, 0, 1, 2, 3, 4]",
+                             "ln -s x.npy 'é link.npy' && for i in 1 2; do " RUN "sub.mlir --input x.npy "
+                             "--input 2x3xf32=1 -o 'é link.npy'; done && test -L 'é link.npy'"));
+}
+
+TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_big_endian_are_put_right),
+          TEST(scalars_and_empty_arrays_survive_a_round_trip), TEST(an_output_is_laid_out_as_numpy_does),
+          TEST(a_damaged_npy_is_refused_with_the_cause), TEST(wide_floats_are_rounded_once_with_a_note),
+          TEST(a_value_that_would_be_lost_is_refused), TEST(an_npz_gives_its_arrays_in_order_or_by_name),
+          TEST(a_damaged_archive_is_refused), TEST(safetensors_are_chosen_by_name),
+          TEST(named_weights_come_from_their_files), TEST(random_inputs_follow_the_seed_and_the_range),
+          TEST(a_bad_literal_is_refused_with_the_cause), TEST(expect_names_the_first_difference),
+          TEST(one_huge_expected_value_does_not_hide_the_others), TEST(outputs_appear_whole_or_not_at_all),
+          TEST(an_output_may_replace_an_input_or_go_through_a_link))

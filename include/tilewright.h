@@ -212,6 +212,7 @@ typedef struct {
     int64_t temp_bytes;   /* memory that held intermediates */
     int64_t launch_count; /* of those traced */
     double compile_ms;    /* that the program has taken so far, variants included */
+    double flops;         /* arithmetic operations, a multiply-add as two, in a traced run of a program with a module */
 } tw_statistics;
 
 typedef struct {
@@ -219,7 +220,8 @@ typedef struct {
     const char *schedule; /* as tw_options_set_schedule takes it */
     uint32_t line;        /* of the root */
     int64_t workgroups;
-    double ms; /* with TW_TRACE_TIMES */
+    double ms;  /* with TW_TRACE_TIMES */
+    int kernel; /* its number in tw_call_explain; a kernel may take several launches */
 } tw_launch_info;
 
 /* Both describe the last run, and live until the next. */
@@ -232,6 +234,19 @@ TW_API const tw_launch_info *tw_call_launch(const tw_call *call, int64_t index);
  * interpreter's. A difference or a damaged band is TW_MISMATCH; the results can be read either way. `summary`, unless
  * NULL, receives a line that says what was compared. */
 TW_API tw_status tw_call_check(tw_call *call, char **summary, tw_error **error);
+
+/* Explanation */
+
+typedef enum {
+    TW_FORMAT_TEXT,
+    TW_FORMAT_JSON,
+    TW_FORMAT_HTML /* one page that needs no other file. After a timed run it measures the device for a roofline */
+} tw_format_kind;
+
+/* Says of each kernel what is fused into it, how it is scheduled and why, and what a tile reads and writes. It
+ * describes the last run, and ranks the kernels if that had TW_TRACE_TIMES. Before any run, dynamic sizes are guessed.
+ */
+TW_API tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_error **error);
 
 /* Text. None of these needs a device. */
 

@@ -67,16 +67,20 @@ static kernel_list rank_kernels(session *s, int64_t repeats) {
     return best;
 }
 
-static void add_timing(json_t *report, timing t, double compile_ms, kernel_list kernels) {
+static double gflops(tw_statistics run, timing t) { return t.median_ms > 0 ? run.flops / t.median_ms * 1e-6 : 0; }
+
+static void add_timing(json_t *report, timing t, tw_statistics first_run, kernel_list kernels) {
     json_t *ranking = json_array();
     for (const kernel_row *row = kernels.items; row < kernels.items + kernels.count; row++)
-        if (json_array_append_new(ranking, json_pack("{s:s, s:I, s:s, s:I, s:f}", "op", row->info.op, "line",
-                                                     (json_int_t)row->info.line, "schedule", row->info.schedule,
-                                                     "launches", (json_int_t)row->launches, "ms", row->info.ms)))
+        if (json_array_append_new(ranking, json_pack("{s:i, s:s, s:I, s:s, s:I, s:f}", "kernel", row->info.kernel, "op",
+                                                     row->info.op, "line", (json_int_t)row->info.line, "schedule",
+                                                     row->info.schedule, "launches", (json_int_t)row->launches, "ms",
+                                                     row->info.ms)))
             require_json(NULL);
-    if (json_object_update_new(report, json_pack("{s:f, s:f, s:f, s:I, s:o}", "median_ms", t.median_ms, "min_ms",
-                                                 t.min_ms, "compile_ms", compile_ms, "repeats", (json_int_t)t.repeats,
-                                                 "ranking", ranking)))
+    if (json_object_update_new(report, json_pack("{s:f, s:f, s:f, s:I, s:I, s:f, s:o}", "median_ms", t.median_ms,
+                                                 "min_ms", t.min_ms, "compile_ms", first_run.compile_ms, "repeats",
+                                                 (json_int_t)t.repeats, "flops", (json_int_t)first_run.flops, "gflops",
+                                                 gflops(first_run, t), "ranking", ranking)))
         require_json(NULL);
 }
 
@@ -84,18 +88,19 @@ static int bench(const settings *given) {
     if (given->repeats && given->seconds > 0) fail("give either --repeats or --time, not both");
     session s = open_session(given);
     const outcome o = run_once(&s, true);
-    const double compile_ms = tw_call_statistics(s.call)->compile_ms;
+    const tw_statistics first_run = *tw_call_statistics(s.call);
     const timing t = time_program(&s);
     const kernel_list kernels = rank_kernels(&s, t.repeats);
     if (given->json) {
-        add_timing(o.json, t, compile_ms, kernels);
+        add_timing(o.json, t, first_run, kernels);
         print_json(o.json);
     } else {
         print_device(&s);
         print_kernels(kernels, true);
         print_results(&s, &o);
         printf("time     median %.4g ms, least %.4g ms, of %" PRId64 " runs; compiled in %.0f ms\n", t.median_ms,
-               t.min_ms, t.repeats, compile_ms);
+               t.min_ms, t.repeats, first_run.compile_ms);
+        if (first_run.flops > 0) printf("speed    %.4g GFLOP/s\n", gflops(first_run, t));
     }
     close_session(&s);
     return o.exit_status;

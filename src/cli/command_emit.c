@@ -9,7 +9,7 @@ static int emit(const settings *given) {
     fix_input_sizes(&s);
     char *source;
     require(&s, tw_emit_source(s.module, given->target, given->architecture, s.options, &source, &s.error));
-    deliver_text(&s, source);
+    deliver_text(given->text_output, source);
     close_session(&s);
     return 0;
 }

@@ -7,7 +7,7 @@ static int tile(const settings *given) {
     fix_input_sizes(&s);
     char *mlir;
     require(&s, tw_emit_tiled_mlir(s.module, s.options, &mlir, &s.error));
-    deliver_text(&s, mlir);
+    deliver_text(given->text_output, mlir);
     close_session(&s);
     return 0;
 }

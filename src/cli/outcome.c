@@ -107,13 +107,13 @@ kernel_list list_kernels(const session *s) {
     for (int64_t i = 0; i < launch_count; i++) {
         const tw_launch_info *launch = tw_call_launch(s->call, i);
         kernel_row *row = list.items, *end = list.items + list.count;
-        while (row < end && (row->info.line != launch->line || strcmp(row->info.op, launch->op) != 0 ||
-                             strcmp(row->info.schedule, launch->schedule) != 0))
+        while (row < end && (row->info.kernel != launch->kernel || strcmp(row->info.schedule, launch->schedule) != 0))
             row++;
         if (row == end)
             list.items[list.count++].info = (tw_launch_info){.op = format_text("%s", launch->op),
                                                              .schedule = format_text("%s", launch->schedule),
-                                                             .line = launch->line};
+                                                             .line = launch->line,
+                                                             .kernel = launch->kernel};
         row->launches++;
         row->info.workgroups += launch->workgroups;
         row->info.ms += launch->ms;
@@ -186,7 +186,7 @@ void print_kernels(kernel_list kernels, bool are_timed) {
     for (int64_t i = 0; i < kernels.count; i++) total_ms += kernels.items[i].info.ms;
     for (int64_t i = 0; i < kernels.count && i < MAX_KERNELS_SHOWN; i++) {
         const kernel_row *row = &kernels.items[i];
-        printf("kernel   ");
+        printf("%-8s ", format_text("kernel %d", row->info.kernel));
         if (are_timed) printf("%.3f ms (%.0f%%), ", row->info.ms, total_ms > 0 ? 100 * row->info.ms / total_ms : 0);
         printf("%s at line %u: %" PRId64 " workgroup%s", row->info.op, row->info.line, row->info.workgroups,
                row->info.workgroups == 1 ? "" : "s");

@@ -39,6 +39,8 @@ session open_session(const settings *given) {
 }
 
 void close_session(session *s) {
+    if (s->device && tw_device_warning(s->device))
+        fprintf(stderr, "tilewright: warning: %s\n", tw_device_warning(s->device));
     tw_call_free(s->call);
     tw_program_free(s->program);
     tw_device_free(s->device);
@@ -50,14 +52,14 @@ void prepare_call(session *s, bool upload) {
     require(s, tw_device_open(s->settings->device, s->options, &s->device, &s->error));
     require(s, tw_compile(s->module, s->device, s->options, &s->program, &s->error));
     require(s, tw_call_create(s->program, &s->call, &s->error));
-    for (int i = 0; i < s->interface->argument_count; i++) {
+    for (int i = 0; s->inputs && i < s->interface->argument_count; i++) {
         const DLTensor tensor = tensor_of(&s->inputs[i]);
         require(s, (upload ? tw_call_upload_input : tw_call_set_input)(s->call, i, &tensor, &s->error));
     }
 }
 
-void deliver_text(const session *s, char *text) {
-    fputs(text, open_output(s->settings->text_output ? s->settings->text_output : "-"));
+void deliver_text(const char *path, char *text) {
+    fputs(text, open_output(path ? path : "-"));
     free(text);
     commit_outputs();
 }

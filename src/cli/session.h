@@ -35,7 +35,7 @@ void fix_input_sizes(session *s);
 /* Opens the device, compiles, and makes a call. With `upload` its inputs are copied to the device once for all runs. */
 void prepare_call(session *s, bool upload);
 
-/* Writes text from the library to --output or standard output, and frees it. */
-void deliver_text(const session *s, char *text);
+/* Writes text from the library to `path`, or standard output if that is NULL, and frees it. */
+void deliver_text(const char *path, char *text);
 
 #endif

@@ -126,6 +126,8 @@ static const option_row rows[] = {
     {"threads", "N", OPTIONS_DEVICE, parse_count, MEMBER(threads), "the size of the CPU's pool"},
     {"time", "T", OPTIONS_TIMING, parse_duration, MEMBER(seconds), "repeat for this long (1s)"},
     {"repeats", "N", OPTIONS_TIMING, parse_count, MEMBER(repeats), "repeat this many times instead"},
+    {"html", "FILE", OPTIONS_EXPLAIN, parse_text, MEMBER(html), "also write a page with pictures"},
+    {"no-run", NULL, OPTIONS_EXPLAIN, parse_flag, MEMBER(no_run), "do not run the program to time its kernels"},
     {"json", NULL, OPTIONS_JSON, parse_flag, MEMBER(json), "print one JSON object"},
     {"help", NULL, ~0u, parse_flag, MEMBER(help), "print this help", 'h'},
 };

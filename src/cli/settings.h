@@ -16,6 +16,7 @@ typedef enum {
     OPTIONS_TARGET = 1 << 6,
     OPTIONS_TEXT_OUTPUT = 1 << 7,
     OPTIONS_JSON = 1 << 8,
+    OPTIONS_EXPLAIN = 1 << 9,
     OPTIONS_TO_RUN = OPTIONS_PROGRAM | OPTIONS_TILING | OPTIONS_COMPILER | OPTIONS_DEVICE | OPTIONS_JSON
 } option_group;
 
@@ -32,12 +33,12 @@ typedef struct {
 /* An option that was not given leaves its member zero, or negative for a tolerance. */
 typedef struct {
     text_list operands; /* the words that are not options */
-    const char *function, *device, *schedule, *target, *architecture, *text_output;
+    const char *function, *device, *schedule, *target, *architecture, *text_output, *html;
     text_list inputs, weights, outputs, expected;
     number_list tile_sizes, interchange;
     int64_t threads, seed, repeats;
     double seconds, rtol, atol;
-    bool specialize, tf32, check, json, help;
+    bool specialize, tf32, check, no_run, json, help;
 } settings;
 
 /* argv[0] is the command's name, and `groups` its option_group bits. */

@@ -51,6 +51,17 @@ tw_status tw_lower_request(tw_batch *batch, tw_request *request, pthread_mutex_t
 const tw_dispatch *tw_variant_source(tw_context *ctx, const tw_instance *instance, int dispatch,
                                      const uint8_t *classes);
 
+typedef struct {
+    const tw_dispatch *dispatch;
+    tw_schedule schedule;
+    tw_origin origin;
+    tw_lowered lowered;
+} tw_scheduled;
+
+/* Chooses the schedule of that variant, and lowers it. `symbols` is as in tw_schedule_query. Raises. */
+tw_scheduled tw_schedule_variant(tw_context *ctx, const tw_program *program, const tw_instance *instance, int dispatch,
+                                 const uint8_t *classes, const int64_t *symbols);
+
 /* NULL when it is not compiled. */
 tw_variant *tw_find_variant(const tw_instance *instance, int dispatch, const uint8_t *classes);
 /* Finds the entry point of each launch among the program's loaded code, then lets runs find the variant. */

@@ -171,6 +171,9 @@ static tw_status run_launches(const dispatch_run *run, tw_error **error) {
     }
     TW_EACH (planned, variant->launches)
         if (!planned->is_constant) TW_TRY(launch(run, planned, error));
+    if (run->call->trace)
+        run->call->statistics.flops +=
+            tw_work_value(run->call->instance->dispatches[variant->dispatch].flops, run->call->symbols);
     TW_EACH (output, run->dispatch->outputs) {
         run->call->tensors[output->tensor]->writer = variant;
         run->call->tensors[output->tensor]->written_tensor = output->tensor;

@@ -62,7 +62,10 @@ static void build_instance(tw_context *ctx, void *data) {
     bool *is_constant = TW_NEW(ctx, bool, instance->plan.tensor_count);
     for (int i = 0; i < instance->plan.tensor_count; i++) is_constant[i] = instance->constants[i].ownership == TW_KEPT;
     instance->lowering = (tw_lower_options){&program->architecture.target, is_constant, program->options.allows_tf32};
-    for (int i = 0; i < sources.count; i++) instance->dispatches[i].source = sources.items[i];
+    for (int i = 0; i < sources.count; i++) {
+        instance->dispatches[i].source = sources.items[i];
+        instance->dispatches[i].flops = tw_count_flops(ctx, sources.items[i]);
+    }
     if (program->options.has_schedule) assign_schedule(instance, program->options.schedule.strategy);
     job->instance = instance;
 }

@@ -61,7 +61,9 @@ static tw_status launch_traced(tw_call *call, const tw_variant *variant, const t
     TW_TRY(driver->backend->launch(driver, launch, error));
     if (is_timed) TW_TRY(driver->backend->wait(driver, error));
     const double ms = is_timed ? (double)(tw_nanoseconds() - start) / 1e6 : 0;
-    return record(call, (tw_launch_info){dispatch->op, variant->schedule, dispatch->loc.line, launch->workgroups, ms},
+    return record(call,
+                  (tw_launch_info){dispatch->op, variant->schedule, dispatch->loc.line, launch->workgroups, ms,
+                                   variant->dispatch},
                   error);
 }
 

@@ -10,6 +10,7 @@
 #include "runtime/host_plan.h"
 #include "runtime/module.h"
 #include "runtime/options.h"
+#include "runtime/work.h"
 
 #include <pthread.h>
 
@@ -25,12 +26,16 @@ typedef struct {
     tw_entry *entry;
 } tw_planned_launch;
 
+/* Where a schedule came from. */
+typedef enum { TW_FROM_HEURISTIC, TW_FROM_TILING, TW_FROM_CALLER, TW_FROM_TUNER } tw_origin;
+
 /* A dispatch compiled for one class of each of its symbols. */
 struct tw_variant {
     tw_variant *next;
     int dispatch;
     const uint8_t *classes;
     const char *schedule;
+    tw_origin origin;
     tw_host_code code;
     tw_planned_buffers scratch;
     TW_LIST(tw_planned_launch) launches;
@@ -42,6 +47,7 @@ struct tw_variant {
 typedef struct {
     const tw_dispatch *source; /* NULL in a bundle */
     bool takes_schedule;       /* the caller's */
+    tw_work flops;
     _Atomic(tw_variant *) variants;
 } tw_dispatch_state;
 

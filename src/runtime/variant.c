@@ -6,9 +6,6 @@
 typedef struct {
     tw_batch *batch;
     tw_request *request;
-    const tw_dispatch *dispatch;
-    tw_schedule schedule;
-    tw_lowered lowered;
     tw_variant draft; /* these two are in the lowering's context */
     tw_printed_kernel *kernels;
 } lowering;
@@ -19,28 +16,37 @@ const tw_dispatch *tw_variant_source(tw_context *ctx, const tw_instance *instanc
     return source->symbols.count ? tw_assume_classes(ctx, source, classes) : source;
 }
 
+typedef struct {
+    const tw_lower_options *how;
+    tw_scheduled *out;
+} attempt;
+
 static void lower_by_schedule(tw_context *ctx, void *data) {
-    lowering *l = data;
-    l->lowered = tw_lower(ctx, l->dispatch, &l->batch->instance->lowering, &l->schedule);
+    const attempt *a = data;
+    a->out->lowered = tw_lower(ctx, a->out->dispatch, a->how, &a->out->schedule);
 }
 
-static void lower(tw_context *ctx, lowering *l) {
-    const tw_program *program = l->batch->program;
+tw_scheduled tw_schedule_variant(tw_context *ctx, const tw_program *program, const tw_instance *instance, int dispatch,
+                                 const uint8_t *classes, const int64_t *symbols) {
     const tw_options *options = &program->options;
-    const tw_lower_options *how = &l->batch->instance->lowering;
-    const tw_dispatch_state *state = &l->batch->instance->dispatches[l->request->dispatch];
+    const tw_dispatch_state *state = &instance->dispatches[dispatch];
     const bool has_tiling = tw_options_have_tiling(options);
+    tw_scheduled s = {tw_variant_source(ctx, instance, dispatch, classes), .origin = TW_FROM_TUNER};
+    attempt a = {&instance->lowering, &s};
     if (state->takes_schedule) {
-        l->schedule = options->schedule;
-        if (has_tiling) l->schedule.tiling = options->tiling;
+        s.schedule = options->schedule;
+        s.origin = TW_FROM_CALLER;
+        if (has_tiling) s.schedule.tiling = options->tiling;
     } else {
-        const tw_schedule_query query = {program->device, state->source, how, l->batch->symbols};
-        if (!has_tiling && options->find_schedule && options->find_schedule(ctx, &query, &l->schedule) &&
-            !tw_protect(ctx, lower_by_schedule, l, NULL))
-            return;
-        l->schedule = tw_default_schedule(ctx, l->dispatch, how, has_tiling ? &options->tiling : NULL);
+        const tw_schedule_query query = {program->device, state->source, a.how, symbols};
+        if (!has_tiling && options->find_schedule && options->find_schedule(ctx, &query, &s.schedule) &&
+            !tw_protect(ctx, lower_by_schedule, &a, NULL))
+            return s;
+        s.schedule = tw_default_schedule(ctx, s.dispatch, a.how, has_tiling ? &options->tiling : NULL);
+        s.origin = has_tiling ? TW_FROM_TILING : TW_FROM_HEURISTIC;
     }
-    lower_by_schedule(ctx, l);
+    lower_by_schedule(ctx, &a);
+    return s;
 }
 
 static tw_planned_launch plan_launch(tw_host_translator *code, const tw_kernel *kernel, const char *name,
@@ -60,18 +66,19 @@ static void draft_variant(tw_context *ctx, void *data) {
     lowering *l = data;
     const tw_program *program = l->batch->program;
     tw_variant *draft = &l->draft;
-    l->dispatch = tw_variant_source(ctx, l->batch->instance, l->request->dispatch, l->request->classes);
-    lower(ctx, l);
+    const tw_scheduled s = tw_schedule_variant(ctx, program, l->batch->instance, l->request->dispatch,
+                                               l->request->classes, l->batch->symbols);
 
     tw_host_translator code = {ctx, &draft->code};
-    draft->schedule = tw_schedule_format(ctx, &l->schedule);
-    TW_EACH (tensor, l->lowered.scratch)
+    draft->schedule = tw_schedule_format(ctx, &s.schedule);
+    draft->origin = s.origin;
+    TW_EACH (tensor, s.lowered.scratch)
         TW_PUSH(ctx, draft->scratch,
                 ((tw_planned_buffer){(*tensor)->id, (*tensor)->type, tw_host_bytes(&code, *tensor), TW_NONE}));
-    l->kernels = TW_NEW(ctx, tw_printed_kernel, l->lowered.launches.count);
-    for (int i = 0; i < l->lowered.launches.count; i++) {
-        const tw_kernel *kernel = l->lowered.launches.items[i].kernel;
-        const bool is_constant = l->lowered.launches.items[i].is_constant || l->dispatch->is_constant;
+    l->kernels = TW_NEW(ctx, tw_printed_kernel, s.lowered.launches.count);
+    for (int i = 0; i < s.lowered.launches.count; i++) {
+        const tw_kernel *kernel = s.lowered.launches.items[i].kernel;
+        const bool is_constant = s.lowered.launches.items[i].is_constant || s.dispatch->is_constant;
         if (program->options.tamper) program->options.tamper(ctx, (tw_kernel *)kernel, program->options.tamper_data);
         l->kernels[i] = tw_print_kernel(ctx, program->backend->dialect, kernel);
         TW_PUSH(ctx, draft->launches, plan_launch(&code, kernel, l->kernels[i].name, is_constant));

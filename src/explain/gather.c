@@ -1,0 +1,200 @@
+/* Gathering the facts about each kernel. A variant keeps only what a launch needs, so it is lowered again. */
+#include "explain/explanation.h"
+
+#include "runtime/batch.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUESSED_SIZE = 512 };
+
+static const char *const origins[] = {[TW_FROM_HEURISTIC] = "default",
+                                      [TW_FROM_TILING] = "default for the given tile sizes",
+                                      [TW_FROM_CALLER] = "given",
+                                      [TW_FROM_TUNER] = "tuned"};
+
+/* One kernel under study. */
+typedef struct {
+    tw_context *ctx;
+    const tw_call *call;
+    tw_instance *instance;
+    const tw_dispatch *dispatch;
+    int64_t *symbols;
+    tw_tile_plan plan;
+    tw_kernel_facts facts;
+} study;
+
+/* A name from the program as valid UTF-8 with no control characters, escaped as MLIR does. */
+static const char *printable(tw_context *ctx, const char *name) {
+    json_t *if_valid = json_string(name);
+    const int last_plain = if_valid ? 0xff : 0x7e;
+    json_decref(if_valid);
+    tw_text text = {0};
+    tw_text_append(ctx, &text, "", 0);
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
+        tw_text_printf(ctx, &text, *c < ' ' || *c == 0x7f || *c > last_plain ? "\\%02X" : "%c", *c);
+    return text.chars;
+}
+
+/* The tile that is shown lies in the middle, where halos and padding are as they are for most tiles. */
+static int64_t leaf_value(const tw_ix *leaf, void *data) {
+    const study *s = data;
+    if (leaf->kind == TW_IX_SYMBOL) return s->symbols[leaf->constant];
+    return leaf->kind == TW_IX_VAR ? tw_max(tw_ix_evaluate(leaf->extent, leaf_value, data) - 1, 0) / 2 : 0;
+}
+
+static int64_t value_of(study *s, const tw_ix *e) { return tw_ix_evaluate(e, leaf_value, s); }
+
+static const int64_t *values_of(study *s, int count, const tw_ix *const *expressions) {
+    int64_t *values = TW_NEW(s->ctx, int64_t, count);
+    for (int i = 0; i < count; i++) values[i] = value_of(s, expressions[i]);
+    return values;
+}
+
+static void gather_loops(study *s) {
+    const tw_op *root = s->dispatch->root;
+    int64_t *shown = TW_NEW(s->ctx, int64_t, root->loop_count);
+    for (int i = 0; i < root->loop_count; i++) {
+        const int64_t extent = value_of(s, root->loops[i]->extent);
+        tw_loop_facts loop = {extent, extent, root->is_reduction[i]};
+        TW_EACH (tiled, s->plan.loops) {
+            if (tiled->loop != s->dispatch->root_loops[i]) continue;
+            loop.tile = tw_min(tiled->step, extent);
+            shown[i] = value_of(s, tiled->number);
+        }
+        TW_PUSH(s->ctx, s->facts.loops, loop);
+    }
+    s->facts.shown_tile = shown;
+}
+
+static int position_in(tw_tensor_list list, const tw_tensor *tensor) {
+    for (int i = 0; i < list.count; i++)
+        if (list.items[i]->id == tensor->id) return i;
+    return -1;
+}
+
+static const char *name_tensor(const study *s, const tw_tensor *tensor) {
+    const tw_block *body = &s->instance->fused->body;
+    const int argument = position_in(body->parameters, tensor), result = position_in(body->results, tensor);
+    if (argument >= 0) return tw_format(s->ctx, "argument %d", argument);
+    if (result >= 0) return tw_format(s->ctx, "result %d", result);
+    if (tensor->name) return tw_format(s->ctx, "weight %s", printable(s->ctx, tensor->name));
+    return tw_format(s->ctx, "the %s of line %u", tensor->kind == TW_TENSOR_CONSTANT ? "constant" : "value",
+                     tensor->loc.line);
+}
+
+static void add_operand(study *s, const tw_tensor *tensor, tw_box region, bool is_written) {
+    const int64_t *shape = values_of(s, tensor->rank, tensor->shape);
+    const char *type = tw_format(s->ctx, "%s", tw_name_shape(tensor->rank, shape, tw_type_name(tensor->type)).text);
+    TW_PUSH(s->ctx, s->facts.operands,
+            ((tw_operand_facts){name_tensor(s, tensor), type, is_written, tensor->rank, shape,
+                                values_of(s, region.rank, region.offsets), values_of(s, region.rank, region.sizes)}));
+}
+
+static void gather_operands(study *s) {
+    const tw_dispatch *dispatch = s->dispatch;
+    const tw_regions regions = tw_plan_regions(s->ctx, &s->plan);
+    for (int i = 0; i < dispatch->inputs.count; i++)
+        add_operand(s, dispatch->inputs.items[i], regions.inputs[i], false);
+    const tw_box tile = tw_plan_tile(s->ctx, &s->plan);
+    TW_EACH (store, dispatch->stores) {
+        const tw_tensor *tensor = store->tensor;
+        add_operand(s, tensor,
+                    tw_box_image(s->ctx, dispatch->loops.items, tile, tensor->rank, store->index, tensor->shape), true);
+    }
+}
+
+/* Leaves in s->symbols those of the last run, or else guesses, and returns whether it guessed. */
+static bool choose_symbols(study *s, int number, uint8_t *classes) {
+    const tw_dispatch *source = s->instance->dispatches[number].source;
+    const tw_target *target = s->instance->lowering.target;
+    const int count = s->instance->plan.symbol_count;
+    const bool has_run = s->call->instance == s->instance;
+    s->symbols = has_run ? TW_COPY(s->ctx, s->call->symbols, count) : TW_NEW(s->ctx, int64_t, count);
+    if (!source->symbols.count) return false;
+    if (has_run) tw_classify_symbols(source, target, s->symbols, classes);
+    if (has_run && tw_find_variant(s->instance, number, classes)) return false;
+    TW_EACH (symbol, source->symbols)
+        s->symbols[(*symbol)->constant] = tw_max((*symbol)->lo, tw_min((*symbol)->hi, GUESSED_SIZE));
+    tw_classify_symbols(source, target, s->symbols, classes);
+    return true;
+}
+
+/* A kernel that has not been compiled yet gets the schedule that a run would give it. */
+static tw_scheduled find_lowering(study *s, int number, const uint8_t *classes) {
+    const tw_variant *variant = tw_find_variant(s->instance, number, classes);
+    if (!variant) return tw_schedule_variant(s->ctx, s->call->program, s->instance, number, classes, s->symbols);
+    tw_scheduled found = {tw_variant_source(s->ctx, s->instance, number, classes),
+                          tw_schedule_parse(s->ctx, variant->schedule), variant->origin};
+    found.lowered = tw_lower(s->ctx, found.dispatch, &s->instance->lowering, &found.schedule);
+    return found;
+}
+
+static void gather_lowering(study *s, const tw_scheduled *found) {
+    tw_kernel_facts *k = &s->facts;
+    k->strategy = tw_strategy_name(found->schedule.strategy);
+    k->schedule = tw_schedule_format(s->ctx, &found->schedule);
+    k->origin = origins[found->origin];
+    TW_EACH (launch, found->lowered.launches) {
+        const tw_kernel *kernel = launch->kernel;
+        TW_PUSH(s->ctx, k->launches,
+                ((tw_launch_facts){value_of(s, kernel->workgroup->extent), kernel->local_bytes, kernel->threads,
+                                   launch->is_constant || s->dispatch->is_constant}));
+    }
+    TW_EACH (note, found->lowered.notes) TW_PUSH(s->ctx, k->missed, *note);
+}
+
+static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, tw_instance *instance, int number) {
+    const tw_dispatch_state *state = &instance->dispatches[number];
+    const tw_dispatch *dispatch = state->source;
+    study s = {ctx, call, instance, dispatch};
+    uint8_t *classes = TW_NEW(ctx, uint8_t, dispatch->symbols.count);
+    e->guesses_sizes |= choose_symbols(&s, number, classes);
+    s.facts = (tw_kernel_facts){.number = number,
+                                .root = {dispatch->root->name, dispatch->root->loc.line},
+                                .stopped_by = dispatch->stopped_by,
+                                .flops = tw_work_value(state->flops, s.symbols),
+                                .bytes = tw_count_bytes(ctx, dispatch, s.symbols)};
+    TW_EACH (op, dispatch->ops) TW_PUSH(ctx, s.facts.ops, ((tw_source_op){(*op)->name, (*op)->loc.line}));
+
+    const tw_scheduled found = find_lowering(&s, number, classes);
+    gather_lowering(&s, &found);
+    s.plan = tw_plan_tiles(ctx, dispatch, &found.schedule.tiling);
+    gather_loops(&s);
+    gather_operands(&s);
+    TW_PUSH(ctx, e->kernels, s.facts);
+}
+
+static void add_times(tw_context *ctx, tw_explanation *e, const tw_call *call) {
+    int *launches = TW_NEW(ctx, int, e->kernels.count);
+    const tw_launch_info *traced;
+    for (int64_t i = 0; (traced = tw_call_launch(call, i)); i++) {
+        e->kernels.items[traced->kernel].ms += traced->ms;
+        e->total_ms += traced->ms;
+        launches[traced->kernel]++;
+    }
+    TW_EACH (kernel,
+             e->kernels) { /* in a loop on the host, its time is that of all its turns, so its work must be too */
+        int in_one_turn = 0;
+        TW_EACH (launch, kernel->launches) in_one_turn += !launch->is_constant && launch->workgroups > 0;
+        const int turns = in_one_turn ? (int)tw_max(launches[kernel->number] / in_one_turn, 1) : 1;
+        kernel->flops *= turns;
+        kernel->bytes *= turns;
+    }
+}
+
+static int slowest_first(const void *a, const void *b) {
+    const tw_kernel_facts *x = a, *y = b;
+    return x->ms != y->ms ? (x->ms < y->ms) - (x->ms > y->ms) : x->number - y->number;
+}
+
+tw_explanation tw_gather_explanation(tw_context *ctx, const tw_call *call, tw_instance *instance) {
+    const tw_device_info *device = &call->device->info;
+    tw_explanation e = {printable(ctx, call->program->interface.name), device->id, printable(ctx, device->name)};
+    for (int number = 0; number < instance->plan.dispatches.count; number++)
+        add_kernel(ctx, &e, call, instance, number);
+    add_times(ctx, &e, call);
+    if (e.kernels.count) qsort(e.kernels.items, (size_t)e.kernels.count, sizeof *e.kernels.items, slowest_first);
+    return e;
+}

@@ -24,12 +24,12 @@ struct tw_affine_expr {
     const tw_affine_expr *left, *right;
     bool is_input, has_dim;
     int64_t value; /* a constant, or the position of an input */
-    int depth;
 };
 
 typedef struct {
     tw_lexer *in;
     tw_map inputs; /* from a name to its leaf */
+    int term_count;
 } map_parser;
 
 static const tw_affine_expr *combine(tw_lexer *in, const binary_operator *operation, const tw_affine_expr *left,
@@ -37,11 +37,7 @@ static const tw_affine_expr *combine(tw_lexer *in, const binary_operator *operat
     if (operation->precedence && right->has_dim && (operation->divides || left->has_dim))
         tw_raise(in->ctx, TW_INVALID, in->previous_end,
                  "this '%s' is not affine: its right side depends on a dimension", operation->token);
-    const tw_affine_expr node = {operation, left, right, .has_dim = left->has_dim || right->has_dim,
-                                 .depth = (int)tw_max(left->depth, right->depth) + 1};
-    if (node.depth > TW_MAX_NESTING)
-        tw_raise(in->ctx, TW_UNSUPPORTED, in->previous_end, "this expression is deeper than the limit of %d",
-                 TW_MAX_NESTING);
+    const tw_affine_expr node = {operation, left, right, .has_dim = left->has_dim || right->has_dim};
     return TW_COPY(in->ctx, &node, 1);
 }
 
@@ -52,6 +48,9 @@ static const tw_affine_expr *parse_operand(map_parser *m) {
     tw_lexer *in = m->in;
     const tw_lexer start = *in;
     const tw_affine_expr *e;
+    if (++m->term_count > TW_MAX_MAP_TERMS)
+        tw_raise(in->ctx, TW_UNSUPPORTED, tw_lex_loc(in), "this map has more terms than the limit of %d",
+                 TW_MAX_MAP_TERMS);
     tw_lex_enter(in);
     if (tw_lex_accept(in, "(")) {
         e = parse_expression(m, 0);

@@ -218,6 +218,16 @@ static const char *parameter_name(const tw_attribute *parameter) {
     return tw_lex_accept(&in, "::") ? tw_lex_string(&in) : first;
 }
 
+/* Tied weights name one blob several times, and should be one tensor. */
+static const tw_attribute *first_mention(tw_translator *t, const tw_attribute *constant) {
+    const tw_span *blob =
+        constant->kind == TW_ATTRIBUTE_RESOURCE ? tw_map_get(&t->file->resources, constant->text) : NULL;
+    if (!blob) return constant;
+    const tw_attribute *first = tw_map_get(&t->shared->blob_mentions, blob);
+    if (!first) tw_map_put(t->ctx, &t->shared->blob_mentions, blob, constant);
+    return first && tw_mlir_same_type(first->type, constant->type) ? first : constant;
+}
+
 static const tw_tensor *tensor_constant(tw_translator *t, const tw_attribute *constant, const tw_mlir_type *type) {
     const tw_tensor *tensor = tw_map_get(&t->constants, constant);
     if (tensor) return tensor;
@@ -240,5 +250,5 @@ tw_built tw_constant(tw_translator *t, const tw_mlir_op *op, const tw_attribute 
                                                     number_value(t->ctx, value->number, type->element, value->loc))};
     if (value->kind != TW_ATTRIBUTE_DENSE && value->kind != TW_ATTRIBUTE_RESOURCE && !is_parameter(value))
         tw_op_unsupported(t->ctx, op, "with a value that is not a number, dense, a resource or a named parameter");
-    return (tw_built){.tensor = tensor_constant(t, value, type)};
+    return (tw_built){.tensor = tensor_constant(t, first_mention(t, value), type)};
 }

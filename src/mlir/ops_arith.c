@@ -51,7 +51,7 @@ const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_t
             return tw_scalar_unary(ctx, casts[i][is_unsigned], type, value);
     /* What is left goes in two steps: between floats of one width, and between a float and an index. */
     const tw_type between = type == TW_INDEX || value->type == TW_INDEX ? TW_I64 : TW_F32;
-    return tw_convert_scalar(ctx, tw_convert(ctx, value, between, is_unsigned), type, is_unsigned);
+    return tw_convert_scalar(ctx, tw_convert_scalar(ctx, value, between, is_unsigned), type, is_unsigned);
 }
 
 static void check_rounding(tw_context *ctx, const tw_mlir_op *op) {

@@ -79,6 +79,25 @@ static bool is_expression(const tw_translator *t, const tw_mlir_op *op) {
     return true;
 }
 
+typedef tw_built *expression_rule(tw_translator *t, const tw_mlir_op *op);
+
+/* An expression's regions are bodies even on the host, since they add no steps. There, what they assert is checked
+ * afterwards, and the result of a loop is stored so that its users do not repeat it. */
+static void give_expression(tw_translator *t, const tw_mlir_op *op, expression_rule *rule) {
+    const bool is_on_host = !t->is_in_body;
+    t->is_in_body = true;
+    tw_built *results = rule(t, op);
+    if (is_on_host) {
+        t->is_in_body = false;
+        TW_EACH (assertion, t->assertions) tw_build_require(t->b, assertion->holds, assertion->check->message, 0, NULL);
+        t->assertions.count = 0;
+        for (int i = 0; i < op->results.count; i++)
+            if (tw_scalar_contains(results[i].scalar, TW_SCALAR_FOLD))
+                results[i].scalar = tw_scalar_read(t->ctx, tw_as_tensor(t, results[i]), NULL);
+    }
+    tw_give(t, op, op->results.count, results);
+}
+
 static tw_built *run_and_yield(tw_translator *t, const tw_mlir_op *op, int region, int count, const tw_built *arguments,
                                tw_mlir_values like) {
     const tw_mlir_op *yield = tw_run_region(t, op, region, count, arguments);
@@ -131,7 +150,8 @@ static const tw_built *run_branch(tw_translator *t, const tw_mlir_op *op, int br
     return run_and_yield(t, op, branch, 0, NULL, op->results);
 }
 
-static void if_expression(tw_translator *t, const tw_mlir_op *op, const tw_scalar *condition) {
+static tw_built *if_expression(tw_translator *t, const tw_mlir_op *op) {
+    const tw_scalar *condition = tw_scalar_operand(t, op, 0);
     const tw_built *sides[2];
     for (int branch = 0; branch < 2; branch++) {
         const int earlier = t->assertions.count;
@@ -144,7 +164,7 @@ static void if_expression(tw_translator *t, const tw_mlir_op *op, const tw_scala
     tw_built *results = TW_NEW(t->ctx, tw_built, op->results.count);
     for (int i = 0; i < op->results.count; i++)
         results[i].scalar = tw_scalar_if(t->ctx, condition, sides[0][i].scalar, sides[1][i].scalar);
-    tw_give(t, op, op->results.count, results);
+    return results;
 }
 
 static void if_step(tw_translator *t, const tw_mlir_op *op, const tw_scalar *condition) {
@@ -163,8 +183,10 @@ static void translate_if(tw_translator *t, const tw_mlir_op *op) {
     const tw_scalar *condition = tw_scalar_operand(t, op, 0);
     if (condition->kind == TW_SCALAR_CONST)
         tw_give(t, op, op->results.count, run_branch(t, op, tw_is_false(condition)));
+    else if (is_expression(t, op))
+        give_expression(t, op, if_expression);
     else
-        (is_expression(t, op) ? if_expression : if_step)(t, op, condition);
+        if_step(t, op, condition);
 }
 
 /* Folds */
@@ -184,8 +206,7 @@ static const tw_scalar *carry(tw_translator *t, open_fold *fold, const tw_scalar
     return tw_scalar_carried(t->ctx, init->type, fold->token, fold->inits.count - 1);
 }
 
-/* Returns the final values. Each assertion made since the beginning becomes one that it held at every step.
- * On the host the results are stored, so that no user repeats the loop. */
+/* Returns the final values. Each assertion made since the beginning becomes one that it held at every step. */
 static tw_built *end_fold(tw_translator *t, open_fold *open, const tw_ix *loop, const tw_scalar *condition) {
     const int count = open->updates.count;
     for (int a = open->earlier_assertions; a < t->assertions.count; a++)
@@ -195,11 +216,7 @@ static tw_built *end_fold(tw_translator *t, open_fold *open, const tw_ix *loop, 
     for (int a = open->earlier_assertions; a < t->assertions.count; a++)
         t->assertions.items[a].holds = tw_scalar_fold(t->ctx, &fold, count + a - open->earlier_assertions);
     tw_built *finals = TW_NEW(t->ctx, tw_built, count);
-    for (int i = 0; i < count; i++) {
-        finals[i].scalar = tw_scalar_fold(t->ctx, &fold, i);
-        if (!t->is_in_body && finals[i].scalar->kind == TW_SCALAR_RESULT)
-            finals[i].scalar = tw_scalar_read(t->ctx, tw_as_tensor(t, finals[i]), NULL);
-    }
+    for (int i = 0; i < count; i++) finals[i].scalar = tw_scalar_fold(t->ctx, &fold, i);
     return finals;
 }
 
@@ -239,10 +256,11 @@ static const tw_scalar *loop_bound(tw_translator *t, const tw_mlir_op *op, int g
 }
 
 /* A count of trips that is not a constant ends the fold through its condition. */
-static void for_expression(tw_translator *t, const tw_mlir_op *op, const tw_scalar *const *bounds) {
+static tw_built *for_expression(tw_translator *t, const tw_mlir_op *op) {
     tw_context *ctx = t->ctx;
-    const range r = make_range(ctx, tw_scalar_to_ix(ctx, bounds[0]), tw_scalar_to_ix(ctx, bounds[1]),
-                               tw_scalar_to_ix(ctx, bounds[2]));
+    const tw_ix *bounds[3];
+    for (int i = 0; i < TW_COUNT(bounds); i++) bounds[i] = tw_scalar_to_ix(ctx, loop_bound(t, op, i));
+    const range r = make_range(ctx, bounds[0], bounds[1], bounds[2]);
     require(t, tw_test_less(ctx, tw_ix_const(ctx, 0), r.step), bad_step);
     const bool is_counted = tw_ix_is_const(r.trips);
     const tw_ix *loop = is_counted ? tw_ix_var(ctx, r.trips) : endless_loop(ctx);
@@ -254,7 +272,7 @@ static void for_expression(tw_translator *t, const tw_mlir_op *op, const tw_scal
         arguments[i + 1].scalar = carry(t, &fold, tw_built_of(t, op->groups[3].items[i]).scalar);
     const tw_built *yields = run_and_yield(t, op, 0, count + 1, arguments, op->results);
     for (int i = 0; i < count; i++) TW_PUSH(ctx, fold.updates, yields[i].scalar);
-    tw_give(t, op, count, end_fold(t, &fold, loop, is_counted ? NULL : tw_test_less(ctx, loop, r.trips)));
+    return end_fold(t, &fold, loop, is_counted ? NULL : tw_test_less(ctx, loop, r.trips));
 }
 
 typedef tw_built *loop_body(tw_translator *t, const tw_mlir_op *op, int count, tw_built *arguments);
@@ -294,12 +312,12 @@ static tw_built *for_body(tw_translator *t, const tw_mlir_op *op, int count, tw_
 
 static void translate_for(tw_translator *t, const tw_mlir_op *op) {
     tw_require_types(t, op, "results", op->results, tw_types_of(t, op->groups[3]));
-    const tw_scalar *bounds[3];
-    for (int i = 0; i < TW_COUNT(bounds); i++) bounds[i] = loop_bound(t, op, i);
     if (is_expression(t, op)) {
-        for_expression(t, op, bounds);
+        give_expression(t, op, for_expression);
         return;
     }
+    const tw_scalar *bounds[3];
+    for (int i = 0; i < TW_COUNT(bounds); i++) bounds[i] = loop_bound(t, op, i);
     const range r = host_range(t, bounds[0], bounds[1], bounds[2]);
     for_step(t, op, 1, &r, tw_operand_type(op, 0)->element, for_body);
 }
@@ -314,9 +332,9 @@ static tw_built *forall_body(tw_translator *t, const tw_mlir_op *op, int count, 
     TW_EACH (insert, tw_need_region(t, end, 0)->ops) {
         if (strcmp((*insert)->kind->name, "tensor.parallel_insert_slice") != 0)
             tw_op_invalid(t->ctx, *insert, "is out of place here");
-        int i = first_shared;
-        while (i < count && declared.items[i].slot != (*insert)->groups[1].items[0].slot) i++;
-        if (i == count) tw_op_invalid(t->ctx, *insert, "must insert into one of the loop's shared_outs");
+        const int i = declared.count ? (*insert)->groups[1].items[0].slot - declared.items[0].slot : -1;
+        if (i < first_shared || i >= count)
+            tw_op_invalid(t->ctx, *insert, "must insert into one of the loop's shared_outs");
         t->b->loc = (*insert)->loc;
         t->b->name = (*insert)->kind->name;
         arguments[i].tensor = tw_insert_slice(t, *insert, arguments[i].tensor);
@@ -350,7 +368,7 @@ static tw_built *run_test(tw_translator *t, const tw_mlir_op *op, const tw_built
 }
 
 /* The fold carries the first region's arguments, so the results are that region once more, on their final values. */
-static void while_expression(tw_translator *t, const tw_mlir_op *op) {
+static tw_built *while_expression(tw_translator *t, const tw_mlir_op *op) {
     open_fold fold = begin_fold(t);
     tw_built *carried = tw_built_list(t, op->operands);
     for (int i = 0; i < op->operands.count; i++) carried[i].scalar = carry(t, &fold, carried[i].scalar);
@@ -359,7 +377,7 @@ static void while_expression(tw_translator *t, const tw_mlir_op *op) {
     const tw_built *yields = run_and_yield(t, op, 1, op->results.count, passed, op->operands);
     for (int i = 0; i < op->operands.count; i++) TW_PUSH(t->ctx, fold.updates, yields[i].scalar);
     const tw_built *finals = end_fold(t, &fold, endless_loop(t->ctx), condition);
-    tw_give(t, op, op->results.count, run_test(t, op, finals, &condition));
+    return run_test(t, op, finals, &condition);
 }
 
 static void while_step(tw_translator *t, const tw_mlir_op *op) {
@@ -378,7 +396,10 @@ static void while_step(tw_translator *t, const tw_mlir_op *op) {
 }
 
 static void translate_while(tw_translator *t, const tw_mlir_op *op) {
-    (is_expression(t, op) ? while_expression : while_step)(t, op);
+    if (is_expression(t, op))
+        give_expression(t, op, while_expression);
+    else
+        while_step(t, op);
 }
 
 static const tw_op_kind rows[] = {

@@ -106,7 +106,8 @@ static const tw_scalar *combine(expansion *e, tw_opcode opcode, labelled a, labe
 static labelled contract(expansion *e, labelled a, labelled b, labelled output, tw_type type) {
     tw_context *ctx = e->t->ctx;
     const tw_scalar *const *in = begin(e, 2, (labelled[]){a, b}, output, tw_scalar_zero(ctx, type));
-    const tw_scalar *left = tw_convert_scalar(ctx, in[0], type, false), *right = tw_convert(ctx, in[1], type, false);
+    const tw_scalar *left = tw_convert_scalar(ctx, in[0], type, false),
+                    *right = tw_convert_scalar(ctx, in[1], type, false);
     return end(e, tw_scalar_binary(ctx, TW_OP_ADDF, in[2], tw_scalar_binary(ctx, TW_OP_MULF, left, right)));
 }
 

@@ -27,7 +27,7 @@ const tw_mlir_file *tw_parse_file(tw_context *ctx, const char *text, size_t size
 /* parse_type.c */
 
 const tw_mlir_type *tw_parse_type(tw_parser *p);
-/* The same, but a vector counts as a tensor, since strides and segment sizes come as either. */
+/* The same, but a vector counts as a tensor, since strides come as either. */
 const tw_mlir_type *tw_parse_elements_type(tw_parser *p);
 tw_mlir_types tw_parse_result_types(tw_parser *p); /* one, or any number in parentheses */
 tw_function_type tw_parse_function_type(tw_parser *p);

@@ -26,6 +26,7 @@ typedef struct {
     tw_built *values;     /* by slot; one place each is enough, since nothing is recursive */
     tw_map reached;       /* functions that have been translated or inlined */
     tw_map constant_data; /* from an attribute to its elements */
+    tw_map blob_mentions; /* from a resource to the first attribute that names it */
     int64_t constant_bytes;
     int op_count;
 } tw_file_state;

@@ -84,7 +84,7 @@ struct tw_attribute {
 
 typedef struct {
     const tw_mlir_type *type;
-    int slot; /* its own number in the file */
+    int slot; /* its own number in the file; a region's arguments are numbered in a row */
 } tw_mlir_value;
 typedef TW_LIST(tw_mlir_value) tw_mlir_values;
 

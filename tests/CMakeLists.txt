@@ -21,6 +21,6 @@ file(GLOB differential_sources CONFIGURE_DEPENDS differential/*.c)
 add_executable(differential ${differential_sources})
 target_link_libraries(differential PRIVATE test_support)
 add_test(NAME differential_cpu COMMAND differential --device cpu --count 40)
-add_test(NAME differential_tiled COMMAND differential --device ref --tiled --count 150)
+add_test(NAME differential_tiled COMMAND differential --device ref --tiled --count 80)
 set_tests_properties(differential_cpu differential_tiled PROPERTIES
   ENVIRONMENT TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)

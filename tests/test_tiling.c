@@ -96,12 +96,7 @@ static const tw_store *store_of(const tiled *t, int result) {
 }
 
 static const char *result_at(tiled *t, int number, const int64_t *numbers) {
-    const tw_store *store = store_of(t, number);
-    const tw_box whole_tile = tw_plan_tile(t->ctx, &t->plan);
-    return box_at(t,
-                  tw_box_image(t->ctx, t->dispatch->loops.items, whole_tile, store->tensor->rank, store->index,
-                               store->tensor->shape),
-                  numbers);
+    return box_at(t, tw_store_region(t->ctx, &t->plan, store_of(t, number)), numbers);
 }
 
 /* The count of tiles in each loop, outermost first, with those of a reduction in brackets. */

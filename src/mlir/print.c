@@ -80,6 +80,16 @@ static const char *check_message(tw_printer *p, const tw_step *step) {
     return tw_print_quoted(p, text.chars);
 }
 
+static void print_check(tw_printer *p, const tw_step *step) {
+    const char *holds;
+    if (step->is_equality && !step->shown[0]->has_opaque && !step->shown[1]->has_opaque)
+        holds = tw_print_value(p, "arith.cmpi eq, %s, %s : index", tw_print_index(p, step->shown[0]),
+                               tw_print_index(p, step->shown[1]));
+    else
+        holds = print_host_value(p, step->value);
+    tw_print_line(p, "cf.assert %s, %s", holds, check_message(p, step));
+}
+
 static void print_definition(tw_printer *p, const tw_step *step) {
     const char *name = print_host_value(p, step->value);
     if (step->value->type != TW_INDEX)
@@ -149,9 +159,7 @@ static void print_steps(tw_printer *p, const tw_block *block) {
         switch (step->kind) {
         case TW_STEP_OP: tw_print_whole(p, step->op->results[0].tensor); break;
         case TW_STEP_DISPATCH: tw_print_dispatch(p, step->dispatch); break;
-        case TW_STEP_CHECK:
-            tw_print_line(p, "cf.assert %s, %s", print_host_value(p, step->value), check_message(p, step));
-            break;
+        case TW_STEP_CHECK: print_check(p, step); break;
         case TW_STEP_DEFINE: print_definition(p, step); break;
         case TW_STEP_IF: print_if(p, step); break;
         case TW_STEP_FOR: print_for(p, step); break;

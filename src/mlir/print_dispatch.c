@@ -44,7 +44,7 @@ static const tw_tile *fused_results(tw_printer *p, tw_print_level *level, int po
 }
 
 bool tw_print_is_at_hand(tw_printer *p, const tw_tensor *tensor) {
-    return producer_position(p->level, tensor) < 0 && tw_print_holder(p, tensor);
+    return producer_position(p->level, tensor) < 0 && (!tensor->op || tw_print_holder(p, tensor));
 }
 
 tw_tile tw_print_operand(tw_printer *p, const tw_op *op, tw_box box, const tw_tensor *tensor) {
@@ -197,18 +197,17 @@ void tw_print_dispatch(tw_printer *p, const tw_dispatch *dispatch) {
     }
     tw_print_line(p, "// Dispatch %d, whose root is the %s at line %u.", dispatch->id, dispatch->root->name,
                   dispatch->root->loc.line);
-    const tw_box tile = tw_plan_tile(ctx, &parallel);
     tw_box *regions = TW_NEW(ctx, tw_box, dispatch->stores.count);
     tw_tile *stored = TW_NEW(ctx, tw_tile, dispatch->stores.count);
     for (int i = 0; i < dispatch->stores.count; i++) {
         const tw_store *store = &dispatch->stores.items[i];
         const tw_tensor *tensor = store->tensor;
-        regions[i] = tw_box_image(ctx, dispatch->loops.items, tile, tensor->rank, store->index, tensor->shape);
+        regions[i] = tw_store_region(ctx, &parallel, store);
         stored[i] = i == 0 && dispatch->updated
                         ? tw_print_whole(p, dispatch->updated)
                         : tw_print_empty(p, tensor->type, tw_print_whole_box(p, tensor->rank, tensor->shape));
     }
-    const bool has_work = !tw_print_is_empty(tile);
+    const bool has_work = !tw_print_is_empty(tw_plan_tile(ctx, &parallel));
     if (has_work && parallel.loops.count && are_disjoint(ctx, &parallel, regions))
         print_forall(p, &plan, &parallel, regions, stored);
     else if (has_work)

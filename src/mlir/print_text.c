@@ -29,7 +29,8 @@ const char *tw_print_new_name(tw_printer *p) { return tw_format(p->ctx, "%%%d", 
 void tw_print_line(tw_printer *p, const char *format, ...) {
     tw_text line = {0};
     FORMAT_ARGUMENTS(p, line, format);
-    append_line(p, p->scope->depth, "", line.chars);
+    const bool is_label = line.chars[0] == '^';
+    append_line(p, p->scope->depth - is_label, "", line.chars);
 }
 
 static bool same_string(const void *a, const void *b) { return strcmp(a, b) == 0; }

@@ -94,6 +94,22 @@ tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int 
     return image;
 }
 
+/* An access that nothing guards is in range, so a loop that is an index by itself needs no clamping. The algebra cannot
+ * see that where the loop's extent and the tensor's size are two symbols that a check found equal. */
+static tw_box access_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, const tw_tensor *tensor,
+                           const tw_ix *const *index, bool is_guarded) {
+    const tw_box image = tw_box_image(ctx, loops, box, tensor->rank, index, tensor->shape);
+    for (int d = 0; d < tensor->rank && !is_guarded; d++)
+        for (int l = 0; l < box.rank; l++)
+            if (index[d] == loops[l]) set_side(image, d, box.offsets[l], box.sizes[l]);
+    return image;
+}
+
+tw_box tw_store_region(tw_context *ctx, const tw_tile_plan *plan, const tw_store *store) {
+    return access_image(ctx, plan->dispatch->loops.items, tw_plan_tile(ctx, plan), store->tensor, store->index,
+                        !tw_is_true(store->guard));
+}
+
 /* Grows *box, which starts with no sides at all, to hold `other` too. */
 static void include(tw_context *ctx, tw_box *box, tw_box other) {
     if (!box->offsets) {
@@ -124,10 +140,12 @@ static tw_scalar_list reads_of(tw_context *ctx, const tw_op *op) {
 
 tw_box tw_op_needs(tw_context *ctx, const tw_op *op, tw_box box, const tw_tensor *operand) {
     const tw_scalar_list reads = reads_of(ctx, op);
+    bool has_guards = false;
+    for (int i = 0; i < op->result_count; i++) has_guards |= tw_scalar_contains(op->results[i].value, TW_SCALAR_IF);
     tw_box needed = {0};
     TW_EACH (read, reads)
         if ((*read)->tensor == operand)
-            include(ctx, &needed, tw_box_image(ctx, op->loops, box, operand->rank, (*read)->index, operand->shape));
+            include(ctx, &needed, access_image(ctx, op->loops, box, operand, (*read)->index, has_guards));
     return needed.offsets ? needed : empty_box(ctx, operand->rank);
 }
 
@@ -153,12 +171,7 @@ static void need(tw_context *ctx, const tw_dispatch *dispatch, tw_regions region
 tw_regions tw_plan_regions(tw_context *ctx, const tw_tile_plan *plan) {
     const tw_dispatch *dispatch = plan->dispatch;
     const tw_regions regions = {TW_NEW(ctx, tw_box, dispatch->ops.count), TW_NEW(ctx, tw_box, dispatch->inputs.count)};
-    const tw_box tile = tw_plan_tile(ctx, plan);
-    TW_EACH (store, dispatch->stores) {
-        const tw_tensor *tensor = store->tensor;
-        need(ctx, dispatch, regions, tensor,
-             tw_box_image(ctx, dispatch->loops.items, tile, tensor->rank, store->index, tensor->shape));
-    }
+    TW_EACH (store, dispatch->stores) need(ctx, dispatch, regions, store->tensor, tw_store_region(ctx, plan, store));
     for (int i = dispatch->ops.count - 1; i >= 0; i--) {
         const tw_op *op = dispatch->ops.items[i];
         if (!regions.ops[i].offsets) regions.ops[i] = empty_box(ctx, op->loop_count);

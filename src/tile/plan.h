@@ -36,6 +36,8 @@ tw_box tw_plan_tile(tw_context *ctx, const tw_tile_plan *plan);
 /* The box of `shape` that `index` can reach while `loops` stay in `box`. Other variables cover their whole extent. */
 tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
                     const tw_ix *const *shape);
+/* The box of its tensor in which a tile's store writes. */
+tw_box tw_store_region(tw_context *ctx, const tw_tile_plan *plan, const tw_store *store);
 /* The one question that every op answers: which box of `operand` do its loops need while they stay in `box`? */
 tw_box tw_op_needs(tw_context *ctx, const tw_op *op, tw_box box, const tw_tensor *operand);
 

@@ -248,6 +248,23 @@ typedef enum {
  */
 TW_API tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_error **error);
 
+/* Bundles: programs compiled ahead of time, which run with no kernel compiler. A bundle holds executable code, so load
+ * only one that you would trust as a shared library. */
+
+/* `targets` is a list such as "cuda:sm_90a,cpu:x86-64-v3"; one without an architecture gets a widely supported one.
+ * Needs no device. Bound arguments and weights are saved, and must be in host memory. The caller frees *out. */
+TW_API tw_status tw_compile_bundle(tw_module *module, const char *targets, const tw_options *options, void **out,
+                                   size_t *size, tw_error **error);
+/* Whether the bytes begin as a bundle does. */
+TW_API bool tw_is_bundle(const void *bytes, size_t size);
+/* Checks a bundle and makes a module of it, whose code tw_compile then loads. The bytes are borrowed until the module
+ * and its programs are gone. What needs the source program, such as tw_call_check, is TW_UNSUPPORTED. */
+TW_API tw_status tw_module_load(const void *bundle, size_t size, tw_module **out, tw_error **error);
+/* tw_device_open for running one module. For a bundle it needs no compiler, and "auto" takes the first device that the
+ * bundle has code for. */
+TW_API tw_status tw_device_open_for(const tw_module *module, const char *id, const tw_options *options, tw_device **out,
+                                    tw_error **error);
+
 /* Text. None of these needs a device. */
 
 /* The kernels as one source file. `target` is "cuda", "opencl" or "cpu", and `architecture` such as "sm_90a", or NULL

@@ -81,7 +81,7 @@ static tw_allocation *pin(const tw_call *call, const tw_view *view) {
         if (!block->users) continue;
         const tw_view whole =
             tw_dense_view(block->memory, call->device->info.memory, tw_dtype_of(TW_I8), 1, &block->bytes);
-        if (tw_views_overlap(&whole, view)) return tw_share(block);
+        if (tw_views_overlap(&whole, view)) return tw_add_user(block);
     }
     return NULL;
 }

@@ -2,6 +2,7 @@
 #include "runtime/module.h"
 
 #include "mlir/read.h"
+#include "runtime/bundle.h"
 
 typedef struct {
     const char *text;
@@ -15,13 +16,28 @@ static void parse(tw_context *ctx, void *data) {
     job->module = tw_module_of(ctx, tw_mlir_read(ctx, job->text, job->size, job->function));
 }
 
-tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out, tw_error **error) {
-    parse_job job = {text, size, function};
+static void load(tw_context *ctx, void *data) {
+    parse_job *job = data;
+    const tw_bundle *bundle = tw_bundle_read(ctx, job->text, job->size);
+    job->module = TW_COPY(ctx, (&(tw_module){1, ctx, .interface = bundle->interface, .bundle = bundle}), 1);
+}
+
+static tw_status make_module(void (*reader)(tw_context *, void *), parse_job job, tw_module **out, tw_error **error) {
     tw_context *ctx = tw_context_create(NULL);
-    const tw_status status = ctx ? tw_protect(ctx, parse, &job, error) : tw_fail_no_memory(error);
+    const tw_status status = ctx ? tw_protect(ctx, reader, &job, error) : tw_fail_no_memory(error);
     if (status) tw_context_free(ctx);
     *out = job.module;
     return status;
+}
+
+tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out, tw_error **error) {
+    *out = NULL;
+    if (tw_is_bundle(text, size)) return tw_fail(error, TW_INVALID, "this is a compiled bundle, not MLIR text");
+    return make_module(parse, (parse_job){text, size, function}, out, error);
+}
+
+tw_status tw_module_load(const void *bundle, size_t size, tw_module **out, tw_error **error) {
+    return make_module(load, (parse_job){bundle, size}, out, error);
 }
 
 void tw_module_free(tw_module *module) {
@@ -32,5 +48,5 @@ const tw_interface *tw_module_interface(const tw_module *module) { return &modul
 
 const char *tw_module_warning(const tw_module *module, int index) {
     const tw_function *function = module->function;
-    return index >= 0 && index < function->warnings.count ? function->warnings.items[index] : NULL;
+    return function && index >= 0 && index < function->warnings.count ? function->warnings.items[index] : NULL;
 }

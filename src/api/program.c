@@ -1,6 +1,7 @@
 /* The public API: compiling, for a device or into text. */
 #include "mlir/print.h"
 #include "runtime/batch.h"
+#include "runtime/bundle.h"
 
 #include <string.h>
 
@@ -14,6 +15,7 @@ static tw_status compile_static_kernels(tw_program *program, tw_error **error) {
 
 tw_status tw_compile(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
                      tw_error **error) {
+    if (module->bundle) return tw_load_bundle(module, device, options, out, error);
     TW_TRY(tw_program_create(module, device, options, out, error));
     return tw_program_settle(compile_static_kernels(*out, error), out);
 }
@@ -56,6 +58,7 @@ static void print_tiled(tw_context *ctx, void *data) {
 
 tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error) {
     *out = NULL;
+    TW_TRY(tw_require_function(module, "print its tiles", error));
     print_job job = {module->function};
     if (options)
         job.tiling =

@@ -5,6 +5,7 @@
 #include "report.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 void require(session *s, tw_status status) {
     if (status == TW_OK) return;
@@ -26,11 +27,23 @@ static void make_options(session *s) {
     tw_options_set_tf32(s->options, given->tf32);
 }
 
+static void read_module(session *s) {
+    const char *function = s->settings->function;
+    if (!tw_is_bundle(s->source.bytes, s->source.size)) {
+        require(s, tw_module_parse(s->source.bytes, s->source.size, function, &s->module, &s->error));
+        return;
+    }
+    require(s, tw_module_load(s->source.bytes, s->source.size, &s->module, &s->error));
+    const char *held = tw_module_interface(s->module)->name;
+    if (function && strcmp(function + (*function == '@'), held) != 0)
+        fail("the bundle %s holds @%s, not @%s", s->source.name, held, function);
+}
+
 session open_session(const settings *given) {
     session s = {.settings = given};
     make_options(&s);
     s.source = read_file(given->operands.items[0]);
-    require(&s, tw_module_parse(s.source.bytes, s.source.size, given->function, &s.module, &s.error));
+    read_module(&s);
     set_file_aside(s.source);
     s.interface = tw_module_interface(s.module);
     for (int i = 0; tw_module_warning(s.module, i); i++)
@@ -49,7 +62,7 @@ void close_session(session *s) {
 }
 
 void prepare_call(session *s, bool upload) {
-    require(s, tw_device_open(s->settings->device, s->options, &s->device, &s->error));
+    require(s, tw_device_open_for(s->module, s->settings->device, s->options, &s->device, &s->error));
     require(s, tw_compile(s->module, s->device, s->options, &s->program, &s->error));
     require(s, tw_call_create(s->program, &s->call, &s->error));
     for (int i = 0; s->inputs && i < s->interface->argument_count; i++) {

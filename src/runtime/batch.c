@@ -141,11 +141,8 @@ tw_status tw_batch_load(tw_batch *batch, void *unused, tw_error **error) {
             tw_program_cell(program, job.files.items[i].source, strlen(job.files.items[i].source), &cells[i], error));
     TW_TRY(tw_run_jobs(job.files.count, load_file, &job, error));
     for (int i = 0; i < job.files.count; i++)
-        TW_EACH (kernel, job.files.items[i].kernels) {
-            tw_cell *cell;
-            TW_TRY(tw_program_cell(program, kernel->name, strlen(kernel->name), &cell, error));
-            cell->code = cells[i]->code;
-        }
+        TW_EACH (kernel, job.files.items[i].kernels)
+            TW_TRY(tw_note_kernel(program, kernel->name, cells[i]->code, error));
     TW_EACH (request, batch->requests) TW_TRY(tw_publish_variant(program, batch->instance, request->variant, error));
     return TW_OK;
 }

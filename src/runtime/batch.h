@@ -36,9 +36,10 @@ tw_status tw_run_batch(tw_program *program, tw_instance *instance, tw_requester 
 
 /* Asks for a variant unless the instance has it. `classes` is copied, and NULL stands for the general ones. Raises. */
 void tw_batch_request(tw_batch *batch, int dispatch, const uint8_t *classes);
-/* Requesters: of each dispatch without symbols, and of each dispatch's general variant. */
+/* Requesters: of each dispatch without symbols; of each one's general variant; and of that and its likely ones. */
 void tw_request_static(tw_batch *batch, void *unused);
 void tw_request_general(tw_batch *batch, void *unused);
+void tw_request_likely(tw_batch *batch, void *unused);
 
 /* The kernels that the program has not loaded, each once, in at most `limit` files. */
 tw_status tw_batch_sources(tw_batch *batch, int limit, tw_source_files *out, tw_error **error);
@@ -61,6 +62,11 @@ typedef struct {
 /* Chooses the schedule of that variant, and lowers it. `symbols` is as in tw_schedule_query. Raises. */
 tw_scheduled tw_schedule_variant(tw_context *ctx, const tw_program *program, const tw_instance *instance, int dispatch,
                                  const uint8_t *classes, const int64_t *symbols);
+
+/* A copy in `ctx` of all but its classes, which is not yet published. Raises. */
+tw_variant *tw_copy_variant(tw_context *ctx, const tw_variant *variant);
+/* Tells the program which of its loaded code has a kernel. */
+tw_status tw_note_kernel(tw_program *program, const char *name, tw_code *code, tw_error **error);
 
 /* NULL when it is not compiled. */
 tw_variant *tw_find_variant(const tw_instance *instance, int dispatch, const uint8_t *classes);

@@ -1,7 +1,7 @@
 /* Finding, choosing and opening devices. */
 #include "runtime/devices.h"
 
-#include "runtime/options.h"
+#include "runtime/bundle.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -37,7 +37,12 @@ tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **e
 
 static int device_limit(const device_kind *kind) { return kind->memory == kDLCPU ? 1 : MAX_DEVICES; }
 
-static tw_status open_device(const device_kind *kind, int number, const tw_options *options, tw_device **out,
+typedef struct {
+    tw_driver_options driver;
+    const tw_bundle *bundle; /* that it must be able to run, or NULL */
+} wishes;
+
+static tw_status open_device(const device_kind *kind, int number, const wishes *wanted, tw_device **out,
                              tw_error **error) {
     const tw_backend *backend;
     TW_TRY(tw_find_backend(kind->name, &backend, error));
@@ -45,9 +50,9 @@ static tw_status open_device(const device_kind *kind, int number, const tw_optio
     if (!device) return tw_fail_no_memory(error);
     device->users = 1;
     device->store = tw_store_open(NULL);
-    const tw_driver_options wanted = {options ? options->threads : 0, options ? options->stream : NULL};
     tw_driver *driver;
-    const tw_status status = device->store ? backend->open(number, &wanted, &driver, error) : tw_fail_no_memory(error);
+    const tw_status status =
+        device->store ? backend->open(number, &wanted->driver, &driver, error) : tw_fail_no_memory(error);
     if (status) {
         tw_device_free(device);
         return status;
@@ -68,46 +73,66 @@ static tw_status open_device(const device_kind *kind, int number, const tw_optio
 }
 
 /* Leaves *out NULL, and tells `reasons` why, when `auto` should pass this kind over. */
-static tw_status try_kind(const device_kind *kind, const tw_options *options, FILE *reasons, tw_device **out) {
+static tw_status try_kind(const device_kind *kind, const wishes *wanted, FILE *reasons, tw_device **out) {
     for (int number = 0; number < device_limit(kind); number++) {
         tw_error *why = NULL;
-        const tw_status status = open_device(kind, number, options, out, &why);
+        const tw_status status = open_device(kind, number, wanted, out, &why);
         if (status) {
-            (void)fprintf(reasons, "%s: %s; ", kind->name, number ? "no device is a GPU" : tw_error_message(why));
+            if (!number || !wanted->bundle)
+                (void)fprintf(reasons, "%s: %s; ", kind->name, number ? "no device is a GPU" : tw_error_message(why));
             tw_error_free(why);
             return status == TW_NO_MEMORY ? status : TW_OK;
         }
-        if ((*out)->info.is_gpu || kind->memory == kDLCPU) return TW_OK;
+        const bool has_code = !wanted->bundle || tw_bundle_target(wanted->bundle, (*out)->driver);
+        if (has_code && ((*out)->info.is_gpu || kind->memory == kDLCPU)) return TW_OK;
+        if (!has_code) (void)fprintf(reasons, "%s: the bundle has no code for it; ", (*out)->id);
         tw_device_free(*out);
         *out = NULL;
     }
     return TW_OK;
 }
 
-static tw_status open_best(const tw_options *options, tw_device **out, tw_error **error) {
-    if (options && options->stream)
+static bool is_worth_trying(const device_kind *kind, const tw_bundle *bundle) {
+    if (!bundle) return true;
+    TW_EACH (target, bundle->targets)
+        if (!strcmp(target->backend, kind->name)) return true;
+    return false;
+}
+
+static tw_status open_best(const wishes *wanted, tw_device **out, tw_error **error) {
+    if (wanted->driver.stream)
         return tw_fail(error, TW_INVALID, "a stream belongs to one device, so name that device in place of 'auto'");
     char *note = NULL;
     size_t size;
     FILE *reasons = open_memstream(&note, &size);
     if (!reasons) return tw_fail_no_memory(error);
     tw_status status = TW_OK;
-    for (int i = 0; i < TW_COUNT(kinds) && !*out && !status; i++) status = try_kind(&kinds[i], options, reasons, out);
-    if (fclose(reasons) || !note || !*out) {
+    for (int i = 0; i < TW_COUNT(kinds) && !*out && !status; i++)
+        if (is_worth_trying(&kinds[i], wanted->bundle)) status = try_kind(&kinds[i], wanted, reasons, out);
+    if (fclose(reasons) || !note || status) {
         free(note);
         tw_device_free(*out);
         *out = NULL;
         return tw_fail_no_memory(error);
     }
     if (size >= 2) note[size - 2] = '\0';
+    if (!*out) { /* only with a bundle, since the reference always opens */
+        char machine[512];
+        (void)snprintf(machine, sizeof machine, "this machine (%s)", note);
+        free(note);
+        return tw_fail_no_target(wanted->bundle, machine, error);
+    }
     (*out)->note = note;
     (*out)->info.note = (*out)->info.is_gpu ? "it is the first GPU" : note;
     return TW_OK;
 }
 
-tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error) {
+tw_status tw_device_open_for(const tw_module *module, const char *id, const tw_options *options, tw_device **out,
+                             tw_error **error) {
+    const tw_bundle *bundle = module ? module->bundle : NULL;
+    const wishes wanted = {{options ? options->threads : 0, options ? options->stream : NULL, bundle}, bundle};
     *out = NULL;
-    if (!id || !strcmp(id, "auto")) return open_best(options, out, error);
+    if (!id || !strcmp(id, "auto")) return open_best(&wanted, out, error);
     const size_t length = strcspn(id, ":");
     const device_kind *kind = find_kind(id, length);
     const char *digits = id[length] ? id + length + 1 : "0";
@@ -115,7 +140,11 @@ tw_status tw_device_open(const char *id, const tw_options *options, tw_device **
         return tw_fail(error, TW_INVALID, "unknown device '%s'; expected auto, cuda[:N], opencl[:N], cpu or ref", id);
     const long number = strtol(digits, NULL, 10);
     if (number >= MAX_DEVICES) return tw_fail(error, TW_UNAVAILABLE, "there is no device %s", id);
-    return open_device(kind, (int)number, options, out, error);
+    return open_device(kind, (int)number, &wanted, out, error);
+}
+
+tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error) {
+    return tw_device_open_for(NULL, id, options, out, error);
 }
 
 void tw_device_free(tw_device *device) {
@@ -136,7 +165,7 @@ tw_status tw_list_devices(void (*visit)(const tw_device_info *, void *), void *d
         for (int number = 0; number < device_limit(kind) && !status; number++) {
             tw_device *device = NULL;
             tw_error *why = NULL;
-            status = open_device(kind, number, NULL, &device, &why);
+            status = open_device(kind, number, &(wishes){0}, &device, &why);
             if (status == TW_NO_MEMORY) {
                 tw_error_free(why);
                 return tw_fail_no_memory(error);

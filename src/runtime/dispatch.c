@@ -131,7 +131,7 @@ static tw_status allocate_output(const dispatch_run *run, const tw_planned_buffe
     tw_heap_release(&call->heap, tensor);
     if (!result || !result->is_direct || result->direct.users || result->direct.bytes != bytes)
         return tw_heap_take(&call->heap, bytes, output->type, run->dispatch->loc, tensor, error);
-    *tensor = tw_share(&result->direct);
+    *tensor = tw_add_user(&result->direct);
     return TW_OK;
 }
 
@@ -141,7 +141,7 @@ static tw_status start_from(const dispatch_run *run, tw_allocation *updated, tw_
     const bool is_writable = updated->ownership == TW_OWNED || updated->ownership == TW_LENT;
     if (is_writable && run->dispatch->ends_updated && updated->users == 1) {
         tw_heap_release(&call->heap, &call->tensors[output->tensor]);
-        call->tensors[output->tensor] = tw_share(updated);
+        call->tensors[output->tensor] = tw_add_user(updated);
         updated->host = NULL;
         return TW_OK;
     }

@@ -123,7 +123,7 @@ static tw_status take_steps(tw_call *call, tw_error **error) {
     for (int position = 0; position < plan->steps.count; position++) {
         const tw_host_step *step = &plan->steps.items[position];
         int64_t value = 0;
-        if (step->action <= TW_DO_JUMP) TW_TRY(evaluate(call, step->value, &value, error));
+        if (tw_has_value(step)) TW_TRY(evaluate(call, step->value, &value, error));
         switch (step->action) {
         case TW_DO_CHECK:
             if (!value) return fail_step(call, step, error);
@@ -134,7 +134,7 @@ static tw_status take_steps(tw_call *call, tw_error **error) {
             break;
         case TW_DO_SHARE:
             tw_heap_release(&call->heap, &call->tensors[step->target]);
-            call->tensors[step->target] = tw_share(call->tensors[step->source]);
+            call->tensors[step->target] = tw_add_user(call->tensors[step->source]);
             break;
         case TW_DO_RELEASE: tw_heap_release(&call->heap, &call->tensors[step->target]); break;
         default: TW_TRY(tw_run_dispatch(call, position, error));
@@ -148,7 +148,7 @@ static tw_status hold_result(tw_call *call, int number, tw_error **error) {
     tw_output *output = &call->outputs[number];
     for (int d = 0; d < result->sizes.count; d++)
         TW_TRY(evaluate(call, result->sizes.items[d], &output->sizes[d], error));
-    output->held = tw_share(call->tensors[result->tensor]);
+    output->held = tw_add_user(call->tensors[result->tensor]);
     if (!output->held || !output->held->memory || output->held->bytes != tw_result_view(call, number).bytes)
         return tw_fail(error, TW_INVALID, "the host plan leaves result %d without its elements", number);
     return TW_OK;

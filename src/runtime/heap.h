@@ -51,7 +51,7 @@ int64_t tw_heap_temp_bytes(const tw_heap *heap);
 tw_status tw_heap_take_input(tw_heap *heap, int64_t bytes, tw_allocation **out, tw_error **error);
 tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
 
-static inline tw_allocation *tw_share(tw_allocation *allocation) {
+static inline tw_allocation *tw_add_user(tw_allocation *allocation) {
     if (allocation && allocation->ownership != TW_KEPT) allocation->users++;
     return allocation;
 }

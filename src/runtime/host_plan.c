@@ -232,8 +232,9 @@ static void plan_steps(planner *p, const tw_block *block) {
 
 static void add_constant(planner *p, const tw_lifetime *life, int64_t elements, int argument) {
     const tw_tensor *tensor = life->tensor;
-    const tw_planned_constant constant = {tensor->id,   life->is_on_device, elements * tw_type_size(tensor->type),
-                                          tensor->data, tensor->name,       argument};
+    const tw_planned_constant constant = {
+        tensor->id,   tensor->type, life->is_on_device, elements * tw_type_size(tensor->type), tensor->data,
+        tensor->name, argument};
     TW_PUSH(p->ctx, p->plan->constants, constant);
     p->is_constant[tensor->id] = true;
 }

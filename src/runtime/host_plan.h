@@ -25,6 +25,8 @@ typedef struct {
     tw_int_list shown; /* expressions, for a check's message */
 } tw_host_step;
 
+static inline bool tw_has_value(const tw_host_step *step) { return step->action <= TW_DO_JUMP; }
+
 /* Memory for a dispatch to write. */
 typedef struct {
     int tensor;
@@ -54,6 +56,7 @@ typedef struct {
 /* Its elements are `data`, else the weight `name`, else the value bound to `argument`. */
 typedef struct {
     int tensor;
+    tw_type type;
     bool is_on_device;
     int64_t bytes;
     const void *data;

@@ -74,8 +74,7 @@ static tw_status gather_tensors(tw_call *call, struct tw_inspection *inspection,
 
 /* *inspection is to be freed whether or not this succeeds. */
 static tw_status inspect(tw_call *call, struct tw_inspection **inspection, tw_reference_call *out, tw_error **error) {
-    if (!call->program->module)
-        return tw_fail(error, TW_UNSUPPORTED, "a bundle holds no source program for the reference to run");
+    TW_TRY(tw_require_function(call->program->module, "run the reference", error));
     *inspection = calloc(1, sizeof **inspection);
     if (!*inspection) return tw_fail_no_memory(error);
     (*inspection)->interface = &call->program->interface;

@@ -107,7 +107,8 @@ tw_status tw_program_instance(tw_program *program, const int64_t *sizes, tw_inst
 tw_status tw_constant_view(const tw_program *program, const tw_planned_constant *constant, tw_view *out,
                            tw_error **error) {
     if (constant->data) {
-        *out = tw_dense_view((void *)constant->data, (DLDevice){kDLCPU}, tw_dtype_of(TW_I8), 1, &constant->bytes);
+        const int64_t elements = constant->bytes / tw_type_size(constant->type);
+        *out = tw_dense_view((void *)constant->data, (DLDevice){kDLCPU}, tw_dtype_of(constant->type), 1, &elements);
         return TW_OK;
     }
     const tw_binding *binding = tw_options_find(&program->options, constant->argument, constant->name);

@@ -6,12 +6,18 @@
 
 #include <stdatomic.h>
 
+typedef struct tw_bundle tw_bundle;
+
 struct tw_module {
     atomic_int users;
     tw_context *ctx; /* frozen: work on the function goes on in children */
     const tw_function *function;
     tw_interface interface;
+    const tw_bundle *bundle; /* in place of `function`, when it was loaded from one */
 };
+
+/* TW_UNSUPPORTED unless there is a module and it has a function, which is needed in order `to` do something. */
+tw_status tw_require_function(const tw_module *module, const char *to, tw_error **error);
 
 /* A module that lives in `ctx` and will free it. Raises. */
 tw_module *tw_module_of(tw_context *ctx, const tw_function *function);

@@ -44,6 +44,7 @@ tw_status tw_program_for_target(tw_module *module, const char *target, const cha
     const tw_backend *backend;
     tw_architecture described;
     *out = NULL;
+    TW_TRY(tw_require_function(module, "compile it for a target", error));
     TW_TRY(tw_find_backend(target, &backend, error));
     if (!backend->describe) return tw_fail(error, TW_INVALID, "the %s device has no kernels", target);
     TW_TRY(backend->describe(architecture, &described, error));

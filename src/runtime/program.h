@@ -37,6 +37,7 @@ struct tw_variant {
     const char *schedule;
     tw_origin origin;
     tw_host_code code;
+    int condition; /* expression: the symbols are in those classes */
     tw_planned_buffers scratch;
     TW_LIST(tw_planned_launch) launches;
 
@@ -54,9 +55,9 @@ typedef struct {
 typedef struct tw_instance tw_instance;
 struct tw_instance {
     tw_instance *next;
-    tw_context *ctx;      /* frozen; the instance lives in it */
-    const int64_t *sizes; /* of the arguments' dynamic dimensions, when it is specialised */
-    const tw_function *fused;
+    tw_context *ctx;          /* frozen; the instance lives in it */
+    const int64_t *sizes;     /* of the arguments' dynamic dimensions, when it is specialised */
+    const tw_function *fused; /* NULL in a bundle */
     tw_lower_options lowering;
     tw_host_plan plan;
     tw_dispatch_state *dispatches;
@@ -77,7 +78,7 @@ struct tw_cell {
 
 struct tw_program {
     atomic_int users;
-    tw_module *module;  /* NULL for a bundle */
+    tw_module *module;  /* NULL for a part of `parent` */
     tw_program *parent; /* whose dispatch it runs, or NULL */
     tw_device *device;  /* NULL when compiling ahead of time */
     const tw_backend *backend;

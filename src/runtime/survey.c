@@ -39,7 +39,7 @@ static void survey_steps(tw_batch *batch, void *data) {
     for (int position = s->position; position < plan->steps.count; position++) {
         const tw_host_step *step = &plan->steps.items[position];
         if (step->action == TW_DO_DISPATCH) request_if_known(batch, s, step->target);
-        if (step->action > TW_DO_JUMP) continue;
+        if (!tw_has_value(step)) continue;
         const int64_t value = tw_evaluate(&s->evaluator, &plan->code, step->value);
         const bool is_known = !s->evaluator.is_stopped;
         if (step->action == TW_DO_SET) {
@@ -63,9 +63,19 @@ static tw_status compile_ahead(tw_call *call, int position, tw_error **error) {
     return status;
 }
 
+/* A bundle has only the variants that it came with, and no IR to classify by. */
+static tw_status choose_by_condition(tw_call *call, int dispatch, tw_variant **out, tw_error **error) {
+    for (*out = call->instance->dispatches[dispatch].variants; *out; *out = (*out)->next) {
+        TW_TRY(tw_evaluator_fit(&call->evaluator, &(*out)->code, error));
+        if (tw_evaluate(&call->evaluator, &(*out)->code, (*out)->condition)) return TW_OK;
+    }
+    return tw_fail(error, TW_INVALID, "the bundle has no kernel for these sizes");
+}
+
 tw_status tw_choose_variant(tw_call *call, int position, tw_variant **out, tw_error **error) {
     const tw_instance *instance = call->instance;
     const int dispatch = instance->plan.steps.items[position].target;
+    if (!instance->fused) return choose_by_condition(call, dispatch, out, error);
     const int count = instance->plan.dispatches.items[dispatch].symbols.count;
     uint8_t classes[count + 1];
     if (count)

@@ -62,6 +62,28 @@ static tw_planned_launch plan_launch(tw_host_translator *code, const tw_kernel *
     return launch;
 }
 
+static int also(tw_host_translator *code, int condition, tw_opcode comparison, int a, int b) {
+    return tw_host_binary(code, TW_OP_ANDI, TW_I1, condition, tw_host_binary(code, comparison, TW_I1, a, b));
+}
+
+/* Classes reach lowering as facts that put narrower symbols in the place of the dispatch's own. */
+static int plan_condition(tw_host_translator *code, const tw_dispatch *variant, const tw_dispatch *general) {
+    int condition = tw_host_integer(code, -1);
+    for (int i = general->facts.count; i < variant->facts.count; i++) {
+        const tw_fact fact = variant->facts.items[i];
+        if (fact.value == fact.symbol) continue;
+        condition = also(code, condition, TW_OP_EQ, tw_host_index(code, fact.symbol), tw_host_index(code, fact.value));
+        for (int j = 0; j < fact.value->leaves.count; j++) {
+            const tw_ix *narrow = fact.value->leaves.items[j];
+            condition =
+                also(code, condition, TW_OP_SLE, tw_host_integer(code, narrow->lo), tw_host_index(code, narrow));
+            condition =
+                also(code, condition, TW_OP_SLE, tw_host_index(code, narrow), tw_host_integer(code, narrow->hi));
+        }
+    }
+    return condition;
+}
+
 static void draft_variant(tw_context *ctx, void *data) {
     lowering *l = data;
     const tw_program *program = l->batch->program;
@@ -70,6 +92,7 @@ static void draft_variant(tw_context *ctx, void *data) {
                                                l->request->classes, l->batch->symbols);
 
     tw_host_translator code = {ctx, &draft->code};
+    draft->condition = plan_condition(&code, s.dispatch, l->batch->instance->dispatches[l->request->dispatch].source);
     draft->schedule = tw_schedule_format(ctx, &s.schedule);
     draft->origin = s.origin;
     TW_EACH (tensor, s.lowered.scratch)
@@ -92,24 +115,29 @@ static void draft_variant(tw_context *ctx, void *data) {
 
 static const char *copy_text(tw_context *ctx, const char *text) { return TW_COPY(ctx, text, strlen(text) + 1); }
 
+tw_variant *tw_copy_variant(tw_context *ctx, const tw_variant *original) {
+    tw_variant *variant = TW_COPY(ctx, original, 1);
+    variant->schedule = copy_text(ctx, variant->schedule);
+    variant->kept = TW_NEW(ctx, tw_allocation *, variant->scratch.count);
+    MOVE_LIST(ctx, variant->code.nodes);
+    MOVE_LIST(ctx, variant->code.operands);
+    MOVE_LIST(ctx, variant->scratch);
+    MOVE_LIST(ctx, variant->launches);
+    TW_EACH (launch, variant->launches) {
+        launch->name = copy_text(ctx, launch->name);
+        MOVE_LIST(ctx, launch->tensors);
+        MOVE_LIST(ctx, launch->symbols);
+    }
+    return variant;
+}
+
 static void keep_variant(tw_context *home, void *data) {
     const lowering *l = data;
-    tw_variant *variant = TW_COPY(home, &l->draft, 1);
-    variant->dispatch = l->request->dispatch;
-    variant->classes =
-        TW_COPY(home, l->request->classes, l->batch->instance->plan.dispatches.items[variant->dispatch].symbols.count);
-    variant->schedule = copy_text(home, variant->schedule);
-    variant->kept = TW_NEW(home, tw_allocation *, variant->scratch.count);
-    MOVE_LIST(home, variant->code.nodes);
-    MOVE_LIST(home, variant->code.operands);
-    MOVE_LIST(home, variant->scratch);
-    MOVE_LIST(home, variant->launches);
-    TW_EACH (launch, variant->launches) {
-        launch->name = copy_text(home, launch->name);
-        MOVE_LIST(home, launch->tensors);
-        MOVE_LIST(home, launch->symbols);
-    }
-    l->request->variant = variant;
+    tw_request *request = l->request;
+    request->variant = tw_copy_variant(home, &l->draft);
+    request->variant->dispatch = request->dispatch;
+    request->variant->classes =
+        TW_COPY(home, request->classes, l->batch->instance->plan.dispatches.items[request->dispatch].symbols.count);
 }
 
 static void keep_kernels(tw_context *ctx, void *data) {
@@ -142,6 +170,13 @@ tw_variant *tw_find_variant(const tw_instance *instance, int dispatch, const uin
     tw_variant *variant = instance->dispatches[dispatch].variants;
     while (variant && count && memcmp(variant->classes, classes, count)) variant = variant->next;
     return variant;
+}
+
+tw_status tw_note_kernel(tw_program *program, const char *name, tw_code *code, tw_error **error) {
+    tw_cell *cell;
+    TW_TRY(tw_program_cell(program, name, strlen(name), &cell, error));
+    cell->code = code;
+    return TW_OK;
 }
 
 tw_status tw_publish_variant(tw_program *program, tw_instance *instance, tw_variant *variant, tw_error **error) {

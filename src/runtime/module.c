@@ -18,6 +18,7 @@ static const tw_parameter *const *describe_declared(tw_context *ctx, int count, 
     for (int i = 0; i < count; i++) {
         tw_parameter *parameter = tw_new_parameter(ctx, declared[i].type, declared[i].rank, declared[i].sizes);
         parameter->is_scalar = declared[i].is_scalar;
+        if (declared[i].is_unsigned) parameter->dtype.code = kDLUInt;
         parameters[i] = parameter;
     }
     return parameters;

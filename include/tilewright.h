@@ -273,6 +273,93 @@ TW_API tw_status tw_emit_source(tw_module *module, const char *target, const cha
                                 const tw_options *options, char **out, tw_error **error);
 /* The program as upstream MLIR, fused and tiled by the options' tile sizes and interchange. */
 TW_API tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error);
+/* The module as upstream MLIR, op for op. */
+TW_API tw_status tw_emit_mlir(tw_module *module, char **out, tw_error **error);
+
+/* Building a module without text
+ *
+ * An expression is a tensor or a scalar. It lives as long as its builder, which belongs to one thread at a time. These
+ * calls take no `error`: the first one that fails is remembered, it and all later ones return NULL or 0, and
+ * tw_builder_finish reports it. An error's line, then or in a run, is the number of the call that it comes from.
+ *
+ * Types are named as in MLIR: "f32", "bf16", "i8", "i1", "index". */
+
+typedef struct tw_builder tw_builder;
+typedef struct tw_expr tw_expr;
+
+/* `name` is the function's: letters, digits and underscores. NULL means out of memory, and counts as a builder that
+ * has failed for that reason. */
+TW_API tw_builder *tw_builder_create(const char *name);
+/* Makes the module that returns `results`. Frees the builder, whether or not it succeeds. */
+TW_API tw_status tw_builder_finish(tw_builder *builder, int count, const tw_expr *const *results, tw_module **out,
+                                   tw_error **error);
+TW_API void tw_builder_free(tw_builder *builder); /* in place of finishing */
+
+/* A size, an offset or an amount of padding is a number, or a token for one that only a run knows. Pass a token on as
+ * it is; for arithmetic, go through an expression. */
+TW_API int64_t tw_size_of(tw_builder *builder, const tw_expr *tensor, int dimension);
+TW_API int64_t tw_size_from_expr(tw_builder *builder, const tw_expr *integer);
+TW_API const tw_expr *tw_expr_from_size(tw_builder *builder, int64_t size); /* an index */
+
+/* The function's next argument. A size of -1 is dynamic. */
+TW_API const tw_expr *tw_expr_input(tw_builder *builder, const char *type, int rank, const int64_t *sizes);
+/* Copies `data`, which is dense in row-major order and stored as tw_parameter describes. */
+TW_API const tw_expr *tw_expr_constant(tw_builder *builder, const char *type, int rank, const int64_t *sizes,
+                                       const void *data);
+TW_API const tw_expr *tw_expr_float(tw_builder *builder, const char *type, double value);
+TW_API const tw_expr *tw_expr_integer(tw_builder *builder, const char *type, int64_t value);
+
+/* Elementwise ops, on tensors and scalars alike. Operands have one type. Shapes broadcast as in NumPy, except that a
+ * dynamic size never stretches. `op` is a short name such as "add", "max", "lt" or "exp", or an op of MLIR's arith or
+ * math dialect, such as "arith.divui". */
+TW_API const tw_expr *tw_expr_unary(tw_builder *builder, const char *op, const tw_expr *x);
+TW_API const tw_expr *tw_expr_binary(tw_builder *builder, const char *op, const tw_expr *x, const tw_expr *y);
+TW_API const tw_expr *tw_expr_select(tw_builder *builder, const tw_expr *test, const tw_expr *x, const tw_expr *y);
+/* Integers count as signed, except that an i1 is 0 or 1. */
+TW_API const tw_expr *tw_expr_convert(tw_builder *builder, const tw_expr *x, const char *type);
+
+/* Ops with loops. `notation` has a letter for each dimension, as in "mk,kn->mn", and a 1 for a dimension of size 1.
+ * The letters that the result lacks are reduced. Tile sizes refer to the result's letters and then to those. */
+
+/* The sum of products, taken in `type`, or with NULL in that of `x`. `y` is NULL for a single operand. */
+TW_API const tw_expr *tw_expr_einsum(tw_builder *builder, const char *notation, const tw_expr *x, const tw_expr *y,
+                                     const char *type);
+/* `op` is "add", "mul", "max", "min", "and", "or" or "xor". */
+TW_API const tw_expr *tw_expr_reduce(tw_builder *builder, const char *op, const char *notation, const tw_expr *x);
+/* An einsum in which the filter slides along each capital letter, as in "nHWc,HWcf->nHWf". `strides` and `dilations`
+ * follow the capitals of the result, and NULL means all 1. It does not pad. */
+TW_API const tw_expr *tw_expr_convolve(tw_builder *builder, const char *notation, const tw_expr *x,
+                                       const tw_expr *filter, const int64_t *strides, const int64_t *dilations,
+                                       const char *type);
+
+/* Gets an element of each operand and then the result's element so far, and returns the next one. It is called once,
+ * may make only scalars, and must not free the builder. */
+typedef const tw_expr *tw_expr_body(tw_builder *builder, const tw_expr *const *elements, void *data);
+/* Any op with loops. The result starts as `init`, a scalar or a tensor, and has its type. */
+TW_API const tw_expr *tw_expr_generic(tw_builder *builder, const char *notation, int count,
+                                      const tw_expr *const *operands, const tw_expr *init, tw_expr_body *body,
+                                      void *data);
+/* In a body: the position in the loop `letter`, as an index. */
+TW_API const tw_expr *tw_expr_position(tw_builder *builder, char letter);
+/* One element, at an integer scalar for each dimension. A position that is out of range fails the run. */
+TW_API const tw_expr *tw_expr_element(tw_builder *builder, const tw_expr *tensor, int rank,
+                                      const tw_expr *const *position);
+
+/* Views. Each array has `rank` entries. */
+
+/* One size may be -1, for whatever the others leave. */
+TW_API const tw_expr *tw_expr_reshape(tw_builder *builder, const tw_expr *x, int rank, const int64_t *sizes);
+TW_API const tw_expr *tw_expr_broadcast(tw_builder *builder, const tw_expr *x, int rank, const int64_t *sizes);
+/* Dimension i of the result is dimension permutation[i] of `x`. */
+TW_API const tw_expr *tw_expr_transpose(tw_builder *builder, const tw_expr *x, int rank, const int64_t *permutation);
+/* For both, NULL strides are all 1. */
+TW_API const tw_expr *tw_expr_slice(tw_builder *builder, const tw_expr *x, int rank, const int64_t *offsets,
+                                    const int64_t *sizes, const int64_t *strides);
+TW_API const tw_expr *tw_expr_insert(tw_builder *builder, const tw_expr *part, const tw_expr *into, int rank,
+                                     const int64_t *offsets, const int64_t *strides);
+TW_API const tw_expr *tw_expr_pad(tw_builder *builder, const tw_expr *x, int rank, const int64_t *low,
+                                  const int64_t *high, const tw_expr *fill);
+TW_API const tw_expr *tw_expr_concat(tw_builder *builder, int dimension, int count, const tw_expr *const *parts);
 
 #ifdef __cplusplus
 }

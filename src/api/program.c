@@ -56,16 +56,30 @@ static void print_tiled(tw_context *ctx, void *data) {
     job->text = tw_mlir_print_tiled(ctx, tw_fuse(ctx, job->function, &(tw_fuse_options){0}), &job->tiling);
 }
 
-tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error) {
+static void print_whole(tw_context *ctx, void *data) {
+    print_job *job = data;
+    job->text = tw_mlir_print(ctx, job->function);
+}
+
+static tw_status print_module(tw_module *module, void (*print)(tw_context *, void *), tw_tiling tiling, char **out,
+                              tw_error **error) {
     *out = NULL;
-    TW_TRY(tw_require_function(module, "print its tiles", error));
-    print_job job = {module->function};
-    if (options)
-        job.tiling =
-            options->has_schedule && !tw_options_have_tiling(options) ? options->schedule.tiling : options->tiling;
+    TW_TRY(tw_require_function(module, "print it as MLIR", error));
+    print_job job = {module->function, tiling};
     tw_context *ctx = tw_context_create(module->ctx);
-    tw_status status = ctx ? tw_protect(ctx, print_tiled, &job, error) : tw_fail_no_memory(error);
+    tw_status status = ctx ? tw_protect(ctx, print, &job, error) : tw_fail_no_memory(error);
     if (!status) status = hand_over_text(job.text, out, error);
     tw_context_free(ctx);
     return status;
+}
+
+tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error) {
+    tw_tiling tiling = {0};
+    if (options)
+        tiling = options->has_schedule && !tw_options_have_tiling(options) ? options->schedule.tiling : options->tiling;
+    return print_module(module, print_tiled, tiling, out, error);
+}
+
+tw_status tw_emit_mlir(tw_module *module, char **out, tw_error **error) {
+    return print_module(module, print_whole, (tw_tiling){0}, out, error);
 }

@@ -75,7 +75,7 @@ const tw_tensor **tw_build_structured_end(tw_graph_builder *b, const tw_structur
 
 typedef struct {
     const tw_ix *const *offsets, *const *sizes, *const *strides; /* for each dimension of the larger tensor */
-    const bool *is_dropped;                                      /* the dimensions that the smaller one lacks */
+    const bool *is_dropped; /* the dimensions that the smaller one lacks, or NULL */
 } tw_slice;
 
 const tw_tensor *tw_build_extract_slice(tw_graph_builder *b, const tw_tensor *source, const tw_slice *slice);

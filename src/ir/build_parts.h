@@ -1,4 +1,4 @@
-/* What the files that implement build.h share. */
+/* What the files that implement build.h share with each other and with the public builder. */
 #ifndef TW_IR_BUILD_PARTS_H
 #define TW_IR_BUILD_PARTS_H
 

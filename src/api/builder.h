@@ -1,0 +1,70 @@
+/* What the files of the public builder share. Each call packs its arguments into a request, and a function that may
+ * raise carries that out. */
+#ifndef TW_API_BUILDER_H
+#define TW_API_BUILDER_H
+
+#include "ir/build_parts.h"
+
+/* The op whose body is being built. */
+typedef struct {
+    const char *letters; /* one for each loop */
+    const tw_ix *const *loops;
+} tw_body_scope;
+
+struct tw_expr {
+    const tw_builder *owner;
+    const tw_tensor *tensor; /* or NULL, and then it is `scalar` */
+    const tw_scalar *scalar;
+    const tw_body_scope *scope; /* of a scalar that depends on loops */
+};
+
+struct tw_builder {
+    tw_graph_builder graph;
+    tw_status status;
+    tw_error *error;
+    uint32_t call_count;
+    tw_ix_list sizes; /* that tokens stand for */
+    const tw_body_scope *scope;
+};
+
+/* A call uses the members that it needs. */
+typedef struct {
+    const char *op, *type, *notation;
+    const tw_expr *x, *y, *z;
+    const tw_expr *const *list;
+    int count, dimension;
+    const int64_t *sizes, *offsets, *strides, *dilations, *low, *high;
+    tw_value value;
+    const void *elements;
+    tw_expr_body *body;
+    void *data;
+    int64_t *size; /* receives the result of a call that gives a size */
+} tw_builder_request;
+
+typedef const tw_expr *tw_builder_step(tw_builder *b, const tw_builder_request *request);
+
+/* `name` is the call's, for messages and as the name of its ops. */
+const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request);
+
+/* All of these raise on a wrong argument. */
+
+tw_type tw_builder_type(tw_builder *b, const char *name);
+const tw_expr *tw_builder_operand(tw_builder *b, const tw_expr *x);
+const tw_tensor *tw_builder_tensor(tw_builder *b, const tw_expr *x); /* a scalar becomes one of rank 0 */
+const tw_scalar *tw_builder_scalar(tw_builder *b, const tw_expr *x); /* and the reverse */
+void tw_builder_require_array(tw_builder *b, int count, const void *array);
+void tw_builder_require_outside_body(tw_builder *b);
+const tw_ix *tw_builder_size(tw_builder *b, int64_t size);
+const tw_ix **tw_builder_sizes(tw_builder *b, int count, const int64_t *sizes);
+
+const tw_expr *tw_builder_wrap_tensor(tw_builder *b, const tw_tensor *tensor);
+const tw_expr *tw_builder_wrap_scalar(tw_builder *b, const tw_scalar *scalar);
+
+/* builder_elementwise.c */
+
+const tw_scalar *tw_builder_apply(tw_builder *b, const char *op, int count, const tw_scalar *const *args);
+const tw_scalar *tw_builder_convert(tw_builder *b, const tw_scalar *x, tw_type type);
+/* `x` stretched to `shape`. */
+const tw_tensor *tw_builder_broadcast(tw_builder *b, const tw_expr *x, int rank, const tw_ix *const *shape);
+
+#endif

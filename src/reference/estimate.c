@@ -1,4 +1,5 @@
-/* How much work a run would be. A node is computed once for each point of the loops that it depends on. */
+/* How much work a run would be. For each batch of lanes, a node is computed at each point of the folds' loops
+ * that it depends on. */
 #include "reference/machine.h"
 
 enum { GUESS = 64 }; /* for a size or a number of trips that depends on computed data */
@@ -12,34 +13,43 @@ static double extent_of(const tw_reference *r, const tw_ix *loop) {
     return (double)tw_max(tw_ix_evaluate(loop->extent, known_or_guessed, r->symbols), 0);
 }
 
-static double node_work(const tw_reference *r, const tw_node *node, const tw_map *tokens, const tw_ix *lane_loop,
-                        double width) {
+typedef struct {
+    tw_map uncounted; /* the result's loops and the folds' tokens */
+    const tw_ix *lane_loop;
+    double width;
+} batch;
+
+static double node_work(const tw_reference *r, const tw_node *node, const batch *b) {
     const tw_leaves leaves = node->scalar ? node->scalar->leaves : node->ix->leaves;
-    double points = 1;
+    double times = 1;
     for (int i = 0; i < leaves.count; i++)
-        if (leaves.items[i]->kind == TW_IX_VAR && !tw_map_get(tokens, leaves.items[i]))
-            points *= extent_of(r, leaves.items[i]);
+        if (leaves.items[i]->kind == TW_IX_VAR && !tw_map_get(&b->uncounted, leaves.items[i]))
+            times *= extent_of(r, leaves.items[i]);
     for (int i = 0; node->kind == TW_NODE_FOLD && i < node->nest->loop_count; i++)
-        points *= extent_of(r, node->nest->loops[i]->ix);
-    return points * (node->work + TW_NODE_OVERHEAD / (lane_loop && tw_leaves_have(leaves, lane_loop) ? width : 1));
+        times *= extent_of(r, node->nest->loops[i]->ix);
+    return times * (TW_NODE_OVERHEAD + (tw_leaves_have(leaves, b->lane_loop) ? node->work * b->width : 0));
 }
 
 static double result_work(tw_reference *r, const tw_result *result, const tw_formula *formula) {
     const tw_tensor *tensor = result->tensor;
     int64_t sizes[TW_MAX_RANK];
     tw_evaluate_sizes(r, tensor, sizes);
-    double work = 1;
-    for (int d = 0; d < tensor->rank; d++) work *= (double)tw_max(sizes[d], 0);
-    if (work == 0) return 0;
-    const int along = tw_lane_dimension(tensor->rank, sizes);
-    const double width = tensor->rank ? (double)tw_min(sizes[along], TW_LANES) : 1;
-    tw_map tokens = {0};
+    double elements = 1;
+    for (int d = 0; d < tensor->rank; d++) elements *= (double)tw_max(sizes[d], 0);
+    if (elements == 0) return 0;
+    batch b = {.width = 1};
+    if (tensor->rank) {
+        const int along = tw_lane_dimension(tensor->rank, sizes);
+        b.lane_loop = result->dims[along];
+        b.width = (double)sizes[along] / (double)tw_ceil_div(sizes[along], TW_LANES);
+    }
+    for (int d = 0; d < tensor->rank; d++) tw_map_visit(r->ctx, &b.uncounted, result->dims[d]);
     TW_EACH (node, formula->nodes)
-        if ((*node)->kind == TW_NODE_FOLD) tw_map_visit(r->ctx, &tokens, (*node)->nest->token->ix);
+        if ((*node)->kind == TW_NODE_FOLD) tw_map_visit(r->ctx, &b.uncounted, (*node)->nest->token->ix);
+    double work = TW_NODE_OVERHEAD + b.width;
     TW_EACH (node, formula->nodes)
-        if ((*node)->kind != TW_NODE_CONSTANT && (*node)->kind != TW_NODE_VARIABLE)
-            work += node_work(r, *node, &tokens, tensor->rank ? result->dims[along] : NULL, width);
-    return work;
+        if ((*node)->kind != TW_NODE_CONSTANT && (*node)->kind != TW_NODE_VARIABLE) work += node_work(r, *node, &b);
+    return elements / b.width * work;
 }
 
 typedef struct {

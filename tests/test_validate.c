@@ -142,11 +142,11 @@ static void skip_an_inner_tile(tw_context *ctx, tw_kernel *kernel, void *unused)
     skip_workgroup(ctx, kernel, tw_ix_const(ctx, 1234));
 }
 
-static const tw_scalar *hide_one_element(tw_rewriter *rewriter, const tw_scalar *s) {
+static const tw_scalar *hide_terms(tw_rewriter *rewriter, const tw_scalar *s) {
     tw_context *ctx = rewriter->ctx;
     if (s->kind != TW_SCALAR_LOAD || s->buffer->space != TW_SPACE_GLOBAL || s->buffer->tensor->id < 0) return NULL;
-    return tw_scalar_select(ctx, tw_test_equal(ctx, s->index[0], tw_ix_const(ctx, DROPPED_STEP)),
-                            tw_scalar_zero(ctx, s->type), s);
+    const tw_scalar *is_hidden = tw_test_within(ctx, tw_ix_plus(ctx, s->index[0], -DROPPED_STEP), rewriter->data);
+    return tw_scalar_select(ctx, is_hidden, tw_scalar_zero(ctx, s->type), s);
 }
 
 static void rewrite_values(tw_rewriter *rewriter, tw_body body) {
@@ -157,9 +157,14 @@ static void rewrite_values(tw_rewriter *rewriter, tw_body body) {
     }
 }
 
-static void drop_one_step(tw_context *ctx, tw_kernel *kernel, void *unused) {
+static void drop_one_term(tw_context *ctx, tw_kernel *kernel, void *unused) {
     (void)unused;
-    rewrite_values(&(tw_rewriter){ctx, hide_one_element}, kernel->body);
+    rewrite_values(&(tw_rewriter){ctx, hide_terms, (void *)tw_ix_const(ctx, 1)}, kernel->body);
+}
+
+static void drop_one_vector(tw_context *ctx, tw_kernel *kernel, void *unused) {
+    (void)unused;
+    rewrite_values(&(tw_rewriter){ctx, hide_terms, (void *)tw_ix_const(ctx, 8)}, kernel->body);
 }
 
 /* The tests */
@@ -197,10 +202,12 @@ static void one_wrong_element_fails_the_check(void) {
 }
 
 static void one_dropped_step_of_a_long_sum_is_caught(void) {
-    for (int least = -1; least <= 0; least++) { /* terms that cancel, and terms that pile up */
-        CU_ASSERT(ends_in(TW_OK, "every element", (trial){long_sum, NULL, whole, {0}, least}));
-        CU_ASSERT(ends_in(TW_MISMATCH, "result 0 is wrong at []", (trial){long_sum, drop_one_step, whole, {0}, least}));
-    }
+    CU_ASSERT(ends_in(TW_OK, "every element", (trial){long_sum, NULL, whole, {0}, -1}));
+    CU_ASSERT(ends_in(TW_MISMATCH, "result 0 is wrong at []", (trial){long_sum, drop_one_term, whole, {0}, -1}));
+    /* Positive terms pile up, and one of them is no more than what f32 loses in adding them up in the source's order.
+     */
+    CU_ASSERT(ends_in(TW_OK, "every element", (trial){long_sum, NULL, whole, {0}, 0}));
+    CU_ASSERT(ends_in(TW_MISMATCH, "result 0 is wrong at []", (trial){long_sum, drop_one_vector, whole, {0}, 0}));
 }
 
 static void one_validator_serves_many_schedules(void) {

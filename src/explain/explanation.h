@@ -12,7 +12,7 @@ typedef struct {
 /* A loop of the root op. */
 typedef struct {
     int64_t extent;
-    int64_t tile; /* a workgroup's part of it, or a reduction's step */
+    int64_t offset, size; /* of the tile that is shown */
     bool is_reduction;
 } tw_loop_facts;
 
@@ -38,8 +38,8 @@ typedef struct {
     const char *stopped_by;
     const char *strategy, *schedule, *origin;
     TW_LIST(tw_launch_facts) launches;
+    bool has_tile; /* else the tile could not be found, and loops and operands are shown whole */
     TW_LIST(tw_loop_facts) loops;
-    const int64_t *shown_tile; /* for each loop, the number of the tile whose regions are given */
     TW_LIST(tw_operand_facts) operands;
     double flops, bytes; /* bytes: each operand read or written once */
     double ms;           /* 0 when it was not timed */

@@ -1,6 +1,7 @@
 /* Gathering the facts about each kernel. A variant keeps only what a launch needs, so it is lowered again. */
 #include "explain/explanation.h"
 
+#include "explain/footprint.h"
 #include "runtime/batch.h"
 
 #include <jansson.h>
@@ -52,20 +53,26 @@ static const int64_t *values_of(study *s, int count, const tw_ix *const *express
     return values;
 }
 
-static void gather_loops(study *s) {
-    const tw_op *root = s->dispatch->root;
-    int64_t *shown = TW_NEW(s->ctx, int64_t, root->loop_count);
-    for (int i = 0; i < root->loop_count; i++) {
-        const int64_t extent = value_of(s, root->loops[i]->extent);
-        tw_loop_facts loop = {extent, extent, root->is_reduction[i]};
-        TW_EACH (tiled, s->plan.loops) {
-            if (tiled->loop != s->dispatch->root_loops[i]) continue;
-            loop.tile = tw_min(tiled->step, extent);
-            shown[i] = value_of(s, tiled->number);
-        }
-        TW_PUSH(s->ctx, s->facts.loops, loop);
+/* Tile sizes give the plan at once. Without them each block is a workgroup, which a split reduction only repeats. */
+static bool find_tile(study *s, tw_scheduled found) {
+    s->plan = tw_plan_tiles(s->ctx, s->dispatch, &found.schedule.tiling);
+    if (found.schedule.tiling.size_count) return true;
+    if (found.schedule.knobs[TW_KNOB_SPLIT] > 1) {
+        found.schedule.knobs[TW_KNOB_SPLIT] = 0;
+        found.lowered = tw_lower(s->ctx, found.dispatch, &s->instance->lowering, &found.schedule);
     }
-    s->facts.shown_tile = shown;
+    return tw_find_footprint(s->ctx, s->dispatch, &found.lowered, s->symbols, &s->plan);
+}
+
+static void gather_loops(study *s, tw_regions regions) {
+    const tw_op *root = s->dispatch->root;
+    int position = 0;
+    while (s->dispatch->ops.items[position] != root) position++;
+    const tw_box tile = regions.ops[position];
+    for (int i = 0; i < root->loop_count; i++)
+        TW_PUSH(s->ctx, s->facts.loops,
+                ((tw_loop_facts){value_of(s, root->loops[i]->extent), value_of(s, tile.offsets[i]),
+                                 value_of(s, tile.sizes[i]), root->is_reduction[i]}));
 }
 
 static int position_in(tw_tensor_list list, const tw_tensor *tensor) {
@@ -92,9 +99,8 @@ static void add_operand(study *s, const tw_tensor *tensor, tw_box region, bool i
                                 values_of(s, region.rank, region.offsets), values_of(s, region.rank, region.sizes)}));
 }
 
-static void gather_operands(study *s) {
+static void gather_operands(study *s, tw_regions regions) {
     const tw_dispatch *dispatch = s->dispatch;
-    const tw_regions regions = tw_plan_regions(s->ctx, &s->plan);
     for (int i = 0; i < dispatch->inputs.count; i++)
         add_operand(s, dispatch->inputs.items[i], regions.inputs[i], false);
     const tw_box tile = tw_plan_tile(s->ctx, &s->plan);
@@ -160,9 +166,10 @@ static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, 
 
     const tw_scheduled found = find_lowering(&s, number, classes);
     gather_lowering(&s, &found);
-    s.plan = tw_plan_tiles(ctx, dispatch, &found.schedule.tiling);
-    gather_loops(&s);
-    gather_operands(&s);
+    s.facts.has_tile = find_tile(&s, found);
+    const tw_regions regions = tw_plan_regions(ctx, &s.plan);
+    gather_loops(&s, regions);
+    gather_operands(&s, regions);
     TW_PUSH(ctx, e->kernels, s.facts);
 }
 

@@ -27,8 +27,8 @@ static json_t *launch_object(const tw_launch_facts *launch) {
 }
 
 static json_t *loop_object(const tw_loop_facts *loop) {
-    return json_pack("{s:I, s:I, s:b}", "extent", (json_int_t)loop->extent, "tile", (json_int_t)loop->tile, "reduction",
-                     loop->is_reduction);
+    return json_pack("{s:I, s:I, s:I, s:b}", "extent", (json_int_t)loop->extent, "offset", (json_int_t)loop->offset,
+                     "size", (json_int_t)loop->size, "reduction", loop->is_reduction);
 }
 
 static json_t *operand_object(const tw_operand_facts *operand) {

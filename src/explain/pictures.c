@@ -127,13 +127,15 @@ static const char *draw_box(tw_context *ctx, int count, const side *sides, const
 }
 
 const char *tw_draw_tile_grid(tw_context *ctx, const tw_kernel_facts *kernel) {
+    if (!kernel->has_tile) return NULL;
     side sides[TW_MAX_LOOPS];
     int count = 0;
     for (int i = 0; i < kernel->loops.count; i++) {
         const tw_loop_facts *loop = &kernel->loops.items[i];
-        const int64_t offset = kernel->shown_tile[i] * loop->tile;
+        const bool is_regular =
+            loop->size > 0 && loop->offset % loop->size == 0; /* merged loops need not form a grid */
         if (!loop->is_reduction)
-            sides[count++] = (side){i, loop->extent, offset, tw_min(loop->tile, loop->extent - offset), loop->tile};
+            sides[count++] = (side){i, loop->extent, loop->offset, loop->size, is_regular ? loop->size : loop->extent};
     }
     return draw_box(ctx, count, sides, "d", "writes");
 }

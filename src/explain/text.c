@@ -45,13 +45,12 @@ static const char *describe_ops(tw_context *ctx, const tw_kernel_facts *k) {
 static const char *describe_loops(tw_context *ctx, const tw_kernel_facts *k) {
     tw_text text = {0};
     TW_EACH (loop, k->loops) {
-        tw_text_printf(ctx, &text, "%sd%d: %" PRId64, text.size ? "; " : "", (int)(loop - k->loops.items),
-                       loop->extent);
-        if (loop->is_reduction) tw_text_printf(ctx, &text, " reduced");
-        if (loop->tile < loop->extent)
-            tw_text_printf(ctx, &text, " in %s of %" PRId64,
-                           counted(ctx, tw_ceil_div(loop->extent, loop->tile), loop->is_reduction ? "step" : "tile"),
-                           loop->tile);
+        tw_text_printf(ctx, &text, "%sd%d ", text.size ? ", " : "", (int)(loop - k->loops.items));
+        if (loop->size < loop->extent)
+            tw_text_printf(ctx, &text, "%" PRId64 ":%" PRId64 " of ", loop->offset, loop->offset + loop->size);
+        else if (k->has_tile)
+            tw_text_printf(ctx, &text, "all ");
+        tw_text_printf(ctx, &text, "%" PRId64 "%s", loop->extent, loop->is_reduction ? " (reduced)" : "");
     }
     return text.chars;
 }
@@ -89,9 +88,9 @@ tw_fact_lines tw_describe_kernel(tw_context *ctx, const tw_explanation *e, const
     add(ctx, &lines, "stops", k->stopped_by);
     add(ctx, &lines, "schedule", tw_format(ctx, "%s (%s)", k->schedule, k->origin));
     TW_EACH (launch, k->launches) add(ctx, &lines, "launch", describe_launch(ctx, launch));
-    add(ctx, &lines, "loops", describe_loops(ctx, k));
+    add(ctx, &lines, k->has_tile ? "one tile" : "loops", describe_loops(ctx, k));
     TW_EACH (operand, k->operands)
-        add(ctx, &lines, operand->is_written ? "tile writes" : "tile reads",
+        add(ctx, &lines, operand->is_written ? "writes" : "reads",
             tw_format(ctx, "%s of %s, %s", tw_describe_region(ctx, operand), operand->name, operand->type));
     add(ctx, &lines, "work",
         tw_format(ctx, "%s on %s: %.3g FLOP per byte", with_prefix(ctx, k->flops, "FLOP"),
@@ -107,7 +106,7 @@ const char *tw_explanation_text(tw_context *ctx, const tw_explanation *e) {
     TW_EACH (kernel, e->kernels) {
         tw_text_printf(ctx, &text, "\n%s\n", tw_kernel_title(ctx, kernel));
         const tw_fact_lines lines = tw_describe_kernel(ctx, e, kernel);
-        TW_EACH (line, lines) tw_text_printf(ctx, &text, "  %-12s %s\n", line->label, line->text);
+        TW_EACH (line, lines) tw_text_printf(ctx, &text, "  %-9s %s\n", line->label, line->text);
     }
     return text.chars;
 }

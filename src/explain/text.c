@@ -18,7 +18,7 @@ static const char *with_prefix(tw_context *ctx, double amount, const char *unit)
 const char *tw_describe_program(tw_context *ctx, const tw_explanation *e) {
     return tw_format(ctx, "@%s on %s (%s): %s%s%s", e->function, e->device, e->hardware,
                      counted(ctx, e->kernels.count, "kernel"),
-                     e->total_ms > 0 ? tw_format(ctx, ", %.3g ms, the slowest first", e->total_ms) : "",
+                     e->total_ms > 0 ? tw_format(ctx, " in %.3g ms", e->total_ms) : "",
                      e->guesses_sizes ? "; dynamic sizes are guessed" : "");
 }
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A CPU's scalars stay 64 bits wide, since they end up in addresses. */
@@ -33,6 +34,33 @@ static tw_c_value print_as(tw_printer *p, tw_region *region, const tw_ix *e, tw_
                       type);
 }
 
+enum { KEY_SIZE = 5 };
+
+typedef struct {
+    const tw_ix *atom;
+    int64_t factor, key[KEY_SIZE];
+} operand;
+
+static int compare_operands(const void *a, const void *b) {
+    const int64_t *x = ((const operand *)a)->key, *y = ((const operand *)b)->key;
+    for (int i = 0; i < KEY_SIZE; i++)
+        if (x[i] != y[i]) return x[i] < y[i] ? -1 : 1;
+    return 0;
+}
+
+/* Those of outer loops come first, so that a compiler finds the part that a loop does not change. Nodes keep theirs in
+ * order of age, which would make the texts of equal kernels differ. */
+static const operand *sorted_operands(tw_printer *p, const tw_ix *e) {
+    operand *operands = TW_NEW(p->ctx, operand, e->count);
+    for (int i = 0; i < e->count; i++) {
+        const tw_ix *atom = e->args[i];
+        const int64_t factor = e->kind == TW_IX_SUM ? e->factors[i] : 1;
+        operands[i] = (operand){atom, factor, {tw_latest_binding(p, atom->leaves), ~factor, atom->kind, atom->hi, i}};
+    }
+    qsort(operands, (size_t)e->count, sizeof *operands, compare_operands);
+    return operands;
+}
+
 /* Data may make these overflow, which must wrap; sizes and loop variables cannot. */
 static bool may_wrap(const tw_ix *e) {
     for (int i = 0; i < e->count; i++)
@@ -56,16 +84,17 @@ static const char *signed_term(tw_printer *p, int64_t value) {
 }
 
 static tw_c_value print_terms(tw_printer *p, tw_region *region, const tw_ix *e, tw_c_type type) {
+    const operand *terms = sorted_operands(p, e);
     tw_text sum = {0};
     for (int i = 0; i < e->count; i++) {
-        const int64_t factor = e->factors[i];
-        const char *term = print_as(p, region, e->args[i], type).text;
+        const int64_t factor = terms[i].factor;
+        const char *term = print_as(p, region, terms[i].atom, type).text;
         if (factor == 1 || factor == -1)
             tw_text_printf(p->ctx, &sum, " %c %s", factor < 0 ? '-' : '+', term);
         else
             tw_text_printf(p->ctx, &sum, "%s * %s", signed_term(p, factor), term);
     }
-    return tw_spell(p, type, "%s%s", e->factors[0] < 0 ? "-" : "", sum.chars + strlen(" + "));
+    return tw_spell(p, type, "%s%s", terms[0].factor < 0 ? "-" : "", sum.chars + strlen(" + "));
 }
 
 /* The part without the constant has its own temporary, which neighbouring elements share. */
@@ -79,10 +108,11 @@ static tw_c_value print_sum(tw_printer *p, tw_region *region, const tw_ix *e) {
 
 static tw_c_value print_product(tw_printer *p, tw_region *region, const tw_ix *e) {
     const tw_c_type type = working_type(p, e);
-    tw_c_value product = print_as(p, region, e->args[0], type);
+    const operand *factors = sorted_operands(p, e);
+    tw_c_value product = print_as(p, region, factors[0].atom, type);
     for (int i = 1; i < e->count; i++)
         product = tw_spell(p, type, may_wrap(e) ? "@mul(%s, %s)" : "%s * %s", product.text,
-                           print_as(p, region, e->args[i], type).text);
+                           print_as(p, region, factors[i].atom, type).text);
     return product;
 }
 
@@ -103,10 +133,11 @@ static tw_c_value print_division(tw_printer *p, tw_region *region, const tw_ix *
 
 static tw_c_value print_extreme(tw_printer *p, tw_region *region, const tw_ix *e) {
     const tw_c_type type = working_type(p, e);
-    tw_c_value extreme = print_as(p, region, e->args[0], type);
+    const operand *choices = sorted_operands(p, e);
+    tw_c_value extreme = print_as(p, region, choices[0].atom, type);
     for (int i = 1; i < e->count; i++)
         extreme = tw_spell(p, type, "@%s(%s, %s)", e->kind == TW_IX_MIN ? "min" : "max", extreme.text,
-                           print_as(p, region, e->args[i], type).text);
+                           print_as(p, region, choices[i].atom, type).text);
     return extreme;
 }
 
@@ -185,7 +216,7 @@ static tw_c_value print_scalar_test(tw_printer *p, tw_region *region, const tw_i
     const bool is_whole = e->kind != TW_IX_SUM || may_wrap(e) || e->constant == INT64_MIN;
     const int64_t constant = is_whole ? 0 : e->constant;
     const tw_ix *base = tw_ix_plus(p->ctx, e, -constant);
-    const bool is_upper_bound = !is_whole && e->factors[0] < 0;
+    const bool is_upper_bound = !is_whole && sorted_operands(p, e)[e->count - 1].factor < 0;
     const tw_c_value value = tw_emit_index(p, region, is_upper_bound ? tw_ix_times(p->ctx, base, -1) : base);
     return tw_spell(p, value.type, "%s %s %" PRId64, value.text,
                     is_upper_bound ? "<=" : ">=", is_upper_bound ? constant : -constant);

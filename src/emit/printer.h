@@ -146,6 +146,7 @@ void tw_remember(tw_printer *p, tw_map *table, tw_region *region, const tw_scala
 /* Returns the binding that it hides, for tw_unbind_leaf. */
 const tw_binding *tw_bind_leaf(tw_printer *p, const tw_ix *leaf, tw_c_value value, const tw_c_value *carried);
 void tw_unbind_leaf(tw_printer *p, const tw_ix *leaf, const tw_binding *hidden);
+int tw_latest_binding(const tw_printer *p, tw_leaves leaves); /* its time */
 bool tw_varies(const tw_printer *p, tw_leaves leaves);
 
 /* index.c */

@@ -197,12 +197,13 @@ const char *tw_mask_any(tw_printer *p, const tw_mask *mask) {
     return tw_share(p, (tw_c_value){tw_uniform(TW_C_MASK), tw_spell(p, all.type, "@any(%s)", all.text).text}).text;
 }
 
-static bool was_rebound_since(const tw_printer *p, tw_leaves leaves, int time) {
+int tw_latest_binding(const tw_printer *p, tw_leaves leaves) {
+    int latest = 0;
     for (int i = 0; i < leaves.count; i++) {
         const tw_binding *binding = tw_map_get(&p->bindings, leaves.items[i]);
-        if (binding && binding->time > time) return true;
+        if (binding && binding->time > latest) latest = binding->time;
     }
-    return false;
+    return latest;
 }
 
 static bool is_stale(tw_printer *p, const tw_printed *printed, const tw_scalar *s) {
@@ -217,7 +218,7 @@ const tw_printed *tw_recall(tw_printer *p, const tw_map *table, tw_region *regio
     const tw_mask *mask = mask_for(p, region, s);
     for (const tw_printed *printed = tw_map_get(table, s); printed; printed = printed->older)
         if (!is_stale(p, printed, s) && tw_mask_implies(mask, printed->mask) &&
-            !was_rebound_since(p, s->leaves, printed->time))
+            tw_latest_binding(p, s->leaves) <= printed->time)
             return printed;
     return NULL;
 }

@@ -1,1 +1,236 @@
-// Transcendental functions of f32 vectors. emit/dialect.h describes this format.
+// Transcendental functions of f32 vectors, within 3 ULP everywhere. emit/dialect.h describes this format.
+// Each polynomial is a minimax fit on the range that its comment gives, rounded to float from the lowest term up.
+
+//@ at_least : float : vector
+// These two keep a NaN.
+TW_INLINE $T $H($T x, $S bound) { return @select(@lt(x, @splat(bound)), @splat(bound), x); }
+//@ at_most : float : vector
+TW_INLINE $T $H($T x, $S bound) { return @select(@lt(@splat(bound), x), @splat(bound), x); }
+//@ nearest : float : vector
+// The nearest integer, for |x| < 2^22.
+#define $H(x) (((x) + 0x1.8p23f) - 0x1.8p23f)
+//@ round : float : vector
+TW_INLINE $T $H($T x) { return @trunc(x + @copysign(@splat(0x1.fffffep-2f), x)); }
+//@ scale : float : vector
+// x * 2^n for a whole n up to 254, in two steps so that denormals are rounded once.
+TW_INLINE $T $H($T x, $T n) {
+  const $U biased = tw_to_$U(tw_as_$I(@at_least(n, -252.0f) + (0x1.8p23f + 254.0f))), first = (biased & 511) >> 1;
+  return x * @as(first << 23) * @as((biased - first) << 23);
+}
+
+// Exponentials
+
+//@ exp_times : float : vector
+// exp(x) * 2^extra. Lanes that would underflow are cleared first, since an underflow can cost a hundred cycles.
+TW_INLINE $T $H($T x, $S extra) {
+  x = @at_most(x, 90.0f);
+  const $T n = @nearest(x * 1.44269504f), r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+  // (exp(r) - 1) / r for |r| <= log(2) / 2
+  $T p = r * 8.289837e-3f + 4.189853e-2f;
+  p = p * r + 1.6667648e-1f;
+  p = p * r + 4.9999145e-1f;
+  p = p * r + 9.999997e-1f;
+  return @scale(@select(@lt(x, @splat(-104.0f)), @splat(0), p * r + 1.0f), n + extra);
+}
+//@ exp : float : vector
+#define $H(x) @exp_times(x, -0.0f)
+//@ exp2_of_parts : float : vector
+TW_INLINE $T $H($T n, $T r) {
+  // (2^r - 1) / r for |r| <= 1/2
+  $T p = r * 1.5326793e-4f + 1.3391025e-3f;
+  p = p * r + 9.618506e-3f;
+  p = p * r + 5.5503596e-2f;
+  p = p * r + 2.4022648e-1f;
+  p = p * r + 6.931472e-1f;
+  return @scale(@select(@lt(n, @splat(-150.0f)), @splat(0), p * r + 1.0f), n);
+}
+//@ exp2 : float : vector
+TW_INLINE $T $H($T x) {
+  x = @at_most(x, 130.0f);
+  const $T n = @nearest(x);
+  return @exp2_of_parts(n, x - n);
+}
+//@ half_expm1 : float : vector
+// (exp(x) - 1) / 2 for x from -20 to 89.
+TW_INLINE $T $H($T x) {
+  const $T n = @nearest(x * 1.44269504f), r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+  // (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2
+  $T p = r * 1.3870696e-3f + 8.366272e-3f;
+  p = p * r + 4.1667435e-2f;
+  p = p * r + 1.6666546e-1f;
+  p = p * r + 4.9999997e-1f;
+  const $T power = @scale(@splat(0.5f), n);
+  return power * (p * r * r + r) + (power - 0.5f);
+}
+//@ unless_tiny : float : vector
+// For a function that is x itself near 0.
+TW_INLINE $T $H($T x, $T y) { return @select(@lt(@fabs(x), @splat(0x1p-25f)), x, y); }
+//@ expm1 : float : vector
+TW_INLINE $T $H($T x) { return @unless_tiny(x, 2.0f * @half_expm1(@at_most(@at_least(x, -20.0f), 89.0f))); }
+//@ tanh : float : vector
+TW_INLINE $T $H($T x) {
+  const $T t = @half_expm1(2.0f * @at_most(@fabs(x), 10.0f));
+  return @unless_tiny(x, @copysign(t / (t + 1.0f), x));
+}
+//@ cosh : float : vector
+TW_INLINE $T $H($T x) {
+  const $T h = @exp_times(@fabs(x), -1.0f);
+  return h + 0.25f / h;
+}
+//@ sinh : float : vector
+TW_INLINE $T $H($T x) {
+  const $T size = @fabs(x), t = @half_expm1(@at_most(size, 20.0f));
+  const $T y = @select(@lt(size, @splat(20.0f)), t + t / (2.0f * t + 1.0f), @exp_times(size, -1.0f));
+  return @unless_tiny(x, @copysign(y, x));
+}
+
+// Logarithms
+
+//@ split : float : vector
+// x = (1 + f) * 2^exponent, with 1 + f from sqrt(1/2) to sqrt(2). Returns f. For 0, infinity, NaN or a negative
+// number, the exponent is what any logarithm of it is.
+TW_INLINE $T $H($T x, $T *exponent) {
+  const $M is_denormal = @lt(x, @splat(0x1p-126f));
+  const $I bits = tw_as_$I(@fabs(@select(is_denormal, x * 0x1p23f, x))) - 0x3f3504f3;
+  const $T e = @to(bits >> 23) - @select(is_denormal, @splat(23.0f), @splat(0));
+  const $T outside = @select(@eq(x, @splat(0)), -@infinity(), @as(tw_splat_$I(0x7fc00000)));
+  *exponent = @select(@le(x, @splat(0)), outside, @select(@lt(x, @infinity()), e, x));
+  return @as((bits & 0x7fffff) + 0x3f3504f3) - 1.0f;
+}
+//@ log_near_one : float : vector
+TW_INLINE $T $H($T f) {
+  // (log(1 + f) - f) / f^2 for the f of `split`
+  $T p = f * 8.7405376e-2f - 1.4309868e-1f;
+  p = p * f + 1.4916763e-1f;
+  p = p * f - 1.657003e-1f;
+  p = p * f + 1.9962157e-1f;
+  p = p * f - 2.5001785e-1f;
+  p = p * f + 3.3333948e-1f;
+  p = p * f - 4.999999e-1f;
+  return p * f * f + f;
+}
+//@ log : float : vector
+TW_INLINE $T $H($T x) {
+  $T e;
+  const $T y = @log_near_one(@split(x, &e));
+  return e * 0.693145752f + (e * 1.42860682e-6f + y);
+}
+//@ log2 : float : vector
+TW_INLINE $T $H($T x) {
+  $T e;
+  const $T y = @log_near_one(@split(x, &e));
+  return y * 1.44269504f + e;
+}
+//@ log10 : float : vector
+TW_INLINE $T $H($T x) {
+  $T e;
+  const $T y = @log_near_one(@split(x, &e));
+  return e * 0.301025391f + (e * 4.60503898e-6f + y * 0.434294482f);
+}
+//@ log1p : float : vector
+// The quotient makes up for the rounding of 1 + x.
+TW_INLINE $T $H($T x) {
+  const $T u = 1.0f + x, lost = x - (u - 1.0f);
+  return @unless_tiny(x, @log(u) + @select(@lt(@splat(0), @fabs(lost)), lost / u, @splat(0)));
+}
+//@ pow : float : vector
+// The logarithm, a series in f / (f + 2), needs a double's precision.
+TW_INLINE $T $H($T x, $T y) {
+  $T e;
+  const double$N f = tw_to_double$N(@split(@fabs(x), &e)), t = f / (f + 2.0), s = t * t;
+  const double$N series = ((((s * (1.0 / 11) + 1.0 / 9) * s + 1.0 / 7) * s + 1.0 / 5) * s + 1.0 / 3) * s + 1.0;
+  const double$N z = (series * t * 2.8853900817779268 + tw_to_double$N(e)) * tw_to_double$N(y);
+  const $T n = @nearest(@at_most(@at_least(@to(z), -160.0f), 130.0f));
+  $T power = @exp2_of_parts(n, @at_most(@at_least(@to(z - tw_to_double$N(n)), -1.0f), 1.0f));
+  const $M is_whole = @eq(@rint(y), y), is_odd = is_whole & @ne(@rint(y * 0.5f), y * 0.5f);
+  power = @select(@eq(y, @splat(0)) | @eq(x, @splat(1.0f)) | (@eq(x, @splat(-1.0f)) & is_whole), @splat(1.0f), power);
+  const $M is_complex = @lt(x, @splat(0)) & @lt(-@infinity(), x) & tw_not_$M(is_whole);
+  return @select(is_complex, @as(tw_splat_$I(0x7fc00000)), @select(is_odd, @copysign(power, x), power));
+}
+
+// Trigonometry
+
+//@ sine : float : vector
+// sin(x + quarters * pi/2) for |x| up to 2^16, as far as three floats of pi/2 reach.
+TW_INLINE $T $H($T x, int quarters) {
+  const $T shifted = x * 0.636619772f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+  const $T r = @fma(n, @splat(0x1.ee59dap-50f), @fma(n, @splat(0x1.777a5cp-25f), @fma(n, @splat(-0x1.921fb6p0f), x)));
+  const $T s = r * r;
+  // (sin(r) / r - 1) / s and (cos(r) - 1) / s for |r| <= pi/4
+  $T p = s * -1.9505629e-4f + 8.332096e-3f;
+  p = p * s - 1.6666654e-1f;
+  $T q = s * 2.4428211e-5f - 1.3887289e-3f;
+  q = q * s + 4.1666646e-2f;
+  q = q * s - 5.0e-1f;
+  const $I quadrant = (tw_as_$I(shifted) & 3) + quarters;
+  const $T y = @select(tw_is_odd_$I(quadrant), q * s + 1.0f, p * s * r + r);
+  return @as(tw_as_$I(y) ^ tw_raise_$I(quadrant & 2, 2));
+}
+//@ is_far : float : vector
+#define $H(x) __builtin_expect(tw_any_$M(@lt(@splat(0x1p16f), @fabs(x))), 0)
+//@ far_sin : float : vector
+TW_OUTLINE $T $H($T x) { for (int i = 0; i < $N; i++) x[i] = tw_sin_$S(x[i]); return x; }
+//@ far_cos : float : vector
+TW_OUTLINE $T $H($T x) { for (int i = 0; i < $N; i++) x[i] = tw_cos_$S(x[i]); return x; }
+//@ sin : float : vector
+TW_INLINE $T $H($T x) {
+  const $T y = @unless_tiny(x, @sine(x, 0));
+  return @is_far(x) ? @select(@lt(@splat(0x1p16f), @fabs(x)), @far_sin(x), y) : y;
+}
+//@ cos : float : vector
+TW_INLINE $T $H($T x) {
+  const $T y = @sine(x, 1);
+  return @is_far(x) ? @select(@lt(@splat(0x1p16f), @fabs(x)), @far_cos(x), y) : y;
+}
+//@ tan : float : vector
+TW_INLINE $T $H($T x) { return @sin(x) / @cos(x); }
+
+// The error function
+
+//@ erf : float : 16 : TW_AVX512
+// Lane i of the tables has the polynomial in t for erf((i + t) / 3.75), with |t| <= 1/2.
+TW_INLINE $T $H($T x) {
+  const $T c0 = {0.0f, 2.9391825e-1f, 5.4929924e-1f, 7.4210095e-1f, 8.68572e-1f, 9.4065356e-1f,
+      9.763484e-1f, 9.917061e-1f, 9.97447e-1f, 9.993115e-1f, 9.998376e-1f, 9.999665e-1f,
+      9.99994e-1f, 9.9999905e-1f, 9.999999e-1f, 1.0f};
+  const $T c1 = {3.0090111e-1f, 2.8024676e-1f, 2.2640768e-1f, 1.5866287e-1f, 9.644799e-2f, 5.0856296e-2f,
+      2.3261081e-2f, 9.228876e-3f, 3.1761525e-3f, 9.48173e-4f, 2.4553164e-4f, 5.5151973e-5f,
+      1.0746036e-5f, 1.8162232e-6f, 2.6627097e-7f, 0.0f};
+  const $T c2 = {-2.217915e-7f, -1.9928154e-2f, -3.220022e-2f, -3.384755e-2f, -2.7434798e-2f, -1.8082473e-2f,
+      -9.925419e-3f, -4.5930734e-3f, -1.8070198e-3f, -6.074491e-4f, -1.7515266e-4f, -4.277527e-5f,
+      -9.346357e-6f, -1.4265188e-6f, -5.865672e-7f, 0.0f};
+  const $T c3 = {-7.1304017e-3f, -5.697925e-3f, -2.3137263e-3f, 1.0530989e-3f, 2.9161172e-3f, 3.0806626e-3f,
+      2.2716871e-3f, 1.3057591e-3f, 6.0999487e-4f, 2.3643838e-4f, 7.6951415e-5f, 2.1188594e-5f,
+      4.9613345e-6f, 9.915038e-7f, 1.6957381e-7f, 0.0f};
+  const $T c4 = {-5.9761273e-6f, 6.694041e-4f, 9.2352286e-4f, 6.860653e-4f, 2.3934079e-4f, -1.1621035e-4f,
+      -2.452181e-4f, -2.1911041e-4f, -1.30283e-4f, -5.9084985e-5f, -2.1202264e-5f, -8.809665e-6f,
+      -1.225449e-6f, -1.4346399e-6f, 1.2029702e-6f, 0.0f};
+  const $T c5 = {1.5696634e-4f, 1.0144311e-4f, -2.9846822e-6f, -8.0988786e-5f, -8.8604014e-5f, -4.8750164e-5f,
+      -6.1416795e-6f, 1.499301e-5f, 1.665637e-5f, 1.0651376e-5f, 4.9884156e-6f, 1.8377398e-6f,
+      5.5002266e-7f, 1.360855e-7f, 2.8150279e-8f, 0.0f};
+  const $T size = @at_most(@fabs(x), 4.0f), shifted = @fma(size, @splat(3.75f), @splat(0x1.8p23f));
+  const $T t = @fma(size, @splat(3.75f), 0x1.8p23f - shifted);
+  const $I i = tw_as_$I(shifted);
+  $T p = @look_up(c5, i) * t + @look_up(c4, i);
+  p = p * t + @look_up(c3, i);
+  p = p * t + @look_up(c2, i);
+  p = p * t + @look_up(c1, i);
+  return @copysign(p * t + @look_up(c0, i), x);
+}
+//@ erf : float : vector
+TW_INLINE $T $H($T x) {
+  const $T size = @fabs(x), s = x * x, t = @at_most(size, 4.0f) - 1.0f;
+  // erf(x) / x - 1 for |x| <= 1, and log(erfc(1 + t)) for t from 0 to 3
+  $T p = s * -5.5965927e-4f + 4.9103037e-3f;
+  p = p * s - 2.670629e-2f;
+  p = p * s + 1.12800494e-1f;
+  p = p * s - 3.7612316e-1f;
+  p = p * s + 1.2837912e-1f;
+  $T q = t * 9.6969874e-5f - 1.5061275e-3f;
+  q = q * t + 9.4845295e-3f;
+  q = q * t - 4.1279294e-2f;
+  q = q * t - 8.431687e-1f;
+  q = q * t - 2.638963f;
+  q = q * t - 1.8496056f;
+  return @copysign(@select(@lt(size, @splat(1.0f)), p * size + size, 1.0f - @exp(q)), x);
+}

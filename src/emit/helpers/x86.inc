@@ -1,5 +1,6 @@
 // Vectors in the instructions of AVX-512 and AVX2, where the compiler has them. These are the built-in functions behind
 // immintrin.h, which itself would take longer to compile than a kernel. emit/dialect.h describes this format.
+// An empty section says that a helper exists only under conditions.
 // A pointer passes through an integer to lose its OpenCL address space.
 
 // With AVX-512, a mask of 16 lanes is the processor's own: a bit for each.
@@ -108,6 +109,10 @@ TW_INLINE $T $H($T x) { return __builtin_ia32_sqrtps512_mask(x, x, 0xffff, 4); }
 TW_INLINE $T $H($T a, $T b) { return __builtin_ia32_rangeps512_mask(a, b, 5, @as(tw_splat_$I(-1)), @ordered(a, b), 4); }
 //@ minimum : float : 16 : TW_AVX512
 TW_INLINE $T $H($T a, $T b) { return __builtin_ia32_rangeps512_mask(a, b, 4, @as(tw_splat_$I(-1)), @ordered(a, b), 4); }
+//@ maxnum : float : 16 : TW_AVX512
+TW_INLINE $T $H($T a, $T b) { return __builtin_ia32_rangeps512_mask(a, b, 5, a, 0xffff, 4); }
+//@ minnum : float : 16 : TW_AVX512
+TW_INLINE $T $H($T a, $T b) { return __builtin_ia32_rangeps512_mask(a, b, 4, a, 0xffff, 4); }
 //@ maximum : float : 8 : TW_AVX2
 TW_INLINE $T $H($T a, $T b) {
   const $I larger = tw_as_$I(__builtin_ia32_maxps256(a, b)) & tw_as_$I(__builtin_ia32_maxps256(b, a));
@@ -131,6 +136,10 @@ TW_INLINE $T $H($T x, $S bound) { return __builtin_ia32_minps512_mask(@splat(bou
 #define $H(x, bound) @as(__builtin_ia32_minps256(@splat(bound), x))
 //@ scale : float : 16 : TW_AVX512
 TW_INLINE $T $H($T x, $T n) { return __builtin_ia32_scalefps512_mask(x, n, x, 0xffff, 4); }
+//@ look_up : float : 16 : TW_AVX512 && TW_GCC
+#define $H(table, lanes) __builtin_shuffle(table, lanes)
+//@ look_up : float : 16
+#define $H(table, lanes) @as(__builtin_ia32_permvarsf512(table, lanes))
 
 // Conversions. GCC does not find these instructions by itself.
 

@@ -227,7 +227,7 @@ static void add_transpose_probe(fixture *f) {
     }
 }
 
-enum { RUN = 22, STRIDE = 32 }; /* each thread moves groups of 16, 4 and 2 elements */
+enum { RUN = 18, STRIDE = 32 }; /* each thread moves whole groups, and one of 2 elements */
 
 static int64_t neighbours_run(int64_t i) { return i % STRIDE < RUN && (i / STRIDE ^ 1) < SIZE ? i ^ STRIDE : 0; }
 

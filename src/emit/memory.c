@@ -2,6 +2,7 @@
 #include "emit/printer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { WORD_BYTES = 4 };
 
@@ -16,6 +17,17 @@ tw_c_value tw_register(tw_printer *p, const tw_buffer *buffer, int64_t number) {
     return tw_spell(p, (tw_c_type){element, buffer->is_vector}, "r%d_%" PRId64, buffer->number, number);
 }
 
+/* A swizzle distributes over XOR, so constant bits below the other terms are swizzled here and not on the device. */
+static tw_c_value print_swizzled(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *e,
+                                 tw_c_type type) {
+    const int shift = buffer->swizzle_shift, mask = buffer->swizzle_mask;
+    const int64_t constant = tw_ix_constant_term(e), divisor = tw_ix_divisor(tw_ix_plus(p->ctx, e, -constant));
+    const int64_t bits = constant & ((divisor & -divisor) - 1);
+    const char *x = tw_convert(p, tw_emit_index(p, region, tw_ix_plus(p->ctx, e, -bits)), type).text;
+    const tw_c_value moved = tw_share(p, tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, shift, mask));
+    return bits ? tw_spell(p, type, "(%s ^ %" PRId64 ")", moved.text, bits ^ (bits >> shift & mask)) : moved;
+}
+
 /* A swizzle repeats, so whole periods are added after it, where the compiler can make them immediate offsets. */
 static tw_c_value print_position(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
     if (!buffer->swizzle_mask) return tw_emit_offset(p, region, offset);
@@ -27,9 +39,7 @@ static tw_c_value print_position(tw_printer *p, tw_region *region, const tw_buff
     const tw_ix *high = tw_ix_sub(p->ctx, offset, low);
     const bool is_vector = tw_varies(p, offset->leaves);
     const tw_c_type type = {tw_index_element(p, 0, 0, is_vector), is_vector};
-    const char *x = tw_convert(p, tw_emit_index(p, region, low), type).text;
-    const tw_c_value moved =
-        tw_share(p, tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, buffer->swizzle_shift, buffer->swizzle_mask));
+    const tw_c_value moved = print_swizzled(p, region, buffer, low, type);
     if (tw_ix_equals(high, 0)) return moved;
     const tw_c_value rest =
         is_vector ? tw_convert(p, tw_emit_index(p, region, high), type) : tw_emit_offset(p, region, high);
@@ -39,7 +49,8 @@ static tw_c_value print_position(tw_printer *p, tw_region *region, const tw_buff
 const char *tw_emit_pointer(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
     const char *name = tw_buffer_name(p, buffer);
     if (tw_ix_equals(offset, 0)) return name;
-    return tw_format(p->ctx, "(%s + (%s))", name, print_position(p, region, buffer, offset).text);
+    const char *position = print_position(p, region, buffer, offset).text;
+    return tw_format(p->ctx, strchr(position, ' ') ? "(%s + (%s))" : "(%s + %s)", name, position);
 }
 
 static const char *print_element(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {

@@ -162,6 +162,8 @@ const tw_ix *tw_varying_part(tw_printer *p, const tw_ix *e); /* the terms that d
 
 tw_c_value tw_emit_value(tw_printer *p, tw_region *region, const tw_scalar *s);
 tw_c_value tw_emit_alone(tw_printer *p, tw_region *region, const tw_scalar *s); /* announces it first */
+/* If `s` is IF(test, LOAD, 0) and the load alone gives that value, the region of the load; else NULL. */
+tw_region *tw_region_of_masked_load(tw_printer *p, tw_region *region, const tw_scalar *s);
 const tw_c_value *tw_emit_fold(tw_printer *p, tw_region *region, const tw_scalar *fold);
 tw_c_value tw_emit_op(tw_printer *p, const tw_scalar *s, const tw_c_value *args);
 /* Between a value as it is computed and as it is stored. Encoding rounds. */

@@ -47,6 +47,8 @@ void tw_find_raw_registers(tw_printer *p) {
 }
 
 static tw_c_value print_encoded(tw_printer *p, tw_region *region, const tw_scalar *s) {
+    tw_region *masked = tw_region_of_masked_load(p, region, s);
+    if (masked) return tw_emit_stored(p, masked, s->args[1]);
     if (s->kind == TW_SCALAR_LOAD && s->buffer->space != TW_SPACE_REGISTER) return tw_emit_stored(p, region, s);
     if (s->kind == TW_SCALAR_LOAD && holds_bits(p, s->buffer)) return tw_register(p, s->buffer, s->index[0]->constant);
     if (tw_is_op(s, TW_OP_TRUNCF) && tw_is_small_float(s->type))

@@ -22,29 +22,6 @@ static tw_c_value print_operation(tw_printer *p, tw_region *region, const tw_sca
     return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, result) : tw_share(p, result);
 }
 
-/* A predicated load gives zero where its mask is false, which may be all that an IF asks for. */
-static bool is_zero_outside(tw_printer *p, tw_region *region, const tw_scalar *s, tw_c_value test) {
-    const tw_printed *load = is_memory_load(s) ? tw_recall(p, &p->loads, region, s) : NULL;
-    return load && tw_mask_implies(load->mask, tw_mask_of(p, region)) &&
-           (load->values->type.is_vector || !test.type.is_vector);
-}
-
-static tw_c_value print_if(tw_printer *p, tw_region *region, const tw_scalar *s) {
-    const tw_c_value test = tw_emit_value(p, region, s->args[0]);
-    tw_region *taken = tw_subregion(p, region, s->args[0], false);
-    const tw_c_value a = tw_emit_value(p, taken, s->args[1]);
-    const bool is_else_zero = s->args[2]->kind == TW_SCALAR_CONST && s->args[2]->value.integer == 0;
-    if (is_else_zero && is_zero_outside(p, taken, s->args[1], test)) return a;
-    const tw_c_value b = tw_emit_value(p, tw_subregion(p, region, s->args[0], true), s->args[2]);
-    return tw_define(p, tw_select(p, test, a, b));
-}
-
-static tw_c_value print_fault(tw_printer *p, tw_region *region, const tw_scalar *s) {
-    const char *test = tw_mask_any(p, tw_mask_of(p, region));
-    tw_line(p, "if (%s) tw_report_uint(status, %d);", test ? test : "1", s->check->id);
-    return tw_zero_literal(p, tw_uniform(tw_compute_element(s->type)));
-}
-
 static tw_c_value print_load(tw_printer *p, tw_region *region, const tw_scalar *s) {
     tw_c_value stored;
     if (is_memory_load(s)) {
@@ -55,6 +32,31 @@ static tw_c_value print_load(tw_printer *p, tw_region *region, const tw_scalar *
         if (s->type == TW_I1) return tw_define(p, stored); /* a mask's conditions must not change */
     }
     return stored.type.element == tw_compute_element(s->type) ? stored : tw_define(p, tw_decode(p, s->type, stored));
+}
+
+/* A predicated load gives zero where its mask is false, which may be all that an IF asks for. */
+tw_region *tw_region_of_masked_load(tw_printer *p, tw_region *region, const tw_scalar *s) {
+    if (s->kind != TW_SCALAR_IF || !is_memory_load(s->args[1])) return NULL;
+    if (s->args[2]->kind != TW_SCALAR_CONST || s->args[2]->value.integer) return NULL;
+    if (tw_varies(p, s->args[0]->leaves) && !tw_varies(p, s->args[1]->leaves)) return NULL;
+    tw_region *taken = tw_subregion(p, region, s->args[0], false);
+    tw_emit_stored(p, taken, s->args[1]);
+    return tw_mask_implies(tw_recall(p, &p->loads, taken, s->args[1])->mask, tw_mask_of(p, taken)) ? taken : NULL;
+}
+
+static tw_c_value print_if(tw_printer *p, tw_region *region, const tw_scalar *s) {
+    tw_region *masked = tw_region_of_masked_load(p, region, s);
+    if (masked) return print_load(p, masked, s->args[1]);
+    const tw_c_value test = tw_emit_value(p, region, s->args[0]);
+    const tw_c_value a = tw_emit_value(p, tw_subregion(p, region, s->args[0], false), s->args[1]);
+    const tw_c_value b = tw_emit_value(p, tw_subregion(p, region, s->args[0], true), s->args[2]);
+    return tw_define(p, tw_select(p, test, a, b));
+}
+
+static tw_c_value print_fault(tw_printer *p, tw_region *region, const tw_scalar *s) {
+    const char *test = tw_mask_any(p, tw_mask_of(p, region));
+    tw_line(p, "if (%s) tw_report_uint(status, %d);", test ? test : "1", s->check->id);
+    return tw_zero_literal(p, tw_uniform(tw_compute_element(s->type)));
 }
 
 static tw_c_value print_swap(tw_printer *p, tw_region *region, const tw_scalar *s) {

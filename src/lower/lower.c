@@ -4,6 +4,9 @@
 static const tw_form *form_of(const tw_nest *nest, tw_strategy strategy) {
     static const tw_form *const forms[TW_STRATEGY_COUNT][2] = {
         [TW_STRATEGY_MAP] = {&tw_map_gpu, &tw_map_cpu},
+        [TW_STRATEGY_REDUCE] = {&tw_reduce_gpu, &tw_reduce_cpu},
+        [TW_STRATEGY_CONTRACT] = {&tw_contract_gpu, &tw_contract_cpu},
+        [TW_STRATEGY_ATTENTION] = {NULL, &tw_attention_cpu},
     };
     return forms[strategy][tw_target_is_cpu(nest->target)];
 }
@@ -13,7 +16,7 @@ static tw_schedule choose(const tw_nest *nest) {
     tw_schedule schedule = {TW_STRATEGY_COUNT - 1};
     for (; schedule.strategy != TW_STRATEGY_MAP; schedule.strategy--) {
         const tw_form *form = form_of(nest, schedule.strategy);
-        if (form && !form->why_not(nest) && form->pays(nest)) break;
+        if (form && !form->why_not(nest) && (!form->pays || form->pays(nest))) break;
     }
     form_of(nest, schedule.strategy)->choose(nest, schedule.knobs);
     if (schedule.knobs[TW_KNOB_SPLIT] <= 1 || !tw_can_split(nest)) schedule.knobs[TW_KNOB_SPLIT] = 0;

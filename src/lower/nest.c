@@ -179,8 +179,10 @@ tw_stage_list tw_nest_stages(const tw_nest *nest) {
 }
 
 tw_scalar_list tw_loads_in(tw_context *ctx, const tw_scalar *value) {
-    tw_scalar_list loads = {0};
-    tw_scalar_collect(ctx, value, TW_SCALAR_LOAD, &(tw_map){0}, &loads);
+    tw_scalar_list all = {0}, loads = {0};
+    tw_scalar_collect(ctx, value, TW_SCALAR_LOAD, &(tw_map){0}, &all);
+    TW_EACH (load, all)
+        if ((*load)->buffer->space == TW_SPACE_GLOBAL) TW_PUSH(ctx, loads, *load);
     return loads;
 }
 
@@ -205,7 +207,6 @@ const tw_scalar *tw_main_load(tw_context *ctx, const tw_scalar *value) {
     const tw_scalar_list loads = tw_loads_in(ctx, value);
     const tw_scalar *main_load = NULL;
     TW_EACH (load, loads)
-        if ((*load)->buffer->space == TW_SPACE_GLOBAL && (!main_load || tw_footprint(*load) > tw_footprint(main_load)))
-            main_load = *load;
+        if (!main_load || tw_footprint(*load) > tw_footprint(main_load)) main_load = *load;
     return main_load;
 }

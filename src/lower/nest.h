@@ -14,7 +14,7 @@ typedef struct {
 typedef TW_LIST(tw_output) tw_output_list;
 
 /* Copy one freely: no function changes its lists in place. */
-typedef struct {
+typedef struct tw_nest {
     tw_context *ctx;
     const tw_lower_options *options;
     const tw_target *target;
@@ -25,6 +25,7 @@ typedef struct {
     tw_ix_list grid;        /* variables that already tell workgroups apart: tile numbers, or parts of a reduction */
     bool is_tiled;          /* by the user, so that `loops` run inside one workgroup's tile */
     int64_t step;           /* the user's step of the reduction, or 0 */
+    const struct tw_nest *whole; /* that this is one part of a split of, or NULL */
 } tw_nest;
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered);

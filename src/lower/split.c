@@ -45,6 +45,7 @@ tw_nest tw_split_nest(const tw_nest *nest, int parts, tw_nest *merge) {
     tw_leaves leaves = {0};
     TW_EACH (stage, stages) leaves = tw_leaves_union(ctx, leaves, stage->term->leaves);
     tw_nest partial = *nest;
+    partial.whole = nest;
     partial.loops = tw_filter_loops(ctx, nest->loops, leaves, true);
     partial.outputs = (tw_output_list){0};
     TW_PUSH(ctx, partial.grid, part);

@@ -7,7 +7,7 @@
 /* A strategy in one form, for CPUs or for GPUs. */
 typedef struct {
     const char *(*why_not)(const tw_nest *nest);     /* the reason why it cannot run the nest, or NULL */
-    bool (*pays)(const tw_nest *nest);               /* whether it beats the more general strategies there */
+    bool (*pays)(const tw_nest *nest);               /* whether it beats the more general ones there; NULL: always */
     void (*choose)(const tw_nest *nest, int *knobs); /* the default schedule; the knobs start as 0 */
     /* Adds launches to nest->lowered. A split has been dealt with, so the nest is one part of it. */
     void (*lower)(const tw_nest *nest, const int *knobs);
@@ -37,6 +37,7 @@ bool tw_can_split(const tw_nest *nest);
 tw_type tw_wide_type(tw_type type);
 const tw_scalar *tw_widen(tw_context *ctx, const tw_scalar *value);
 const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type);
+const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type); /* a new node, to be bound to a value later */
 const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position);
 const tw_scalar *tw_at_both(tw_context *ctx, const tw_scalar *value, const tw_ix *a, const tw_ix *at_a, const tw_ix *b,
                             const tw_ix *at_b);

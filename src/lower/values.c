@@ -14,6 +14,10 @@ const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type
     return tw_scalar_unary(ctx, tw_type_is_float(type) ? TW_OP_TRUNCF : TW_OP_TRUNCI, type, value);
 }
 
+const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type) {
+    return tw_tile_value(ctx, TW_COPY(ctx, (&(tw_buffer){TW_SPACE_REGISTER, type}), 1));
+}
+
 const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position) {
     tw_rewriter rewriter = {ctx};
     tw_bind(&rewriter, var, position);

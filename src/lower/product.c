@@ -1,0 +1,91 @@
+#include "lower/product.h"
+
+const char *tw_why_not_product(const tw_nest *nest) {
+    const tw_stage_list stages = tw_nest_stages(nest);
+    if (stages.count != 1 || !tw_is_contraction(&stages.items[0])) return "it is not one sum of products";
+    const tw_scalar *term = stages.items[0].term;
+    if (tw_scalar_contains(term, TW_SCALAR_FOLD)) return "an operand has a loop of its own";
+    if (tw_filter_loops(nest->ctx, nest->loops, term->leaves, false).count) return "its result is broadcast";
+    return NULL;
+}
+
+const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value) {
+    const tw_scalar *load = tw_main_load(merger->ctx, value);
+    return tw_merge_loops(merger, load ? tw_sort_loops(merger->ctx, loops, load->index[0]) : loops);
+}
+
+static tw_ix_list own_loops(const tw_nest *nest, const tw_scalar *factor, const tw_scalar *other) {
+    return tw_filter_loops(nest->ctx, tw_filter_loops(nest->ctx, nest->loops, factor->leaves, true), other->leaves,
+                           false);
+}
+
+static int last_position(tw_ix_list all, tw_ix_list some) {
+    return some.count ? tw_ix_position(all, some.items[some.count - 1]) : -1;
+}
+
+/* The depth runs in the order of an operand that is contiguous along it, the left one if both are. */
+static const tw_scalar *leading_operand(tw_context *ctx, tw_ix_list depth, const tw_scalar *left,
+                                        const tw_scalar *right) {
+    const tw_scalar *load = tw_main_load(ctx, left);
+    TW_EACH (loop, depth)
+        if (load && tw_stride_estimate(ctx, load->index[0], *loop) == 1) return left;
+    return right;
+}
+
+tw_product tw_analyse_product(const tw_nest *nest) {
+    tw_context *ctx = nest->ctx;
+    const tw_reduction stage = tw_nest_stages(nest).items[0];
+    const tw_scalar *const *factors = stage.term->args;
+    const bool swaps = last_position(nest->loops, own_loops(nest, factors[0], factors[1])) >
+                       last_position(nest->loops, own_loops(nest, factors[1], factors[0]));
+    const tw_scalar *left = factors[swaps], *right = factors[!swaps];
+    const tw_ix_list rows = own_loops(nest, left, right);
+    tw_ix_list columns = own_loops(nest, right, left);
+
+    /* A CPU's vectors must not straddle a gap in the result, so columns beyond one become batches, unless they are
+     * short. */
+    const tw_ix *offset = nest->outputs.items[0].element.offset;
+    const int first = tw_contiguous_run(ctx, columns, (tw_ix_list){&offset, 1, 1});
+    const tw_ix_list run = tw_some_loops(columns, first, columns.count);
+    const int lanes = nest->target->vector_lanes;
+    const bool splits_evenly = tw_ix_divisor(tw_ix_volume(ctx, run)) % lanes == 0;
+    if (tw_target_is_cpu(nest->target) && tw_volume_estimate(run) >= lanes / 2 &&
+        (!splits_evenly || tw_volume_estimate(run) > 8 * (int64_t)lanes))
+        columns = run;
+    const tw_ix_list others = tw_filter_loops(ctx, nest->loops, (tw_leaves){rows.items, rows.count}, false);
+
+    tw_rewriter merger = {ctx};
+    tw_product p = {.type = tw_wide_type(stage.term->type), .add = stage.op, .multiply = stage.term->op};
+    p.batch = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){columns.items, columns.count}, false));
+    p.row = tw_merge_loops(&merger, rows);
+    p.column = tw_merge_loops(&merger, columns);
+    p.depth = tw_merge_in_memory_order(&merger, stage.loops, leading_operand(ctx, stage.loops, left, right));
+    p.left = tw_widen(ctx, tw_rewrite(&merger, left));
+    p.right = tw_widen(ctx, tw_rewrite(&merger, right));
+    p.sum = tw_placeholder(ctx, p.type);
+    const tw_scalar *total = tw_scalar_binary(ctx, p.add, tw_widen(ctx, tw_rewrite(&merger, stage.init)), p.sum);
+    tw_bind_scalar(&merger, stage.result, tw_narrow(ctx, total, stage.result->type));
+    p.outputs = tw_rewrite_outputs(&merger, nest->outputs);
+    return p;
+}
+
+tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw_ix *const at[3],
+                                  const tw_scalar *sum) {
+    tw_rewriter rewriter = {ctx};
+    tw_bind(&rewriter, p->batch, at[0]);
+    tw_bind(&rewriter, p->row, at[1]);
+    tw_bind(&rewriter, p->column, at[2]);
+    tw_bind_scalar(&rewriter, p->sum, sum);
+    return tw_rewrite_outputs(&rewriter, p->outputs);
+}
+
+const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
+                                    const tw_ix *own, const tw_ix *depth) {
+    return tw_at_both(ctx, tw_at(ctx, is_right ? p->right : p->left, p->batch, batch), is_right ? p->column : p->row,
+                      own, p->depth, depth);
+}
+
+const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position,
+                                      const tw_ix *var) {
+    return tw_scalar_if(ctx, tw_test_less(ctx, position, var->extent), value, tw_scalar_zero(ctx, value->type));
+}

@@ -1,0 +1,28 @@
+/* A contraction as a batched matrix product, whatever op it came from. The loops are sorted by which factor depends on
+ * them, so a convolution is a product whose operand has a map and a guard. */
+#ifndef TW_LOWER_PRODUCT_H
+#define TW_LOWER_PRODUCT_H
+
+#include "lower/strategy.h"
+
+typedef struct {
+    const tw_ix *batch, *row, *column, *depth; /* merged loops; the result is contiguous along `column` */
+    const tw_scalar *left, *right;             /* of (batch, row, depth) and (batch, depth, column) */
+    tw_type type;                              /* that products are summed in: 32 or 64 bits */
+    tw_opcode add, multiply;
+    const tw_scalar *sum;   /* stands for the sum of products in `outputs`, which add the init */
+    tw_output_list outputs; /* of (batch, row, column) */
+} tw_product;
+
+const char *tw_why_not_product(const tw_nest *nest);
+tw_product tw_analyse_product(const tw_nest *nest);
+/* The outputs at (batch, row, column), with `sum` known. */
+tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw_ix *const at[3], const tw_scalar *sum);
+/* An operand at a batch, its own row or column, and a depth. */
+const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
+                                    const tw_ix *own, const tw_ix *depth);
+const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position, const tw_ix *var);
+/* Merges the loops of a sum in the order in which `value` meets them in memory. */
+const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value);
+
+#endif

@@ -47,8 +47,6 @@ static int by_factor(const void *a, const void *b) {
 static bool read_digits(tracer *t, const tw_store *store) {
     tw_rewriter sizes = {t->ctx};
     bind_symbols(&sizes, t->dispatch->symbols, t->symbols);
-    tw_ix_list loops = {0};
-    TW_EACH (loop, t->dispatch->loops) TW_PUSH(t->ctx, loops, tw_rewrite_ix(&sizes, *loop));
     const tw_ix *offset =
         tw_rewrite_ix(&sizes, tw_ix_linearise(t->ctx, store->tensor->rank, store->index, store->tensor->shape));
     t->tensor = store->tensor;
@@ -60,7 +58,7 @@ static bool read_digits(tracer *t, const tw_store *store) {
         for (; (atom->kind == TW_IX_DIV || atom->kind == TW_IX_MOD) && tw_ix_is_const(atom->args[1]);
              atom = atom->args[0])
             if (atom->kind == TW_IX_DIV) d.weight *= atom->args[1]->constant;
-        d.position = tw_ix_position(loops, atom);
+        d.position = tw_ix_position(t->dispatch->loops, atom);
         if (d.position < 0 || d.factor < 1) return false;
         TW_PUSH(t->ctx, t->digits, d);
     }
@@ -80,6 +78,7 @@ static void include_offset(tracer *t, int64_t offset) {
 
 static int64_t leaf_value(const tw_ix *leaf, void *data) {
     const tracer *t = data;
+    if (leaf->kind == TW_IX_SYMBOL) return t->symbols[leaf->constant];
     for (int i = 0; i < t->offset->leaves.count; i++)
         if (t->offset->leaves.items[i] == leaf) return t->values[i];
     return 0;
@@ -95,7 +94,8 @@ static void enumerate(tracer *t, tw_ix_list tests, int first) {
         return;
     }
     const tw_ix *leaf = t->offset->leaves.items[first];
-    const int64_t extent = leaf->kind == TW_IX_VAR ? tw_ix_evaluate(leaf->extent, leaf_value, t) : 1;
+    const int64_t extent =
+        leaf->kind == TW_IX_VAR ? tw_ix_evaluate(tw_rewrite_ix(&t->known, leaf->extent), leaf_value, t) : 1;
     for (t->values[first] = 0; t->values[first] < extent && t->points < MAX_POINTS; t->values[first]++)
         enumerate(t, tests, first + 1);
 }

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GUESSED_SIZE = 512 };
-
 static const char *const origins[] = {[TW_FROM_HEURISTIC] = "default",
                                       [TW_FROM_TILING] = "default for the given tile sizes",
                                       [TW_FROM_CALLER] = "given",
@@ -121,8 +119,8 @@ static bool choose_symbols(study *s, int number, uint8_t *classes) {
     if (!source->symbols.count) return false;
     if (has_run) tw_classify_symbols(source, target, s->symbols, classes);
     if (has_run && tw_find_variant(s->instance, number, classes)) return false;
-    TW_EACH (symbol, source->symbols)
-        s->symbols[(*symbol)->constant] = tw_max((*symbol)->lo, tw_min((*symbol)->hi, GUESSED_SIZE));
+    TW_EACH (symbol, source->symbols) s->symbols[(*symbol)->constant] = tw_ix_estimate(*symbol);
+    TW_EACH (fact, source->facts) s->symbols[fact->symbol->constant] = tw_ix_value(fact->value, s->symbols);
     tw_classify_symbols(source, target, s->symbols, classes);
     return true;
 }

@@ -177,7 +177,10 @@ void print_device(const session *s) {
     const tw_device_info *device = tw_device_describe(s->device);
     printf("device   %s: ", device->id);
     print_hardware(device);
-    if (*device->note) printf("\n         %s", device->note);
+    if (*device->note)
+        printf("\n         auto passed over %s", device->note);
+    else if (!s->settings->device || strcmp(s->settings->device, "auto") == 0)
+        printf("\n         auto took the first that can run it");
     putchar('\n');
 }
 

@@ -119,7 +119,9 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
         nest->guard = compile_optional(c, sum.guard);
         nest->sign = sum.sign;
         nest->type = fold.inits[0]->type;
-        nest->sums = TW_NEW(c->ctx, tw_sum, TW_LANES);
+        nest->sums = TW_NEW(c->ctx, tw_sums, 1);
+        for (int i = 0; i < s->leaves.count; i++)
+            if (s->leaves.items[i]->kind == TW_IX_VAR) TW_PUSH(c->ctx, nest->outer, compile_ix(c, s->leaves.items[i]));
         nest->has_narrow_factors = is_widened(sum.term) && is_widened(sum.factor);
     } else {
         nest->condition = compile_optional(c, fold.condition);

@@ -15,18 +15,22 @@ static double extent_of(const tw_reference *r, const tw_ix *loop) {
 
 typedef struct {
     tw_map uncounted; /* the result's loops and the folds' tokens */
+    tw_map summed;    /* the loops whose steps go in lanes, as they do for a lone element */
     const tw_ix *lane_loop;
     double width;
 } batch;
 
 static double node_work(const tw_reference *r, const tw_node *node, const batch *b) {
     const tw_leaves leaves = node->scalar ? node->scalar->leaves : node->ix->leaves;
+    const int own_loops = node->kind == TW_NODE_FOLD ? node->nest->loop_count : 0;
     double times = 1;
-    for (int i = 0; i < leaves.count; i++)
-        if (leaves.items[i]->kind == TW_IX_VAR && !tw_map_get(&b->uncounted, leaves.items[i]))
-            times *= extent_of(r, leaves.items[i]);
-    for (int i = 0; node->kind == TW_NODE_FOLD && i < node->nest->loop_count; i++)
-        times *= extent_of(r, node->nest->loops[i]->ix);
+    bool is_summed = false;
+    for (int i = 0; i < leaves.count + own_loops; i++) {
+        const tw_ix *loop = i < leaves.count ? leaves.items[i] : node->nest->loops[i - leaves.count]->ix;
+        if (loop->kind == TW_IX_VAR && !tw_map_get(&b->uncounted, loop)) times *= extent_of(r, loop);
+        is_summed |= tw_map_get(&b->summed, loop) != NULL;
+    }
+    if (is_summed) return times * (TW_NODE_OVERHEAD / TW_LANES + node->work);
     return times * (TW_NODE_OVERHEAD + (tw_leaves_have(leaves, b->lane_loop) ? node->work * b->width : 0));
 }
 
@@ -44,8 +48,12 @@ static double result_work(tw_reference *r, const tw_result *result, const tw_for
         b.width = (double)sizes[along] / (double)tw_ceil_div(sizes[along], TW_LANES);
     }
     for (int d = 0; d < tensor->rank; d++) tw_map_visit(r->ctx, &b.uncounted, result->dims[d]);
-    TW_EACH (node, formula->nodes)
-        if ((*node)->kind == TW_NODE_FOLD) tw_map_visit(r->ctx, &b.uncounted, (*node)->nest->token->ix);
+    TW_EACH (node, formula->nodes) {
+        if ((*node)->kind != TW_NODE_FOLD) continue;
+        const tw_loop_nest *nest = (*node)->nest;
+        tw_map_visit(r->ctx, &b.uncounted, nest->token->ix);
+        if (nest->term && b.width == 1) tw_map_visit(r->ctx, &b.summed, nest->loops[nest->loop_count - 1]->ix);
+    }
     double work = TW_NODE_OVERHEAD + b.width;
     TW_EACH (node, formula->nodes)
         if ((*node)->kind != TW_NODE_CONSTANT && (*node)->kind != TW_NODE_VARIABLE) work += node_work(r, *node, &b);

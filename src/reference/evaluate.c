@@ -157,38 +157,38 @@ static void compute_test(tw_node *node, tw_lanes lanes) {
 /* Ops */
 
 /* The commonest ops, without a call for each lane. Returns false for the others. */
-static bool apply_quickly(const tw_scalar *s, int end, const tw_value *a, const tw_value *b, tw_value *out) {
+static bool apply_quickly(const tw_scalar *s, int end, const tw_value *a, const tw_value *b, tw_value *restrict out) {
     if (s->type == TW_F32 || s->type == TW_F64) {
         switch (s->op) {
         case TW_OP_ADDF:
-            for (int i = 0; i < end; i++) out[i].real = a[i].real + b[i].real;
+            TW_EACH_LANE_BELOW (i, end) out[i].real = a[i].real + b[i].real;
             break;
         case TW_OP_SUBF:
-            for (int i = 0; i < end; i++) out[i].real = a[i].real - b[i].real;
+            TW_EACH_LANE_BELOW (i, end) out[i].real = a[i].real - b[i].real;
             break;
         case TW_OP_MULF:
-            for (int i = 0; i < end; i++) out[i].real = a[i].real * b[i].real;
+            TW_EACH_LANE_BELOW (i, end) out[i].real = a[i].real * b[i].real;
             break;
         default: return false;
         }
         if (s->type == TW_F32)
-            for (int i = 0; i < end; i++) out[i].real = (float)out[i].real;
+            TW_EACH_LANE_BELOW (i, end) out[i].real = (float)out[i].real;
         return true;
     }
     const uint64_t *x = (const uint64_t *)&a->integer, *y = (const uint64_t *)&b->integer;
     const int unused = 64 - tw_type_bits(s->type);
     switch (s->op) {
     case TW_OP_ADDI:
-        for (int i = 0; i < end; i++) out[i].integer = (int64_t)((x[i] + y[i]) << unused) >> unused;
+        TW_EACH_LANE_BELOW (i, end) out[i].integer = (int64_t)((x[i] + y[i]) << unused) >> unused;
         break;
     case TW_OP_SUBI:
-        for (int i = 0; i < end; i++) out[i].integer = (int64_t)((x[i] - y[i]) << unused) >> unused;
+        TW_EACH_LANE_BELOW (i, end) out[i].integer = (int64_t)((x[i] - y[i]) << unused) >> unused;
         break;
     case TW_OP_MULI:
-        for (int i = 0; i < end; i++) out[i].integer = (int64_t)(x[i] * y[i] << unused) >> unused;
+        TW_EACH_LANE_BELOW (i, end) out[i].integer = (int64_t)(x[i] * y[i] << unused) >> unused;
         break;
     case TW_OP_ANDI:
-        for (int i = 0; i < end; i++) out[i].integer = (int64_t)(x[i] & y[i]);
+        TW_EACH_LANE_BELOW (i, end) out[i].integer = (int64_t)(x[i] & y[i]);
         break;
     default: return false;
     }

@@ -16,9 +16,17 @@ typedef uint64_t tw_lanes; /* a bit for each */
 
 static inline int tw_first_lane(tw_lanes lanes) { return __builtin_ctzll(lanes); }
 static inline int tw_lane_end(tw_lanes lanes) { return TW_LANES - __builtin_clzll(lanes); }
-#define TW_EACH_LANE(lane, lanes)                                                                          \
-    for (tw_lanes tw_left = (lanes), (lane); tw_left && ((lane) = (tw_lanes)tw_first_lane(tw_left), true); \
-         tw_left &= tw_left - 1)
+static inline tw_lanes tw_first_lanes(int64_t count) { return TW_ALL_LANES >> (TW_LANES - tw_min(count, TW_LANES)); }
+
+#define TW_EACH_LANE(lane, lanes)                                                  \
+    for (tw_lanes tw_left = (lanes), (lane) = 0; tw_left; tw_left >>= 1, (lane)++) \
+        if (tw_left & 1)
+
+/* Where computing a few lanes too many does no harm, a loop over whole groups is one that compilers vectorise. */
+enum { TW_LANE_GROUP = 4 };
+#define TW_EACH_LANE_BELOW(lane, end)                                   \
+    for (int tw_group = 0; tw_group < (end); tw_group += TW_LANE_GROUP) \
+        for (int tw_member = 0, (lane) = tw_group; tw_member < TW_LANE_GROUP; tw_member++, (lane)++)
 
 /* Formulas */
 
@@ -41,6 +49,12 @@ typedef enum {
     TW_NODE_RESULT
 } tw_node_kind;
 
+/* A tw_sum for each lane. */
+typedef struct {
+    double total[TW_LANES], squared_partials[TW_LANES], squared_terms[TW_LANES];
+    double squared_errors[TW_LANES], errors[TW_LANES];
+} tw_sums;
+
 typedef struct tw_node tw_node;
 typedef TW_LIST(tw_node *) tw_node_list;
 
@@ -52,7 +66,8 @@ typedef struct {
     tw_node *term, *factor, *guard;
     double sign;
     tw_type type;
-    tw_sum *sums; /* for each lane */
+    tw_sums *sums;
+    tw_node_list outer; /* the loops and tokens that it depends on */
     bool has_narrow_factors;
 } tw_loop_nest;
 

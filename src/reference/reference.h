@@ -29,7 +29,7 @@ tw_status tw_reference_run(const tw_reference_call *call, tw_host_tensor *result
 /* Checking another device */
 
 /* Work is counted in multiply-adds of a plain matmul. A tw_reference does about this many in a second. */
-#define TW_REFERENCE_WORK_PER_SECOND 2e8
+#define TW_REFERENCE_WORK_PER_SECOND 1e8
 
 /* Estimates the work of computing every result, without doing it. Sizes and trips that depend on data are guessed. */
 tw_status tw_reference_estimate_work(const tw_reference_call *call, double *work, tw_error **error);

@@ -183,10 +183,10 @@ static int64_t lane_stride(const tw_storage *storage) {
     return stride;
 }
 
-static void move_loops(const tw_storage *storage, int64_t position) {
+static void move_loops(const tw_storage *storage, int64_t position, int width) {
     for (int d = storage->rank - 1; d >= 0; position /= storage->sizes[d--]) {
         tw_node *loop = storage->producer->dims[d];
-        const int64_t first = position % storage->sizes[d], step = d == storage->lane_dimension;
+        const int64_t first = position % storage->sizes[d], step = d == storage->lane_dimension && width > 1;
         if (!loop || (loop->lanes->values[0].integer == first && loop->step == step)) continue;
         tw_node_set_affine(loop, first, step);
         tw_node_forget_users(loop);
@@ -197,9 +197,9 @@ static void move_loops(const tw_storage *storage, int64_t position) {
 static void fill_batch(tw_reference *r, tw_storage *storage, int64_t position) {
     const int64_t stride = lane_stride(storage), extent = lane_extent(storage);
     const int width = (int)tw_min(TW_LANES, extent - position / stride % extent);
-    const tw_lanes lanes = TW_ALL_LANES >> (TW_LANES - width);
+    const tw_lanes lanes = tw_first_lanes(width);
     tw_node *root = storage->producer->root;
-    move_loops(storage, position);
+    move_loops(storage, position, width);
     tw_demand(r, root, lanes);
     if (!storage->errors && tw_lanes_in_doubt(root, lanes))
         storage->errors = allocate(r, storage->count, sizeof(double));

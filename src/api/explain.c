@@ -43,8 +43,7 @@ tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_e
     explain_job job = {call, call->instance, format};
     if ((unsigned)format >= TW_COUNT(renderers))
         return tw_fail(error, TW_INVALID, "there is no format %d", (int)format);
-    if (!program->module)
-        return tw_fail(error, TW_UNSUPPORTED, "a bundle cannot be explained, since it lacks the program's ops");
+    TW_TRY(tw_require_function(program->module, "explain it", error));
     if (tw_device_is_reference(call->device))
         return tw_fail(error, TW_UNSUPPORTED,
                        "the reference interpreter has no kernels to explain; choose another device");

@@ -73,7 +73,7 @@ tw_module *tw_module_of(tw_context *ctx, const tw_function *function) {
 }
 
 tw_status tw_require_function(const tw_module *module, const char *to, tw_error **error) {
-    if (module && module->function) return TW_OK;
+    if (module->function) return TW_OK;
     return tw_fail(error, TW_UNSUPPORTED, "a bundle holds compiled code and not the program, which is needed to %s",
                    to);
 }

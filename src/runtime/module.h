@@ -16,7 +16,7 @@ struct tw_module {
     const tw_bundle *bundle; /* in place of `function`, when it was loaded from one */
 };
 
-/* TW_UNSUPPORTED unless there is a module and it has a function, which is needed in order `to` do something. */
+/* TW_UNSUPPORTED unless the module has a function, which is needed in order `to` do something. */
 tw_status tw_require_function(const tw_module *module, const char *to, tw_error **error);
 
 /* A module that lives in `ctx` and will free it. Raises. */

@@ -12,75 +12,8 @@ int64_t tw_nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static tw_status set_up(tw_program *program, const tw_options *options, tw_error **error) {
-    program->home = tw_context_create(NULL);
-    if (!program->home) return tw_fail_no_memory(error);
-    TW_TRY(tw_options_copy(&program->options, options, error));
-    return program->module ? tw_program_bind(program, &program->module->interface, error) : TW_OK;
-}
-
-static tw_status create(tw_module *module, tw_device *device, const tw_backend *backend,
-                        const tw_architecture *architecture, const tw_options *options, tw_program **out,
-                        tw_error **error) {
-    tw_program *program = *out = malloc(sizeof *program);
-    if (!program) return tw_fail_no_memory(error);
-    *program = (tw_program){.users = 1,
-                            .module = module,
-                            .device = tw_device_retain(device),
-                            .backend = backend,
-                            .architecture = *architecture,
-                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (module) module->users++;
-    return tw_program_settle(set_up(program, options, error), out);
-}
-
-tw_status tw_program_create(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
-                            tw_error **error) {
-    return create(module, device, device->driver->backend, &device->driver->architecture, options, out, error);
-}
-
-tw_status tw_program_for_target(tw_module *module, const char *target, const char *architecture,
-                                const tw_options *options, tw_program **out, tw_error **error) {
-    const tw_backend *backend;
-    tw_architecture described;
-    *out = NULL;
-    TW_TRY(tw_require_function(module, "compile it for a target", error));
-    TW_TRY(tw_find_backend(target, &backend, error));
-    if (!backend->describe) return tw_fail(error, TW_INVALID, "the %s device has no kernels", target);
-    TW_TRY(backend->describe(architecture, &described, error));
-    return create(module, NULL, backend, &described, options, out, error);
-}
-
-tw_status tw_program_settle(tw_status status, tw_program **program) {
-    if (status) {
-        tw_program_free(*program);
-        *program = NULL;
-    }
-    return status;
-}
-
-void tw_program_free(tw_program *program) {
-    if (!program || --program->users) return;
-    for (const tw_cell *cell = program->cells; cell; cell = cell->next) {
-        if (cell->owns_code) program->backend->unload(program->device->driver, cell->code);
-        tw_device_release(program->device, cell->allocation.memory);
-    }
-    for (tw_instance *instance = program->instances, *next; instance; instance = next) {
-        next = instance->next;
-        tw_context_free(instance->ctx);
-    }
-    tw_context_free(program->home);
-    tw_options_clear(&program->options);
-    pthread_mutex_destroy(&program->lock);
-    tw_program_free(program->parent);
-    tw_device_free(program->device);
-    tw_module_free(program->module);
-    free(program);
-}
-
-/* The interface */
-
-static tw_status check_bindings(const tw_program *program, const tw_interface *declared, tw_error **error) {
+static tw_status check_bindings(const tw_program *program, tw_error **error) {
+    const tw_interface *declared = &program->module->interface;
     const tw_options *options = &program->options;
     for (int i = 0; i < options->binding_count; i++) {
         const tw_binding *binding = &options->bindings[i];
@@ -124,10 +57,71 @@ static void apply_bindings(tw_context *ctx, void *data) {
     interface->arguments = arguments;
 }
 
-tw_status tw_program_bind(tw_program *program, const tw_interface *declared, tw_error **error) {
-    TW_TRY(check_bindings(program, declared, error));
-    program->interface = *declared;
+static tw_status set_up(tw_program *program, const tw_options *options, tw_error **error) {
+    program->home = tw_context_create(NULL);
+    if (!program->home) return tw_fail_no_memory(error);
+    TW_TRY(tw_options_copy(&program->options, options, error));
+    TW_TRY(check_bindings(program, error));
+    program->interface = program->module->interface;
     return tw_protect(program->home, apply_bindings, program, error);
+}
+
+static tw_status create(tw_module *module, tw_device *device, const tw_backend *backend,
+                        const tw_architecture *architecture, const tw_options *options, tw_program **out,
+                        tw_error **error) {
+    tw_program *program = *out = malloc(sizeof *program);
+    if (!program) return tw_fail_no_memory(error);
+    *program = (tw_program){.users = 1,
+                            .module = module,
+                            .device = tw_device_retain(device),
+                            .backend = backend,
+                            .architecture = *architecture,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    module->users++;
+    return tw_program_settle(set_up(program, options, error), out);
+}
+
+tw_status tw_program_create(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
+                            tw_error **error) {
+    return create(module, device, device->driver->backend, &device->driver->architecture, options, out, error);
+}
+
+tw_status tw_program_for_target(tw_module *module, const char *target, const char *architecture,
+                                const tw_options *options, tw_program **out, tw_error **error) {
+    const tw_backend *backend;
+    tw_architecture described;
+    *out = NULL;
+    TW_TRY(tw_require_function(module, "compile it for a target", error));
+    TW_TRY(tw_find_backend(target, &backend, error));
+    if (!backend->describe) return tw_fail(error, TW_INVALID, "the %s device has no kernels", target);
+    TW_TRY(backend->describe(architecture, &described, error));
+    return create(module, NULL, backend, &described, options, out, error);
+}
+
+tw_status tw_program_settle(tw_status status, tw_program **program) {
+    if (status) {
+        tw_program_free(*program);
+        *program = NULL;
+    }
+    return status;
+}
+
+void tw_program_free(tw_program *program) {
+    if (!program || --program->users) return;
+    for (const tw_cell *cell = program->cells; cell; cell = cell->next) {
+        if (cell->owns_code) program->backend->unload(program->device->driver, cell->code);
+        tw_device_release(program->device, cell->allocation.memory);
+    }
+    for (tw_instance *instance = program->instances, *next; instance; instance = next) {
+        next = instance->next;
+        tw_context_free(instance->ctx);
+    }
+    tw_context_free(program->home);
+    tw_options_clear(&program->options);
+    pthread_mutex_destroy(&program->lock);
+    tw_device_free(program->device);
+    tw_module_free(program->module);
+    free(program);
 }
 
 /* Cells */

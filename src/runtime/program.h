@@ -78,9 +78,8 @@ struct tw_cell {
 
 struct tw_program {
     atomic_int users;
-    tw_module *module;  /* NULL for a part of `parent` */
-    tw_program *parent; /* whose dispatch it runs, or NULL */
-    tw_device *device;  /* NULL when compiling ahead of time */
+    tw_module *module;
+    tw_device *device; /* NULL when compiling ahead of time */
     const tw_backend *backend;
     tw_architecture architecture;
     tw_options options;
@@ -94,7 +93,7 @@ struct tw_program {
     _Atomic int64_t compile_nanoseconds;
 };
 
-/* A program with no instance. Without a module it has no interface until tw_program_bind. */
+/* A program with no instance. */
 tw_status tw_program_create(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
                             tw_error **error);
 /* The same with no device, for the backend `target` and one of its architectures, or its default if that is NULL. */
@@ -102,8 +101,6 @@ tw_status tw_program_for_target(tw_module *module, const char *target, const cha
                                 const tw_options *options, tw_program **out, tw_error **error);
 /* Returns `status`, after freeing the program and setting it to NULL if that is a failure. */
 tw_status tw_program_settle(tw_status status, tw_program **program);
-/* Sets the program's interface to `declared` as the options change it, checking those. */
-tw_status tw_program_bind(tw_program *program, const tw_interface *declared, tw_error **error);
 
 /* The cell for a key of `size` bytes, which at first is empty. Hold the lock. */
 tw_status tw_program_cell(tw_program *program, const void *key, size_t size, tw_cell **out, tw_error **error);

@@ -192,8 +192,8 @@ typedef enum {
 /* A result of the last run, dense in row-major order. It lives until the call is run again, changed or freed,
  * except that it may be made an input of the same call. */
 TW_API tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error);
-/* The same as a tensor of the caller's own, released by its `deleter` from any thread. Where the call owns the memory
- * it hands that over, so take each result once. */
+/* The same as a tensor of the caller's own, released by its `deleter` from any thread once all work on it is done or is
+ * on the device's stream. Where the call owns the memory it hands that over, so take each result once. */
 TW_API tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out,
                                      tw_error **error);
 

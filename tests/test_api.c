@@ -203,6 +203,20 @@ static void a_taken_result_outlives_every_handle(void) {
     taken->deleter(taken);
 }
 
+static void taking_each_result_allocates_only_once(void) {
+    runner r = start_program(add);
+    set_input(&r, 0, FLOATS(tens, 2, 3));
+    set_input(&r, 1, FLOATS(ones, 2, 3));
+    for (int i = 0; i < 5; i++) {
+        DLManagedTensor *taken;
+        run_program(&r);
+        REQUIRE(tw_call_take_result(r.call, 0, TW_ON_HOST, &taken, &last_error));
+        taken->deleter(taken);
+    }
+    CU_ASSERT_EQUAL(r.spy->allocations, 1);
+    finish_program(&r);
+}
+
 static void wrong_tensors_are_refused_with_the_cause(void) {
     runner r = start_program(add);
     const DLTensor *result;
@@ -286,5 +300,6 @@ TEST_MAIN(TEST(the_interface_gives_types_and_sizes), TEST(devices_are_chosen_and
           TEST(dense_tensors_are_used_in_place_on_the_cpu), TEST(an_input_is_read_anew_and_an_upload_is_not),
           TEST(an_output_may_overlap_an_input), TEST(a_result_may_feed_the_next_run),
           TEST(results_that_are_arguments_constants_or_repeats_are_values), TEST(a_taken_result_outlives_every_handle),
-          TEST(wrong_tensors_are_refused_with_the_cause), TEST(wrong_options_are_refused_with_the_cause),
-          TEST(a_named_weight_must_be_bound), TEST(source_is_emitted_with_no_device))
+          TEST(taking_each_result_allocates_only_once), TEST(wrong_tensors_are_refused_with_the_cause),
+          TEST(wrong_options_are_refused_with_the_cause), TEST(a_named_weight_must_be_bound),
+          TEST(source_is_emitted_with_no_device))

@@ -58,13 +58,13 @@ typedef struct {
     DLManagedTensor managed;
     tw_view view;
     tw_device *device;
-    tw_memory memory; /* it owns either this */
-    void *host_copy;  /* or this */
+    tw_spare owned;  /* it owns either this */
+    void *host_copy; /* or this */
 } taken_result;
 
 static void delete_taken(DLManagedTensor *managed) {
     taken_result *taken = managed->manager_ctx;
-    tw_device_release(taken->device, taken->memory);
+    tw_device_recycle(taken->device, taken->owned.memory, taken->owned.bytes);
     tw_device_free(taken->device);
     free(taken->host_copy);
     free(taken);
@@ -77,14 +77,15 @@ static tw_status take_memory(tw_call *call, tw_output *output, tw_place place, t
         return download(call->device, &taken->view, taken->host_copy, error);
     }
     if (held->ownership == TW_OWNED && held->users == 1 && !tw_is_guarded(held)) {
-        taken->memory = held->block;
+        taken->owned = (tw_spare){held->block, held->capacity};
         *held = (tw_allocation){0};
         output->held = NULL;
         return TW_OK;
     }
-    TW_TRY(tw_device_allocate(call->device, held->bytes, TW_NOWHERE, &taken->memory, error));
-    TW_TRY(tw_view_to_device(&taken->view, call->device, taken->memory, error));
-    taken->view.data = taken->memory;
+    taken->owned.bytes = held->bytes;
+    TW_TRY(tw_device_allocate(call->device, held->bytes, TW_NOWHERE, &taken->owned.memory, error));
+    TW_TRY(tw_view_to_device(&taken->view, call->device, taken->owned.memory, error));
+    taken->view.data = taken->owned.memory;
     return place == TW_ON_DEVICE ? TW_OK : call->program->backend->wait(call->device->driver, error);
 }
 

@@ -3,7 +3,6 @@
 
 #include "runtime/bundle.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,9 +45,9 @@ static tw_status open_device(const device_kind *kind, int number, const wishes *
                              tw_error **error) {
     const tw_backend *backend;
     TW_TRY(tw_find_backend(kind->name, &backend, error));
-    tw_device *device = calloc(1, sizeof *device);
+    tw_device *device = malloc(sizeof *device);
     if (!device) return tw_fail_no_memory(error);
-    device->users = 1;
+    *device = (tw_device){.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     device->store = tw_store_open(NULL);
     tw_driver *driver;
     const tw_status status =
@@ -149,6 +148,8 @@ tw_status tw_device_open(const char *id, const tw_options *options, tw_device **
 
 void tw_device_free(tw_device *device) {
     if (!device || --device->users) return;
+    tw_device_release_spares(device);
+    pthread_mutex_destroy(&device->lock);
     if (device->driver) device->driver->backend->close(device->driver);
     tw_store_close(device->store);
     free(device->note);
@@ -179,22 +180,4 @@ tw_status tw_list_devices(void (*visit)(const tw_device_info *, void *), void *d
         }
     }
     return TW_OK;
-}
-
-tw_status tw_device_allocate(tw_device *device, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error) {
-    tw_driver *driver = device->driver;
-    if (bytes < 0 || bytes > TW_MAX_SIZE * (int64_t)sizeof(double))
-        return tw_fail_at(error, TW_UNSUPPORTED, loc, "a tensor would have more than 2^48 elements");
-    if (bytes > driver->max_buffer_bytes)
-        return tw_fail_at(error, TW_NO_MEMORY, loc,
-                          "a tensor needs %" PRId64 " bytes, but the largest buffer on %s has %" PRId64, bytes,
-                          device->id, driver->max_buffer_bytes);
-    tw_memory memory;
-    TW_TRY(driver->backend->allocate(driver, (size_t)tw_max(bytes, 1), &memory, error));
-    *out = memory;
-    return TW_OK;
-}
-
-void tw_device_release(tw_device *device, tw_memory memory) {
-    if (memory) device->driver->backend->release(device->driver, memory);
 }

@@ -4,7 +4,15 @@
 
 #include "runtime/store.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
+
+enum { TW_MAX_SPARES = 32 };
+
+typedef struct {
+    tw_memory memory;
+    int64_t bytes;
+} tw_spare;
 
 struct tw_device {
     atomic_int users;
@@ -13,6 +21,10 @@ struct tw_device {
     tw_device_info info;
     char id[32];
     char *note;
+
+    pthread_mutex_t lock; /* of the spares */
+    atomic_int spare_count;
+    tw_spare spares[TW_MAX_SPARES]; /* oldest first */
 };
 
 /* Host memory and no kernels: the device on which the reference interpreter runs programs. */
@@ -33,5 +45,9 @@ tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **e
 /* The backend's allocate, for any size from 0. One past the device's limits is refused at `loc`. */
 tw_status tw_device_allocate(tw_device *device, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error);
 void tw_device_release(tw_device *device, tw_memory memory); /* accepts NULL */
+/* Releases memory of a size that is likely to be wanted again, by keeping it for a while. A caller that takes each
+ * run's results so costs no allocation, no page faults and, on CUDA, no wait. */
+void tw_device_recycle(tw_device *device, tw_memory memory, int64_t bytes);
+void tw_device_release_spares(tw_device *device);
 
 #endif

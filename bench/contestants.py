@@ -135,8 +135,9 @@ class Iree(Contestant):
     @property
     def flags(self) -> list[str]:
         target = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-        code = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-llvmcpu-fail-on-large-vector=false"]
-        return [*target, *code, *self.extra_flags]
+        # By default it refuses some of the cases for the size of their vectors or their stack.
+        limits = ["--iree-llvmcpu-fail-on-large-vector=false", "--iree-llvmcpu-stack-allocation-limit=262144"]
+        return [*target, "--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", *limits, *self.extra_flags]
 
     def version(self) -> str:
         return f"{metadata.version('iree-base-compiler')}, `{' '.join(self.flags)}`"

@@ -1,4 +1,6 @@
 import gc
+import json
+import os
 import subprocess
 import sys
 import threading
@@ -24,9 +26,9 @@ func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>) -> tensor<?x?xf32> {
 """
 
 SET_ROW = """
-func.func @main(%cache: tensor<8x4xf32>, %row: tensor<4xf32>, %i: index) -> tensor<8x4xf32> {
-  %new = tensor.insert_slice %row into %cache[%i, 0] [1, 4] [1, 1] : tensor<4xf32> into tensor<8x4xf32>
-  return %new : tensor<8x4xf32>
+func.func @main(%cache: tensor<8192x4xf32>, %row: tensor<4xf32>, %i: index) -> tensor<8192x4xf32> {
+  %new = tensor.insert_slice %row into %cache[%i, 0] [1, 4] [1, 1] : tensor<4xf32> into tensor<8192x4xf32>
+  return %new : tensor<8192x4xf32>
 }
 """
 
@@ -103,7 +105,7 @@ def test_a_constant_is_left_out_of_calls_and_kept_alive():
 
 
 def test_only_a_donated_argument_is_updated_in_place():
-    cache, row = np.zeros((8, 4), np.float32), random(4)
+    cache, row = np.zeros((8192, 4), np.float32), random(4)
     expected = cache.copy()
     expected[2] = row
     np.testing.assert_array_equal(tilewright.compile(SET_ROW, "cpu")(cache, row, 2), expected)
@@ -155,7 +157,7 @@ def test_wrong_inputs_are_refused(matmul):
     with pytest.raises(tilewright.ProgramError, match="<text>:10:"):
         matmul(random(2, 3), random(4, 2))
     with pytest.raises(ValueError, match="not a value of int64"):
-        tilewright.compile(SET_ROW, "ref")(random(8, 4), random(4), 1.5)
+        tilewright.compile(SET_ROW, "ref")(random(8192, 4), random(4), 1.5)
 
 
 def test_a_missing_device_is_an_error():
@@ -188,10 +190,16 @@ def test_check_says_what_it_compared(matmul):
     assert "reference" in matmul.check(random(20, 30), random(30, 10))
 
 
+def test_explain_names_the_ops_with_or_without_a_run(matmul):
+    assert "linalg.matmul" in matmul.explain()
+    assert len(json.loads(matmul.explain(random(20, 30), random(30, 10), format="json"))["kernels"]) == 1
+
+
 def test_source_needs_no_device():
     assert "__global__" in tilewright.emit(MATMUL, "cuda", "sm_80")
 
 
+@pytest.mark.skipif("TILEWRIGHT_LIBRARY" in os.environ, reason="the package is not an installed one")
 def test_the_package_carries_the_command(tmp_path):
     (tmp_path / "p.mlir").write_text(MATMUL)
     inputs = ["--input", "3x5xf32", "--input", "5x7xf32"]

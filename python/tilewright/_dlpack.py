@@ -63,6 +63,14 @@ class DLTensor(Structure):
     )
     owner: object  # keeps the elements alive
 
+    @property
+    def address(self) -> int:
+        return int((self.data or 0) + self.byte_offset)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self.shape[: self.ndim])
+
 
 class DLManagedTensor(Structure):
     _fields_ = (("tensor", DLTensor), ("context", c_void_p), ("deleter", CFUNCTYPE(None, c_void_p)))
@@ -133,16 +141,13 @@ class Tensor:
         """Owns the DLManagedTensor at `address`."""
         managed = DLManagedTensor.from_address(address)
         tensor = managed.tensor
-        self.shape: tuple[int, ...] = tuple(tensor.shape[: tensor.ndim])
+        self.shape: tuple[int, ...] = tensor.sizes
         self.dtype: str = tensor.dtype.name
         self._address = address
         self._device = tensor.device.type, tensor.device.id
-        self._data, self._itemsize = (tensor.data or 0) + tensor.byte_offset, tensor.dtype.bits // 8
+        self._data, self._itemsize = tensor.address, tensor.dtype.bits // 8
         self._release = weakref.finalize(self, managed.deleter, address)
         self._release.atexit = False
-
-    def lies_at(self, other: DLTensor) -> bool:
-        return 0 not in self.shape and self._data == (other.data or 0) + other.byte_offset
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device

@@ -50,6 +50,8 @@ class MismatchError(Error):
 
 _ERROR_OF_STATUS = {1: ProgramError, 2: ProgramError, 7: MismatchError}
 ON_DEVICE, ON_HOST = 0, 1
+TRACE_TIMES = 2
+FORMATS = {"text": 0, "json": 1, "html": 2}
 
 
 class Parameter(Structure):
@@ -177,6 +179,7 @@ options_donate = _checked("tw_options_donate", c_void_p, c_int)
 
 list_devices = _checked("tw_list_devices", DeviceVisitor, c_void_p)
 device_open = _making("tw_device_open", _handle("tw_device_free"), c_char_p, c_void_p)
+device_warning = _plain("tw_device_warning", c_char_p, c_void_p)
 device_describe = _plain("tw_device_describe", POINTER(DeviceInfo), c_void_p)
 
 compile = _making("tw_compile", _handle("tw_program_free"), c_void_p, c_void_p, c_void_p)
@@ -188,8 +191,11 @@ call_set_output = _checked("tw_call_set_output", c_void_p, c_int, POINTER(DLTens
 call_run = _checked("tw_call_run", c_void_p)
 call_start = _checked("tw_call_start", c_void_p)
 call_wait = _checked("tw_call_wait", c_void_p)
+call_result = _making("tw_call_result", DLTensor.from_address, c_void_p, c_int, c_int)
 call_take_result = _making("tw_call_take_result", int, c_void_p, c_int, c_int)
 call_statistics = _plain("tw_call_statistics", POINTER(Statistics), c_void_p)
+call_set_trace = _plain("tw_call_set_trace", None, c_void_p, c_int)
+call_explain = _making("tw_call_explain", _text, c_void_p, c_int)
 call_check = _making("tw_call_check", _text, c_void_p)
 
 emit_source = _making("tw_emit_source", _text, c_void_p, c_char_p, c_char_p, c_void_p)

@@ -82,10 +82,7 @@ class CompiledGraph:
         self._computed = [i for i, node in enumerate(output.args[0]) if isinstance(node, torch.fx.Node)]
         output.args = (tuple(output.args[0][i] for i in self._computed),)
         with unset_fake_temporarily():
-            try:
-                self._text = graph_to_mlir(torch.fx.GraphModule(module, graph))
-            except Exception as error:  # torch-mlir raises many kinds; each names the op
-                raise ProgramError(f"torch-mlir cannot lower the graph: {error}") from error
+            self._text = graph_to_mlir(torch.fx.GraphModule(module, graph))
         gpus = {value.device for value in inputs if isinstance(value, torch.Tensor) and value.is_cuda}
         self._keywords = {"device": str(gpus.pop()) if gpus else "cpu", **keywords}
         compile(self._text, "ref")  # so that a refusal comes now, while the graph can still be left to PyTorch

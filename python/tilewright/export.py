@@ -10,16 +10,36 @@ from torch_mlir import fx, ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 from torch_mlir.extras.fx_importer import FxImporterHooks
 
+from ._library import ProgramError
+
 aten = torch.ops.aten
 
 
-class _Hooks(FxImporterHooks):
+class _Lowering(FxImporterHooks):
+    """One run of torch-mlir."""
+
+    def __init__(self) -> None:
+        self.errors: list[str] = []
+
     def prepare_module(self, module_op: Any) -> None:
-        """A traced graph never broadcasts a dynamic size. Told so, torch-mlir spares each one a test for 1."""
+        # A traced graph never broadcasts a dynamic size. Told so, torch-mlir spares each one a test for 1.
         module_op.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(module_op.context)
+        module_op.context.attach_diagnostic_handler(self._note)
 
+    def _note(self, diagnostic: Any) -> bool:
+        """The errors that name the op would otherwise go to stderr alone."""
+        is_error: bool = diagnostic.severity == ir.DiagnosticSeverity.ERROR
+        if is_error:
+            self.errors.append(f"{diagnostic.location}: {diagnostic.message}")
+        return is_error
 
-_LOWERING = {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"], "hooks": _Hooks()}
+    def run(self, importer: Callable[..., Any], traced: Any, **keywords: Any) -> str:
+        _flatten_dynamic_views(traced.graph)
+        keywords |= {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"]}
+        try:
+            return str(importer(traced, hooks=self, **keywords))
+        except Exception as error:  # of many kinds
+            raise ProgramError(f"torch-mlir cannot lower the graph: {' '.join(self.errors) or error}") from error
 
 
 def _layer_norm(
@@ -69,8 +89,7 @@ def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
 
 def graph_to_mlir(module: torch.fx.GraphModule) -> str:
     """A graph of ATen ops, traced with `decompositions`, whose weights are among its inputs. It is changed."""
-    _flatten_dynamic_views(module.graph)
-    return str(fx.stateless_fx_import(module, **_LOWERING))
+    return _Lowering().run(fx.stateless_fx_import, module)
 
 
 def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None) -> str:
@@ -83,8 +102,7 @@ def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None) ->
         with torch.no_grad():
             program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
             program = program.run_decompositions(decompositions())
-            _flatten_dynamic_views(program.graph)
-            return str(fx.export_and_import(program, decomposition_table={}, **_LOWERING))
+            return _Lowering().run(fx.export_and_import, program, decomposition_table={})
     finally:
         for module, names in hidden.items():
             module._non_persistent_buffers_set = names

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -155,7 +155,10 @@ class Program:
         """The library's program for the current CUDA stream, and its idle calls."""
         stream = None if self._gpu is None else _dlpack.current_stream(self._gpu)
         if stream not in self._lanes:
-            program = _library.compile(self._module, _open(self.device.id, self._threads, stream), self._options)
+            device = _open(self.device.id, self._threads, stream)
+            program = _library.compile(self._module, device, self._options)
+            if warning := _library.device_warning(device):
+                warnings.warn(warning.decode(errors="replace"), stacklevel=1)
             program.borrowed["constants"] = self._options
             self._lanes.setdefault(stream, (program, []))
         return self._lanes[stream]
@@ -191,6 +194,15 @@ class Program:
     def check(self, *inputs: Any) -> str:
         """Compares a run with the reference interpreter. Raises MismatchError, or says what was compared."""
         return str(_library.call_check(self.prepare(*inputs)._handle))
+
+    def explain(self, *inputs: Any, format: Literal["text", "json", "html"] = "text") -> str:
+        """What is fused into each kernel, how it is tiled and why. Given inputs, it times the kernels too."""
+        call = self.prepare(*inputs) if inputs else Call(self, self._lane()[0])
+        if inputs:
+            call.run()
+            _library.call_set_trace(call._handle, _library.TRACE_TIMES)
+            call.run()
+        return str(_library.call_explain(call._handle, _library.FORMATS[format]))
 
 
 class Call:
@@ -266,13 +278,14 @@ class Call:
 
     def _take(self, index: int) -> Any:
         """A result, as the kind of tensor that the inputs are."""
-        place = _library.ON_DEVICE if self._on_gpu else _library.ON_HOST
-        tensor = Tensor(_library.call_take_result(self._handle, index, place))
         for position in self._donated & self._inputs.keys():
             # A result in a donated input's memory is that input, which alone can keep the memory alive.
             value, donated = self._inputs[position]
-            if tensor.lies_at(donated):
-                return value if tuple(value.shape) == tensor.shape else value.reshape(tensor.shape)
+            result = _library.call_result(self._handle, index, _library.ON_DEVICE)
+            if result.address and result.address == donated.address:
+                return value if tuple(value.shape) == result.sizes else value.reshape(result.sizes)
+        place = _library.ON_DEVICE if self._on_gpu else _library.ON_HOST
+        tensor = Tensor(_library.call_take_result(self._handle, index, place))
         if self._for_torch:
             return sys.modules["torch"].from_dlpack(tensor)
         return tensor if self._on_gpu else _dlpack.to_numpy(tensor)

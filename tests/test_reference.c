@@ -242,6 +242,37 @@ static void a_sample_takes_a_sliver_of_the_estimated_work(tw_context *ctx) {
     tw_reference_close(reference);
 }
 
+static void a_deep_residual_network_is_tolerated_yet_held_tightly(tw_context *ctx) {
+    enum { WIDTH = 32, ROWS = 64, LAYERS = 60 };
+    tw_text text = {0};
+    tw_text_printf(ctx, &text,
+                   "!x = tensor<%1$dx%2$dxf32>\n!w = tensor<%2$dx%2$dxf32>\nfunc.func @f(%%x0: !x, %%w: !w) -> !x {\n",
+                   ROWS, WIDTH);
+    for (int i = 0; i < LAYERS; i++)
+        tw_text_printf(ctx, &text,
+                       "%%t%1$d = math.tanh %%x%1$d : !x\n%%x%2$d = linalg.matmul ins(%%t%1$d, %%w : !x, !w) "
+                       "outs(%%x%1$d : !x) -> !x\n",
+                       i, i + 1);
+    tw_text_printf(ctx, &text, "return %%x%d : !x\n}", LAYERS);
+    float *x = random_floats(ctx, 1, ROWS * WIDTH, -1, 1), *w = random_floats(ctx, 2, WIDTH * WIDTH, -0.02F, 0.02F);
+    const tw_host_tensor arguments[] = {{{ROWS, WIDTH}, x}, {{WIDTH, WIDTH}, w}};
+    const tw_expected *expected = expect(ctx, call_of(ctx, text.chars, arguments), false, ROWS * WIDTH);
+    int wrong = 0, loose = 0;
+    for (int i = 0; i < ROWS; i++) {
+        float *row = x + i * WIDTH, activated[WIDTH];
+        for (int layer = 0; layer < LAYERS; layer++) {
+            for (int k = 0; k < WIDTH; k++) activated[k] = tanhf(row[k]);
+            for (int k = 0; k < WIDTH * WIDTH; k++) row[k % WIDTH] += activated[k / WIDTH] * w[k];
+        }
+        for (int j = 0; j < WIDTH; j++) {
+            wrong += !accepts(&expected[i * WIDTH + j], row[j]);
+            loose += expected[i * WIDTH + j].tolerance > 1e-3;
+        }
+    }
+    CU_ASSERT_EQUAL(wrong, 0);
+    CU_ASSERT_EQUAL(loose, 0);
+}
+
 static void a_long_chain_of_diamonds_is_linear_and_keeps_within_the_stack(tw_context *ctx) {
     const int length = 4000;
     tw_text text = {0};
@@ -265,4 +296,5 @@ TEST_MAIN(CONTEXT_TEST(a_sum_is_carried_in_f64_and_rounded_once),
           CONTEXT_TEST(a_host_loop_may_swap_its_tensors), CONTEXT_TEST(a_failed_check_gives_its_line_and_sizes),
           CONTEXT_TEST(lazy_elements_are_those_of_a_whole_run),
           CONTEXT_TEST(a_sample_takes_a_sliver_of_the_estimated_work),
+          CONTEXT_TEST(a_deep_residual_network_is_tolerated_yet_held_tightly),
           CONTEXT_TEST(a_long_chain_of_diamonds_is_linear_and_keeps_within_the_stack))

@@ -117,6 +117,7 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
         nest->term = compile_scalar(c, sum.term);
         nest->factor = compile_optional(c, sum.factor);
         nest->guard = compile_optional(c, sum.guard);
+        c->formula->has_sum = true;
         nest->sign = sum.sign;
         nest->type = fold.inits[0]->type;
         nest->sums = TW_NEW(c->ctx, tw_sums, 1);

@@ -95,6 +95,7 @@ typedef struct {
     tw_node_list nodes;
     tw_tensor_list reads;
     int depth;
+    bool has_sum;
     tw_register *registers; /* only between start and stop */
 } tw_formula;
 
@@ -110,6 +111,7 @@ struct tw_storage {
     void *data;
     bool is_borrowed;
     double *errors; /* NULL while every one is 0 */
+    int64_t layers; /* the longest chain of float sums behind it */
 
     tw_formula *producer;
     int lane_dimension; /* along which its lanes lie */

@@ -28,7 +28,7 @@ tw_status tw_reference_run(const tw_reference_call *call, tw_host_tensor *result
 
 /* Checking another device */
 
-/* Work is counted in multiply-adds of a plain matmul. A tw_reference does about this many in a second. */
+/* A unit of work is about one multiply-add of a plain matmul. A tw_reference does about this many in a second. */
 #define TW_REFERENCE_WORK_PER_SECOND 1e8
 
 /* Estimates the work of computing every result, without doing it. Sizes and trips that depend on data are guessed. */

@@ -3,7 +3,6 @@
 #include "reference/machine.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -234,7 +233,7 @@ static void answer(tw_reference *r, void *data) {
     for (int64_t i = 0, position = wanted->first; i < wanted->count; i++, position++) {
         tw_storage_require(r, storage, position);
         wanted->out[i] = (tw_expected){tw_value_load(storage->type, storage->data, position),
-                                       storage->errors ? TW_MARGIN * fabs(storage->errors[position]) : 0};
+                                       storage->errors ? tw_tolerance(storage->errors[position], storage->layers) : 0};
     }
 }
 

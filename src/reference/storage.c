@@ -223,19 +223,23 @@ void tw_storage_require(tw_reference *r, tw_storage *storage, int64_t position) 
     fill_batch(r, storage, position - position / stride % lane_extent(storage) % TW_LANES * stride);
 }
 
-static int depth_of(const tw_reference *r, const tw_formula *formula) {
-    int deepest = 0;
-    TW_EACH (read, formula->reads)
-        if (r->tensors[(*read)->id]) deepest = (int)tw_max(deepest, r->tensors[(*read)->id]->depth);
-    return deepest + formula->depth + LAZY_LEVEL_DEPTH;
+static void measure_ancestry(const tw_reference *r, tw_storage *storage) {
+    TW_EACH (read, storage->producer->reads) {
+        const tw_storage *source = r->tensors[(*read)->id];
+        if (!source) continue; /* a constant that nothing has read yet */
+        storage->layers = tw_max(storage->layers, source->layers);
+        if (source->is_ready) storage->depth = (int)tw_max(storage->depth, source->depth);
+    }
+    storage->layers += storage->producer->has_sum;
+    storage->depth += storage->producer->depth + LAZY_LEVEL_DEPTH;
 }
 
 void tw_storage_produce(tw_reference *r, tw_storage *storage, tw_formula *producer, bool is_lazy) {
     if (!storage->count) return;
     storage->producer = producer;
     storage->lane_dimension = tw_lane_dimension(storage->rank, storage->sizes);
-    if (is_lazy && depth_of(r, producer) <= MAX_LAZY_DEPTH) {
-        storage->depth = depth_of(r, producer);
+    measure_ancestry(r, storage);
+    if (is_lazy && storage->depth <= MAX_LAZY_DEPTH) {
         storage->is_ready = allocate(r, storage->count, sizeof(bool));
         return;
     }

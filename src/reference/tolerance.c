@@ -14,6 +14,9 @@
 #define SHARED 4.0
 /* From about this many steps on, the bias of rounding towards zero outgrows chance. */
 #define BIAS_STEPS 1024.0
+/* Where a network's paths meet again, as at a residual connection, their errors are not quite independent. The variance
+ * is allowed to grow by its own size over this many layers. */
+#define DRIFT_LAYERS 16.0
 #define TF32_ROUNDING 0x1p-10 /* it may truncate */
 
 typedef enum { SMOOTH, PERIODIC, STEPPED } shape;
@@ -261,3 +264,5 @@ double tw_sum_error(const tw_sum *sum, const tw_sum_traits *traits, tw_value res
     error = combine(error, with_sign_of_rounding(fresh, sum->total));
     return after_rounding(traits->type, ROUNDING, sum->total, error, result.real);
 }
+
+double tw_tolerance(double error, int64_t layers) { return reach(error) * sqrt(1 + (double)layers / DRIFT_LAYERS); }

@@ -8,7 +8,7 @@
 
 #include "ir/scalar.h"
 
-#define TW_MARGIN 8.0 /* the tolerance, in errors */
+#define TW_MARGIN 8.0 /* how many errors away a value may be */
 
 /* The error of a value that may jump by `distance`, with room left for the small errors beside it. */
 static inline double tw_jump_error(double distance) { return 2 * distance / TW_MARGIN; }
@@ -31,5 +31,8 @@ typedef struct {
 } tw_sum_traits;
 
 double tw_sum_error(const tw_sum *sum, const tw_sum_traits *traits, tw_value result);
+
+/* The tolerance of a result that has a chain of `layers` float sums behind it. */
+double tw_tolerance(double error, int64_t layers);
 
 #endif

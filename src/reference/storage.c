@@ -102,7 +102,7 @@ static void load(tw_reference *r, const tw_storage *from, const int64_t *positio
             out[i] = table[bits];
         }
     } else if (from->type == TW_I8) {
-        TW_EACH_LANE (i, lanes) out[i].integer = ((const int8_t *)from->data)[positions[i]];
+        TW_EACH_LANE (i, lanes) out[i].integer = (int64_t)((const int8_t *)from->data)[positions[i]];
     } else {
         TW_EACH_LANE (i, lanes) out[i] = tw_value_load(from->type, from->data, positions[i]);
     }

@@ -265,6 +265,83 @@ TW_API tw_status tw_module_load(const void *bundle, size_t size, tw_module **out
 TW_API tw_status tw_device_open_for(const tw_module *module, const char *id, const tw_options *options, tw_device **out,
                                     tw_error **error);
 
+/* Tuning. What it finds is kept in the store, and every later tw_compile for the same device uses it. */
+
+/* For tw_compile: take default schedules even where the store has tuned ones. */
+TW_API void tw_options_set_untuned(tw_options *options, bool untuned);
+
+typedef enum {
+    TW_TUNE_UNREACHED,   /* time ran out, or tuning was stopped */
+    TW_TUNE_OTHER_SHARD, /* it is another shard's to tune */
+    TW_TUNE_DEFAULT,     /* nothing beat the default by more than the noise */
+    TW_TUNE_IMPROVED
+} tw_tune_verdict;
+
+/* One kernel of a program, standing for all that compute the same on the same sizes. */
+typedef struct {
+    const char *op, *sizes; /* its root, and the extents of its loops */
+    uint32_t line;
+    int runs;     /* in one run of the program */
+    double share; /* of that run's time, before tuning */
+    tw_tune_verdict verdict;
+    const char *default_schedule, *schedule; /* NULL until the kernel is reached */
+    double default_ms, ms;                   /* of one run of it; `ms` is the best so far until there is a verdict */
+    double searched_ms; /* of the fastest finalist other than the default, whether or not it won; 0 for none */
+    double space;       /* combinations of the knobs' choices, whether or not they fit */
+    int unfit;          /* schedules that were drawn, and refused by lowering */
+    int tried, failed;  /* candidates that were compiled, and those of them that were not ok */
+    int tried_before;   /* by earlier tunings */
+} tw_tuned_kernel;
+
+/* What became of one candidate. It lives only during the report. */
+typedef struct {
+    double seconds, budget; /* spent so far, and in all */
+    const tw_tuned_kernel *kernel;
+    int kernel_number, kernel_count; /* from 0, in the order of tw_tuning_kernel */
+    const char *schedule;
+    const char *outcome; /* "ok", "wrong", "crashed", "hung" or "refused" */
+    const char *reason;  /* unless it is ok */
+    double ms;           /* if it is ok */
+} tw_tune_progress;
+
+/* Returns false to stop: the present kernel then gets its verdict from what has been tried. */
+typedef bool tw_progress_function(const tw_tune_progress *progress, void *data);
+
+/* These are for tw_tune. The budget is 30 seconds unless set. */
+TW_API tw_status tw_options_set_budget(tw_options *options, double seconds, tw_error **error);
+/* Takes part `shard`, from 1, of work that `shards` processes split with no word between them. */
+TW_API tw_status tw_options_set_shard(tw_options *options, int shard, int shards, tw_error **error);
+/* A random search draws from the whole space and learns nothing; it is there to measure the other against. */
+TW_API void tw_options_set_search(tw_options *options, bool is_random, uint64_t seed);
+TW_API void tw_options_set_progress(tw_options *options, tw_progress_function *report, void *data);
+/* The program in which candidates run, borrowed. The default is the `tilewright` that PATH finds. Any program will do
+ * that calls tw_tune_serve when its one argument is TW_TUNE_WORKER_ARGUMENT. */
+TW_API void tw_options_set_worker(tw_options *options, const char *program);
+
+typedef struct tw_tuning tw_tuning;
+
+/* Tunes the kernels that the call runs, for its inputs, and leaves its program with the winners. It runs the call
+ * several times, and no other call of the program may run meanwhile. A program that was compiled with a schedule starts
+ * its search there. `out` may be NULL. */
+TW_API tw_status tw_tune(tw_call *call, const tw_options *options, tw_tuning **out, tw_error **error);
+TW_API const tw_tuned_kernel *tw_tuning_kernel(const tw_tuning *tuning, int index); /* NULL after the last */
+TW_API void tw_tuning_free(tw_tuning *tuning);
+
+#define TW_TUNE_WORKER_ARGUMENT "tune-worker"
+/* Serves the tuner that started this process, over standard input, until that is done. */
+TW_API tw_status tw_tune_serve(tw_error **error);
+
+/* The store, which lies in TILEWRIGHT_CACHE_DIR or else the XDG cache. */
+
+/* The tuning records, as lines of JSON. */
+TW_API tw_status tw_store_export(char **out, tw_error **error);
+/* Merges all of such lines or none, keeping the faster of two records for one kernel. `taken`, unless NULL, receives
+ * the number that were new or faster. */
+TW_API tw_status tw_store_import(const char *text, size_t size, int *taken, tw_error **error);
+/* Where the store is, how much it holds, and its records, for a person to read. */
+TW_API tw_status tw_store_list(char **out, tw_error **error);
+TW_API tw_status tw_store_clear(bool compiled_code, bool tuning_records, tw_error **error);
+
 /* Text. None of these needs a device. */
 
 /* The kernels as one source file. `target` is "cuda", "opencl" or "cpu", and `architecture` such as "sm_90a", or NULL

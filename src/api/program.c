@@ -1,6 +1,7 @@
 /* The public API: compiling, for a device or into text. */
 #include "mlir/print.h"
 #include "runtime/batch.h"
+#include "tune/key.h"
 #include "runtime/bundle.h"
 
 #include <string.h>
@@ -17,6 +18,8 @@ tw_status tw_compile(tw_module *module, tw_device *device, const tw_options *opt
                      tw_error **error) {
     if (module->bundle) return tw_load_bundle(module, device, options, out, error);
     TW_TRY(tw_program_create(module, device, options, out, error));
+    tw_options *own = &(*out)->options;
+    if (!own->ignores_tuning && !own->find_schedule) own->find_schedule = tw_find_tuned_schedule;
     return tw_program_settle(compile_static_kernels(*out, error), out);
 }
 

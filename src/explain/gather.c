@@ -3,6 +3,7 @@
 
 #include "explain/footprint.h"
 #include "runtime/batch.h"
+#include "tune/key.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -168,6 +169,9 @@ static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, 
     const tw_regions regions = tw_plan_regions(ctx, &s.plan);
     gather_loops(&s, regions);
     gather_operands(&s, regions);
+    const tw_tuning_key key =
+        tw_tuning_key_of(ctx, &(tw_schedule_query){call->device, dispatch, &instance->lowering, s.symbols});
+    s.facts.history = tw_store_trials(ctx, call->device->store, &key);
     TW_PUSH(ctx, e->kernels, s.facts);
 }
 

@@ -5,8 +5,16 @@
 #include "runtime/program.h"
 
 typedef struct {
+    const tw_dispatch *dispatch;
+    tw_schedule schedule;
+    tw_origin origin;
+    tw_lowered lowered;
+} tw_scheduled;
+
+typedef struct {
     int dispatch;
     const uint8_t *classes;
+    const tw_scheduled *given; /* its schedule and origin, when the tuner gives them; else NULL */
     /* Set by lowering. */
     tw_variant *variant;
     tw_printed_kernel *kernels; /* one for each launch */
@@ -51,13 +59,6 @@ tw_status tw_lower_request(tw_batch *batch, tw_request *request, pthread_mutex_t
 /* The dispatch that a variant for `classes` is lowered from. Raises. */
 const tw_dispatch *tw_variant_source(tw_context *ctx, const tw_instance *instance, int dispatch,
                                      const uint8_t *classes);
-
-typedef struct {
-    const tw_dispatch *dispatch;
-    tw_schedule schedule;
-    tw_origin origin;
-    tw_lowered lowered;
-} tw_scheduled;
 
 /* Chooses the schedule of that variant, and lowers it. `symbols` is as in tw_schedule_query. Raises. */
 tw_scheduled tw_schedule_variant(tw_context *ctx, const tw_program *program, const tw_instance *instance, int dispatch,

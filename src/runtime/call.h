@@ -56,6 +56,10 @@ struct tw_call {
     bool may_have_fault; /* a kernel that has the status word was launched since that was read */
     bool is_busy;        /* work was queued since the last wait */
 
+    /* For the tuner, or NULL: sees each dispatch that has just been launched, while its tensors are alive. */
+    tw_status (*observe)(void *observer, const tw_variant *variant, tw_error **error);
+    void *observer;
+
     tw_trace trace;
     tw_statistics statistics;
     tw_launch_info *launches;

@@ -58,6 +58,7 @@ static tw_status open_device(const device_kind *kind, int number, const wishes *
     }
     (void)snprintf(device->id, sizeof device->id, device_limit(kind) > 1 ? "%s:%d" : "%s", kind->name, number);
     device->driver = driver;
+    device->threads = wanted->driver.threads;
     device->info = (tw_device_info){.id = device->id,
                                     .name = driver->name,
                                     .architecture = driver->architecture.arch,

@@ -21,6 +21,7 @@ struct tw_device {
     tw_device_info info;
     char id[32];
     char *note;
+    int threads; /* as they were asked for */
 
     pthread_mutex_t lock; /* of the spares */
     atomic_int spare_count;

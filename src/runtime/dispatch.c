@@ -174,6 +174,7 @@ static tw_status run_launches(const dispatch_run *run, tw_error **error) {
     if (run->call->trace)
         run->call->statistics.flops +=
             tw_work_value(run->call->instance->dispatches[variant->dispatch].flops, run->call->symbols);
+    if (run->call->observe) TW_TRY(run->call->observe(run->call->observer, variant, error));
     TW_EACH (output, run->dispatch->outputs) {
         run->call->tensors[output->tensor]->writer = variant;
         run->call->tensors[output->tensor]->written_tensor = output->tensor;

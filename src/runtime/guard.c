@@ -8,6 +8,8 @@
 
 enum { NAN_BYTE = 0xff, WRITTEN_BAND_BYTE = 0xfd, FILL_BYTES = 1 << 20 };
 
+int tw_poison_byte(tw_type type) { return tw_type_is_float(type) ? NAN_BYTE : TW_POISON_BYTE; }
+
 static int band_byte(const tw_allocation *allocation) { return allocation->is_input ? NAN_BYTE : WRITTEN_BAND_BYTE; }
 
 static tw_status fill(tw_driver *driver, tw_memory block, int64_t offset, int64_t bytes, int byte, tw_error **error) {
@@ -28,8 +30,7 @@ tw_status tw_guard(tw_driver *driver, tw_allocation *allocation, tw_type type, t
     tw_memory block = allocation->block, middle;
     TW_TRY(fill(driver, block, 0, TW_GUARD_BYTES, band_byte(allocation), error));
     TW_TRY(fill(driver, block, TW_GUARD_BYTES + bytes, TW_GUARD_BYTES, band_byte(allocation), error));
-    if (!allocation->is_input)
-        TW_TRY(fill(driver, block, TW_GUARD_BYTES, bytes, tw_type_is_float(type) ? NAN_BYTE : TW_POISON_BYTE, error));
+    if (!allocation->is_input) TW_TRY(fill(driver, block, TW_GUARD_BYTES, bytes, tw_poison_byte(type), error));
     TW_TRY(driver->backend->slice(driver, block, TW_GUARD_BYTES, (size_t)tw_max(bytes, 1), &middle, error));
     allocation->memory = middle;
     return TW_OK;

@@ -63,6 +63,9 @@ void tw_heap_release(tw_heap *heap, tw_allocation **allocation);
 
 enum { TW_GUARD_BYTES = 4 * TW_SLICE_ALIGNMENT };
 
+/* Repeated, it is a NaN, or an integer that is unlikely to be a result. */
+int tw_poison_byte(tw_type type);
+
 /* Makes `memory` the middle of `block`, fills the bands around it, and poisons it unless it is an input. */
 tw_status tw_guard(tw_driver *driver, tw_allocation *allocation, tw_type type, tw_error **error);
 /* Finds a changed byte in the bands, as an offset from `memory`. */

@@ -21,12 +21,25 @@ typedef struct {
     const int64_t *symbols; /* the host's table in the run that needs it, or NULL when no run does yet */
 } tw_schedule_query;
 
+/* As the tw_options_set_ functions for tw_tune give them; all zero by default. */
+typedef struct {
+    double seconds;
+    int shard, shards;
+    bool is_random;
+    uint64_t seed;
+    const char *worker;
+    tw_progress_function *progress;
+    void *progress_data;
+} tw_tune_options;
+
 struct tw_options {
     int threads;
     void *stream;
     tw_tiling tiling;
     bool has_schedule, specializes, allows_tf32;
     tw_schedule schedule;
+    bool ignores_tuning;
+    tw_tune_options tuning;
     int binding_count;
     tw_binding *bindings;
 

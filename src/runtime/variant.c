@@ -84,12 +84,21 @@ static int plan_condition(tw_host_translator *code, const tw_dispatch *variant, 
     return condition;
 }
 
+static tw_scheduled schedule_request(tw_context *ctx, const tw_batch *batch, const tw_request *request) {
+    if (!request->given)
+        return tw_schedule_variant(ctx, batch->program, batch->instance, request->dispatch, request->classes,
+                                   batch->symbols);
+    tw_scheduled s = *request->given;
+    s.dispatch = tw_variant_source(ctx, batch->instance, request->dispatch, request->classes);
+    s.lowered = tw_lower(ctx, s.dispatch, &batch->instance->lowering, &s.schedule);
+    return s;
+}
+
 static void draft_variant(tw_context *ctx, void *data) {
     lowering *l = data;
     const tw_program *program = l->batch->program;
     tw_variant *draft = &l->draft;
-    const tw_scheduled s = tw_schedule_variant(ctx, program, l->batch->instance, l->request->dispatch,
-                                               l->request->classes, l->batch->symbols);
+    const tw_scheduled s = schedule_request(ctx, l->batch, l->request);
 
     tw_host_translator code = {ctx, &draft->code};
     draft->condition = plan_condition(&code, s.dispatch, l->batch->instance->dispatches[l->request->dispatch].source);

@@ -1,0 +1,122 @@
+#include "tune/candidate.h"
+
+#include "runtime/parallel.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+typedef struct {
+    const tw_candidate_maker *maker;
+    tw_candidate *candidate;
+} lowering;
+
+static int64_t value_of(const tw_candidate_maker *maker, const tw_ix *e) {
+    return tw_ix_value(e, maker->subject->symbols);
+}
+
+static void put_buffer(tw_message *m, const tw_subject *subject, int id) {
+    int number = id < 0 ? subject->tensors.count - 1 - id : 0;
+    while (id >= 0 && subject->tensors.items[number].id != id)
+        if (++number == subject->tensors.count)
+            tw_raise(m->ctx, TW_UNSUPPORTED, TW_NOWHERE, "a kernel uses a tensor that its dispatch does not list");
+    tw_put_integer(m, number);
+}
+
+static void put_launch(tw_message *m, const tw_candidate_maker *maker, tw_launch_plan launch, const char *name) {
+    const tw_kernel *kernel = launch.kernel;
+    tw_put_text(m, name);
+    tw_put_integer(m, launch.is_constant);
+    tw_put_integer(m, value_of(maker, kernel->workgroup->extent));
+    tw_put_integer(m, kernel->threads);
+    tw_put_integer(m, kernel->local_bytes);
+    tw_put_integer(m, kernel->globals.count + kernel->has_status);
+    TW_EACH (buffer, kernel->globals) put_buffer(m, maker->subject, (*buffer)->tensor->id);
+    if (kernel->has_status) put_buffer(m, maker->subject, TW_STATUS_TENSOR);
+    tw_put_integer(m, kernel->symbols.count);
+    TW_EACH (symbol, kernel->symbols) tw_put_integer(m, value_of(maker, *symbol));
+}
+
+static void lower(tw_context *ctx, void *data) {
+    const tw_candidate_maker *maker = ((lowering *)data)->maker;
+    tw_candidate *candidate = ((lowering *)data)->candidate;
+    const tw_program *program = maker->program;
+    const tw_lowered lowered = tw_lower(ctx, maker->dispatch, maker->lowering, &candidate->schedule);
+    tw_message m = {ctx};
+    tw_put_integer(&m, lowered.scratch.count);
+    TW_EACH (tensor, lowered.scratch) {
+        tw_put_integer(&m, (*tensor)->type);
+        tw_put_integer(&m, value_of(maker, tw_tensor_size(ctx, *tensor)) * tw_type_size((*tensor)->type));
+    }
+    tw_put_integer(&m, lowered.launches.count);
+    tw_printed_kernel *kernels = TW_NEW(ctx, tw_printed_kernel, lowered.launches.count);
+    for (int i = 0; i < lowered.launches.count; i++) {
+        const tw_launch_plan launch = lowered.launches.items[i];
+        if (program->options.tamper)
+            program->options.tamper(ctx, (tw_kernel *)launch.kernel, program->options.tamper_data);
+        kernels[i] = tw_print_kernel(ctx, program->backend->dialect, launch.kernel);
+        put_launch(&m, maker, launch, kernels[i].name);
+    }
+    candidate->source = tw_print_source(ctx, program->backend->dialect, lowered.launches.count, kernels);
+    candidate->launches = m.bytes;
+    candidate->identity = XXH3_64bits(m.bytes.chars, m.bytes.size); /* a kernel's name is a hash of its code */
+}
+
+static void keep_texts(tw_context *ctx, void *data) {
+    tw_candidate *candidate = data;
+    candidate->source = tw_format(ctx, "%s", candidate->source);
+    candidate->launches.chars = TW_COPY(ctx, candidate->launches.chars, candidate->launches.size);
+}
+
+tw_status tw_make_candidate(const tw_candidate_maker *maker, const tw_schedule *schedule, tw_candidate *out,
+                            tw_error **error) {
+    tw_context *ctx = tw_context_create(maker->ctx);
+    if (!ctx) return tw_fail_no_memory(error);
+    *out = (tw_candidate){*schedule};
+    tw_status status = tw_protect(ctx, lower, &(lowering){maker, out}, error);
+    if (!status) status = tw_protect(maker->ctx, keep_texts, out, error);
+    tw_context_free(ctx);
+    return status;
+}
+
+/* Compiling */
+
+typedef struct {
+    tw_driver *driver;
+    tw_candidate *candidate;
+    tw_binary binary;
+    tw_error *error;
+} compilation;
+
+static tw_status compile(void *compilations, int number, tw_error **unused) {
+    (void)unused;
+    compilation *c = (compilation *)compilations + number;
+    c->driver->backend->compile(c->driver, &c->driver->architecture, c->candidate->source, &c->binary, &c->error);
+    return TW_OK;
+}
+
+static void keep_outcome(tw_context *ctx, void *data) {
+    const compilation *c = data;
+    if (c->error)
+        c->candidate->failure = tw_format(ctx, "%s", tw_error_message(c->error));
+    else
+        c->candidate->binary = (tw_binary){tw_copy(ctx, c->binary.bytes, c->binary.size, 1), c->binary.size};
+}
+
+/* They bypass the store's cache, which they would flood with code that nobody runs again. */
+void tw_compile_candidates(const tw_candidate_maker *maker, int count, tw_candidate *candidates) {
+    compilation *all = TW_NEW(maker->ctx, compilation, count);
+    for (int i = 0; i < count; i++) all[i] = (compilation){maker->program->device->driver, &candidates[i]};
+    tw_status status = tw_run_jobs(count, compile, all, NULL);
+    for (compilation *c = all; c < all + count; c++) {
+        if (!status) status = tw_protect(maker->ctx, keep_outcome, c, NULL);
+        free(c->binary.bytes);
+        tw_error_free(c->error);
+    }
+    if (status) tw_raise(maker->ctx, status, TW_NOWHERE, "out of memory");
+}
+
+void tw_put_candidate(tw_message *m, const tw_candidate *candidate) {
+    tw_put_bytes(m, candidate->binary.bytes, candidate->binary.size);
+    tw_text_append(m->ctx, &m->bytes, candidate->launches.chars, candidate->launches.size);
+}

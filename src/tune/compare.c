@@ -1,0 +1,62 @@
+#include "tune/compare.h"
+
+#include "runtime/heap.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { NEIGHBOURS = 1024 };
+
+/* A sum that nearly cancels is as uncertain as those around it that do not. */
+static double typical_size(const double *values, int count) {
+    double total = 0;
+    for (int i = 0; i < count; i++) total += isfinite(values[i]) ? fabs(values[i]) / count : 0;
+    return total;
+}
+
+static bool is_poison(tw_type type, const unsigned char *element) {
+    for (int i = 0; i < tw_type_size(type); i++)
+        if (element[i] != tw_poison_byte(type)) return false;
+    return true;
+}
+
+/* The position of the first that disagrees, or `count`. */
+static int compare_floats(tw_type type, int bits, int count, const unsigned char *found,
+                          const unsigned char *expected) {
+    double wanted[NEIGHBOURS];
+    for (int i = 0; i < count; i++) wanted[i] = tw_value_load(type, expected, i).real;
+    const double share = ldexp(1, -bits), slack = share * typical_size(wanted, count) + tw_type_smallest_normal(type);
+    const size_t size = (size_t)tw_type_size(type);
+    for (int i = 0; i < count; i++, found += size, expected += size) {
+        const double got = tw_value_load(type, found, 0).real;
+        const bool agrees = isnan(wanted[i])   ? isnan(got) && is_poison(type, found) == is_poison(type, expected)
+                            : isinf(wanted[i]) ? got == wanted[i]
+                                               : fabs(got - wanted[i]) <= share * fabs(wanted[i]) + slack;
+        if (!agrees) return i;
+    }
+    return count;
+}
+
+static double as_number(tw_type type, const void *elements, int64_t position) {
+    const tw_value value = tw_value_load(type, elements, position);
+    return tw_type_is_float(type) ? value.real : (double)value.integer;
+}
+
+tw_status tw_compare_elements(tw_type type, int bits, int64_t count, const void *found, const void *expected,
+                              tw_error **error) {
+    const size_t size = (size_t)tw_type_size(type);
+    const int length = (int)tw_min(count, NEIGHBOURS);
+    for (int64_t next = 0; next < count; next += length) {
+        const int64_t first = tw_min(next, count - length); /* the last stretch has as many neighbours as the others */
+        const unsigned char *a = (const unsigned char *)found + (size_t)first * size;
+        const unsigned char *b = (const unsigned char *)expected + (size_t)first * size;
+        if (!memcmp(a, b, (size_t)length * size)) continue;
+        int at = tw_type_is_float(type) ? compare_floats(type, bits, length, a, b) : 0;
+        while (!tw_type_is_float(type) && !memcmp(a + (size_t)at * size, b + (size_t)at * size, size)) at++;
+        if (at < length)
+            return tw_fail(error, TW_MISMATCH, "element %" PRId64 " is %.9g, and the default schedule has %.9g",
+                           first + at, as_number(type, a, at), as_number(type, b, at));
+    }
+    return TW_OK;
+}

@@ -1,0 +1,211 @@
+/* The final for one kernel. The fastest of many noisy times flatters its candidate, so the finalists and the default
+ * are timed afresh, taking turns, and only those times count. */
+#include "runtime/batch.h"
+#include "tune/key.h"
+#include "tune/tuner.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double least_gain = 0.02;
+static const double hopeless = 1.25; /* times the fastest */
+
+typedef struct {
+    const tw_candidate *candidate;
+    double samples[TW_MOST_ROUNDS], ms;
+} finalist;
+
+typedef struct {
+    tw_contest *contest;
+    finalist field[TW_WORKER_SLOTS]; /* by slot, so the default is first */
+    int count, rounds;
+} final;
+
+static int by_value(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median(int count, const double *values) {
+    double sorted[TW_MOST_ROUNDS];
+    memcpy(sorted, values, (size_t)count * sizeof *sorted);
+    qsort(sorted, (size_t)count, sizeof *sorted, by_value);
+    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+}
+
+/* It must win more rounds than chance would give it, by two deviations, and typically by a margin. */
+bool tw_is_clearly_faster(int rounds, const double *ms, const double *default_ms) {
+    double ratios[TW_MOST_ROUNDS];
+    int wins = 0;
+    for (int i = 0; i < rounds; i++) {
+        ratios[i] = ms[i] / default_ms[i];
+        wins += ratios[i] < 1;
+    }
+    return wins >= rounds / 2.0 + sqrt(rounds) && median(rounds, ratios) < 1 - least_gain &&
+           median(rounds, ms) < median(rounds, default_ms);
+}
+
+/* Choosing the field */
+
+/* One from an earlier tuning is compiled again. NULL if it no longer fits. */
+static const tw_candidate *find_candidate(tw_contest *c, const tw_schedule *schedule) {
+    TW_EACH (known, c->passed)
+        if (tw_same_schedule(&(*known)->schedule, schedule)) return *known;
+    tw_candidate *candidate = TW_NEW(c->maker.ctx, tw_candidate, 1);
+    if (tw_make_candidate(&c->maker, schedule, candidate, NULL)) return NULL;
+    tw_compile_candidates(&c->maker, 1, candidate);
+    return candidate;
+}
+
+static void admit(final *f, const tw_schedule *schedule) {
+    for (int i = 1; i < f->count; i++)
+        if (tw_same_schedule(&f->field[i].candidate->schedule, schedule)) return;
+    const tw_candidate *candidate = find_candidate(f->contest, schedule);
+    if (candidate) f->field[f->count++].candidate = candidate;
+}
+
+/* The holder of the record is among them, so that a short tuning cannot undo a long one. */
+static void choose_field(final *f) {
+    tw_contest *c = f->contest;
+    f->field[f->count++].candidate = &c->standard;
+    const tw_record_list held = tw_store_records(c->maker.ctx, c->tuner->call->device->store, &c->maker.subject->key);
+    tw_schedule holder;
+    if (held.count && !held.items->is_default && tw_read_stored_schedule(c->maker.ctx, held.items->schedule, &holder))
+        admit(f, &holder);
+    const tw_observations seen = tw_search_observations(c->search);
+    TW_EACH (o, seen) {
+        if (f->count == TW_WORKER_SLOTS || isinf(o->ms) || (f->count > 1 && o->ms > hopeless * seen.items->ms)) break;
+        if (!tw_same_schedule(&o->schedule, &c->standard.schedule)) admit(f, &o->schedule);
+    }
+}
+
+/* The race */
+
+/* Returns whether the finalist is still in. */
+static bool survives(final *f, int slot, tw_measurement m) {
+    if (!m.outcome) return true;
+    if (!slot)
+        tw_raise(f->contest->maker.ctx, m.status, TW_NOWHERE, "the default schedule could not be timed: %s", m.reason);
+    tw_note_trial(f->contest, &f->field[slot].candidate->schedule, &m);
+    f->field[slot] = f->field[--f->count];
+    return false;
+}
+
+static bool has_time_for_round(const final *f) {
+    const tw_contest *c = f->contest;
+    const double left = c->deadline - tw_tuner_seconds(c->tuner) - c->compile_seconds - c->tuner->check_seconds;
+    if (f->rounds < TW_LEAST_ROUNDS) return true;
+    return f->rounds < TW_MOST_ROUNDS && !c->tuner->is_stopped &&
+           left > f->count * tw_bench_sample_seconds(&c->tuner->bench, 0);
+}
+
+/* False when a finalist has dropped out, and the race must start again. */
+static bool race(final *f) {
+    tw_context *ctx = f->contest->maker.ctx;
+    tw_bench *bench = &f->contest->tuner->bench;
+    tw_bench_revive(ctx, bench);
+    for (int slot = 1; slot < f->count; slot++)
+        if (!survives(f, slot, tw_bench_check(ctx, bench, slot, f->field[slot].candidate))) return false;
+    for (f->rounds = -1; has_time_for_round(f); f->rounds++) /* the first warms up */
+        for (int turn = 0; turn < f->count; turn++) {
+            const int slot = (turn + f->rounds + 1) % f->count;
+            const tw_measurement m = tw_bench_time(bench, slot);
+            if (!survives(f, slot, m)) return false;
+            if (f->rounds >= 0) f->field[slot].samples[f->rounds] = m.ms;
+        }
+    for (finalist *one = f->field; one < f->field + f->count; one++) one->ms = median(f->rounds, one->samples);
+    return true;
+}
+
+/* The slot of the fastest that clearly beats the default, else the default's. */
+static int leader(const final *f) {
+    int best = 0;
+    for (int slot = 1; slot < f->count; slot++)
+        if (f->field[slot].ms < f->field[best].ms &&
+            tw_is_clearly_faster(f->rounds, f->field[slot].samples, f->field[0].samples))
+            best = slot;
+    return best;
+}
+
+/* Putting the winner into the program */
+
+typedef struct {
+    const tw_subject *subject;
+    tw_scheduled given;
+} installation;
+
+static void request_variants(tw_batch *batch, void *data) {
+    const installation *job = data;
+    TW_EACH (old, job->subject->variants)
+        TW_PUSH(batch->ctx, batch->requests, ((tw_request){(*old)->dispatch, (*old)->classes, &job->given}));
+}
+
+/* A dispatch's newest variant hides the older ones for the same classes. */
+static void withdraw_variants(tw_instance *instance, const tw_subject *subject) {
+    for (int i = subject->variants.count - 1; i >= 0; i--) {
+        const tw_variant *old = subject->variants.items[i];
+        tw_dispatch_state *state = &instance->dispatches[old->dispatch];
+        if (tw_find_variant(instance, old->dispatch, old->classes) != old) state->variants = state->variants->next;
+    }
+}
+
+/* Gives the program the schedule if the reference then agrees with the whole program's results. */
+static tw_measurement install(tw_contest *c, const tw_schedule *schedule, tw_origin origin) {
+    tw_tuner *t = c->tuner;
+    const tw_subject *subject = c->maker.subject;
+    const char *text = tw_schedule_format(c->maker.ctx, schedule);
+    bool is_in_place = true;
+    TW_EACH (variant, subject->variants) is_in_place &= !strcmp((*variant)->schedule, text);
+    if (is_in_place) return (tw_measurement){0};
+
+    installation job = {subject, {.schedule = *schedule, .origin = origin}};
+    tw_measurement m = {
+        .status = tw_run_batch(t->call->program, t->call->instance, request_variants, tw_batch_load, &job, &t->error)};
+    const double start = tw_tuner_seconds(t);
+    if (!m.status) m.status = tw_validator_check(t->validator, t->call, NULL, &t->error);
+    if (!m.status) {
+        t->check_seconds = tw_tuner_seconds(t) - start;
+        return m;
+    }
+    withdraw_variants(t->call->instance, subject);
+    if (origin != TW_FROM_TUNER || (m.status != TW_MISMATCH && m.status != TW_INVALID))
+        tw_require(c->maker.ctx, m.status, &t->error);
+    m.outcome = m.status == TW_MISMATCH ? TW_TRIAL_WRONG : TW_TRIAL_REFUSED;
+    snprintf(m.reason, sizeof m.reason, "%s", tw_error_message(t->error));
+    tw_error_free(t->error);
+    t->error = NULL;
+    return m;
+}
+
+static void save_verdict(const final *f, int winner) {
+    tw_contest *c = f->contest;
+    tw_tuner *t = c->tuner;
+    tw_tuned_kernel *result = c->result;
+    result->verdict = winner ? TW_TUNE_IMPROVED : TW_TUNE_DEFAULT;
+    result->schedule = tw_schedule_format(c->maker.ctx, &f->field[winner].candidate->schedule);
+    result->ms = f->field[winner].ms;
+    result->default_ms = f->field[0].ms;
+    for (int slot = 1; slot < f->count; slot++)
+        result->searched_ms = slot > 1 ? fmin(result->searched_ms, f->field[slot].ms) : f->field[slot].ms;
+
+    tw_tuning_record record = {c->maker.subject->key, result->schedule, !winner, result->ms, result->default_ms};
+    tw_store_file *store = t->call->device->store;
+    const bool has_rivals = c->settings.parts > 1; /* other shards, which may share the store */
+    tw_require(c->maker.ctx,
+               has_rivals ? tw_store_merge_records(store, (tw_record_list){&record, 1}, &(int){0}, &t->error)
+                          : tw_store_save_record(store, &record, &t->error),
+               &t->error);
+}
+
+void tw_hold_final(tw_contest *c) {
+    final f = {c};
+    choose_field(&f);
+    while (!race(&f)) continue;
+    int winner;
+    do winner = leader(&f);
+    while (!survives(&f, winner,
+                     install(c, &f.field[winner].candidate->schedule, winner ? TW_FROM_TUNER : TW_FROM_HEURISTIC)));
+    save_verdict(&f, winner);
+}

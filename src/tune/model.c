@@ -1,0 +1,51 @@
+#include "tune/model.h"
+
+#include <math.h>
+
+/* Before any measurement, time is expected to follow cost to this power. */
+static const double trust_in_cost = 0.5;
+/* The variances of what may explain the rest: an offset, an error in that power, each knob by itself, the knobs
+ * together, and the noise of timing. */
+static const double of_offset = 0.25, of_power = 0.1, of_one_knob = 0.02, of_all_knobs = 0.03, of_noise = 0.001;
+
+tw_features tw_features_of(const tw_schedule *schedule, double relative_cost) {
+    tw_features features = {.cost = log(relative_cost)};
+    for (int k = 0; k < TW_KNOB_COUNT; k++) features.knobs[k] = log2(1.0 + schedule->knobs[k]);
+    return features;
+}
+
+static double covariance(const tw_features *a, const tw_features *b) {
+    double distance = 0, alike = 0;
+    for (int k = 0; k < TW_KNOB_COUNT; k++) {
+        const double apart = fabs(a->knobs[k] - b->knobs[k]);
+        distance += apart;
+        alike += 1 / (1 + apart);
+    }
+    return of_offset + of_power * a->cost * b->cost + of_one_knob * alike + of_all_knobs * exp(-distance / 3);
+}
+
+/* `row` receives the point's covariances with the known ones, divided by the factor. */
+static tw_prediction predict(const tw_model *model, const tw_features *point, double *row) {
+    double mean = trust_in_cost * point->cost, variance = covariance(point, point);
+    for (int i = 0; i < model->count; i++) {
+        double rest = covariance(point, &model->points[i]);
+        for (int j = 0; j < i; j++) rest -= model->factor[i][j] * row[j];
+        row[i] = rest / model->factor[i][i];
+        mean += row[i] * model->whitened[i];
+        variance -= row[i] * row[i];
+    }
+    return (tw_prediction){mean, sqrt(fmax(variance, 0))};
+}
+
+tw_prediction tw_model_predict(const tw_model *model, const tw_features *point) {
+    double row[TW_MODEL_POINTS];
+    return predict(model, point, row);
+}
+
+void tw_model_add(tw_model *model, const tw_features *point, double time) {
+    const int n = model->count;
+    const tw_prediction expected = predict(model, point, model->factor[n]);
+    model->factor[n][n] = sqrt(expected.deviation * expected.deviation + of_noise);
+    model->whitened[n] = (time - expected.mean) / model->factor[n][n];
+    model->points[model->count++] = *point;
+}

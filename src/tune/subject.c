@@ -1,0 +1,128 @@
+#include "tune/subject.h"
+
+#include "tune/channel.h"
+#include "tune/key.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    tw_context *ctx;
+    tw_call *call;
+    tw_subject_list subjects;
+    bool is_timing;
+    int64_t counted_launches;
+    const tw_variant *variant; /* that has just run */
+    tw_error *error;
+} survey;
+
+static bool tells_nothing(const tw_subject_tensor *tensor, int64_t count) {
+    const size_t size = (size_t)tw_type_size(tensor->type);
+    const char *bytes = tensor->elements;
+    if (!memcmp(bytes, bytes + size, (size_t)tensor->bytes - size)) return true;
+    for (int64_t i = 0; i < count; i += 1 + count / 1024)
+        if (!isnan(tw_value_load(tensor->type, bytes, i).real)) return false;
+    return true;
+}
+
+/* On floats that are all alike, a candidate that mixed up its elements would pass. Integers may be indices, so stay. */
+static void vary_floats(const tw_subject_tensor *tensor) {
+    const int64_t count = tensor->bytes / tw_type_size(tensor->type);
+    if (!tw_type_is_float(tensor->type) || count < 2 || !tells_nothing(tensor, count)) return;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = tw_hash_mix(tw_hash_mix((uint64_t)tensor->id, (uint64_t)i), 1) >> 40;
+        tw_value_store(tensor->type, tensor->elements, i, (tw_value){.real = 0.125 + (double)bits / (1 << 24)});
+    }
+}
+
+static void add_tensor(survey *s, tw_subject *subject, const tw_tensor *tensor, bool is_read) {
+    TW_EACH (known, subject->tensors)
+        if (known->id == tensor->id) return;
+    const tw_allocation *from = s->call->tensors[tensor->id];
+    tw_subject_tensor added = {tensor->id, tensor->type, from->bytes};
+    if (is_read) {
+        tw_driver *driver = s->call->device->driver;
+        added.elements = TW_NEW(s->ctx, char, added.bytes + 1);
+        tw_require(s->ctx,
+                   driver->backend->read(driver, added.elements, from->memory, 0, (size_t)added.bytes, &s->error),
+                   &s->error);
+        vary_floats(&added);
+    }
+    TW_PUSH(s->ctx, subject->tensors, added);
+}
+
+/* Two orders of a long sum differ by many roundings. Narrow floats are summed in f32, so they differ by a few. */
+static bool limit_agreement(const tw_scalar *node, void *data) {
+    int *bits = data;
+    if (!tw_type_is_float(node->type)) return true;
+    const int precision = tw_type_precision(node->type);
+    *bits = (int)tw_min(*bits, precision - (node->type >= TW_F32 ? 10 : 2));
+    return true;
+}
+
+static tw_subject new_subject(survey *s, const tw_dispatch *dispatch, tw_tuning_key key) {
+    const tw_instance *instance = s->call->instance;
+    tw_subject subject = {key, .symbols = TW_COPY(s->ctx, s->call->symbols, instance->plan.symbol_count),
+                          .agreeing_bits = instance->lowering.allows_tf32 ? 8 : 64};
+    tw_map seen = {0};
+    TW_EACH (input, dispatch->inputs) add_tensor(s, &subject, *input, true);
+    TW_EACH (store, dispatch->stores) {
+        add_tensor(s, &subject, store->tensor, false);
+        tw_scalar_walk(s->ctx, store->value, &seen, limit_agreement, &subject.agreeing_bits);
+    }
+    TW_PUSH(s->ctx, subject.tensors, ((tw_subject_tensor){TW_STATUS_TENSOR, TW_I32, sizeof(uint32_t)}));
+    return subject;
+}
+
+static tw_subject *find_subject(survey *s, tw_tuning_key key) {
+    TW_EACH (subject, s->subjects)
+        if (!strcmp(subject->key.structure, key.structure) && !strcmp(subject->key.sizes, key.sizes)) return subject;
+    return NULL;
+}
+
+/* A loop may bring a variant many sizes. Only one schedule can serve them, so the first stands for all. */
+static tw_subject *subject_of_variant(survey *s) {
+    TW_EACH (subject, s->subjects)
+        TW_EACH (variant, subject->variants)
+            if (*variant == s->variant) return subject;
+    const tw_call *call = s->call;
+    const tw_dispatch *dispatch = call->instance->dispatches[s->variant->dispatch].source;
+    const tw_tuning_key key = tw_tuning_key_of(
+        s->ctx, &(tw_schedule_query){call->device, dispatch, &call->instance->lowering, call->symbols});
+    if (!find_subject(s, key)) TW_PUSH(s->ctx, s->subjects, new_subject(s, dispatch, key));
+    tw_subject *subject = find_subject(s, key);
+    TW_PUSH(s->ctx, subject->variants, s->variant);
+    return subject;
+}
+
+static void note_dispatch(tw_context *ctx, void *data) {
+    (void)ctx;
+    survey *s = data;
+    tw_subject *subject = subject_of_variant(s);
+    if (!s->is_timing) return;
+    subject->runs++;
+    while (s->counted_launches < s->call->statistics.launch_count)
+        subject->ms += s->call->launches[s->counted_launches++].ms;
+}
+
+static tw_status observe(void *data, const tw_variant *variant, tw_error **error) {
+    survey *s = data;
+    s->variant = variant;
+    return tw_protect(s->ctx, note_dispatch, s, error);
+}
+
+tw_status tw_find_subjects(tw_context *ctx, tw_call *call, tw_subject_list *out, tw_error **error) {
+    survey s = {ctx, call};
+    const tw_trace trace = call->trace;
+    call->observe = observe;
+    call->observer = &s;
+    call->trace = TW_TRACE_TIMES;
+    tw_status status = tw_call_run(call, error); /* this one also warms up */
+    s.is_timing = true;
+    if (!status) status = tw_call_run(call, error);
+    call->observe = NULL;
+    call->trace = trace;
+    tw_error_free(s.error);
+    *out = s.subjects;
+    return status;
+}

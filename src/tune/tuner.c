@@ -1,0 +1,161 @@
+/* Sharing the budget among a program's kernels. */
+#include "tune/tuner.h"
+
+#include "runtime/batch.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A kernel whose part of the budget would be less than this is better served in a later tuning. */
+static const double least_seconds = 2;
+static const double reference_share = 0.03, most_reference_seconds = 3;
+static const double trials_that_halve_a_claim = 32;
+
+typedef struct {
+    const tw_subject *subject;
+    tw_tuned_kernel result;
+    tw_search_settings settings;
+    double claim; /* on the budget */
+} entrant;
+
+double tw_tuner_seconds(const tw_tuner *t) { return (double)(tw_nanoseconds() - t->start) / 1e9; }
+
+bool tw_same_schedule(const tw_schedule *a, const tw_schedule *b) {
+    return a->strategy == b->strategy && !memcmp(a->knobs, b->knobs, sizeof a->knobs);
+}
+
+void tw_note_trial(tw_contest *c, const tw_schedule *schedule, const tw_measurement *m) {
+    tw_tuner *t = c->tuner;
+    const tw_tuning_trial trial = {tw_schedule_format(c->maker.ctx, schedule), tw_trial_outcome_name(m->outcome),
+                                   m->outcome ? 0 : m->ms};
+    c->result->failed += m->outcome != TW_TRIAL_OK;
+    if (!m->outcome && m->ms < c->result->ms) {
+        c->result->ms = m->ms;
+        c->result->schedule = trial.schedule;
+    }
+    const tw_tune_progress progress = {.seconds = tw_tuner_seconds(t),
+                                       .budget = t->options.seconds,
+                                       .kernel = c->result,
+                                       .kernel_number = (int)(c->result - t->report->kernels.items),
+                                       .kernel_count = t->report->kernels.count,
+                                       .schedule = trial.schedule,
+                                       .outcome = trial.outcome,
+                                       .reason = m->reason,
+                                       .ms = trial.ms};
+    if (t->options.progress && !t->options.progress(&progress, t->options.progress_data)) t->is_stopped = true;
+    if (t->is_stopped && m->outcome == TW_TRIAL_REFUSED) return; /* Ctrl-C also ends the compiler */
+    tw_require(c->maker.ctx, tw_store_save_trial(t->call->device->store, &c->maker.subject->key, &trial, &t->error),
+               &t->error);
+}
+
+/* Shards take the kernels in turn, in program order, which no timing can change. Where there are more shards than
+ * kernels, those that meet on one kernel split its space. */
+static bool assign_shard(const tw_tune_options *options, int number, int count, tw_search_settings *settings) {
+    const int shard = options->shard - 1, groups = (int)tw_min(count, options->shards);
+    *settings = (tw_search_settings){.is_random = options->is_random,
+                                     .seed = options->seed,
+                                     .part = shard / groups,
+                                     .parts = (int)tw_ceil_div(options->shards - shard % groups, groups)};
+    return number % groups == shard % groups;
+}
+
+static entrant enter(tw_context *ctx, const tw_tuner *t, tw_subject_list subjects, int number, double total_ms) {
+    const tw_subject *subject = &subjects.items[number];
+    const tw_planned_dispatch *dispatch =
+        &t->call->instance->plan.dispatches.items[subject->variants.items[0]->dispatch];
+    const char *sizes = subject->key.sizes;
+    entrant e = {subject,
+                 {.op = tw_format(ctx, "%s", dispatch->op),
+                  .sizes = tw_format(ctx, "%.*s", (int)strcspn(sizes, " "), sizes),
+                  .line = dispatch->loc.line,
+                  .runs = subject->runs,
+                  .share = total_ms > 0 ? subject->ms / total_ms : 0,
+                  .tried_before = tw_store_trials(ctx, t->call->device->store, &subject->key).count}};
+    if (assign_shard(&t->options, number, subjects.count, &e.settings))
+        e.claim = fmax(e.result.share, 1e-9) / (1 + e.result.tried_before / trials_that_halve_a_claim);
+    else
+        e.result.verdict = TW_TUNE_OTHER_SHARD;
+    return e;
+}
+
+static int by_claim(const void *a, const void *b) {
+    const double x = ((const entrant *)a)->claim, y = ((const entrant *)b)->claim;
+    return (x < y) - (x > y);
+}
+
+static entrant *rank_entrants(tw_context *ctx, tw_tuner *t) {
+    tw_subject_list subjects;
+    tw_require(ctx, tw_find_subjects(t->subjects_ctx, t->call, &subjects, &t->error), &t->error);
+    double total_ms = 0;
+    TW_EACH (subject, subjects) total_ms += subject->ms;
+    entrant *entrants = TW_NEW(ctx, entrant, subjects.count);
+    for (int i = 0; i < subjects.count; i++) entrants[i] = enter(ctx, t, subjects, i, total_ms);
+    qsort(entrants, (size_t)subjects.count, sizeof *entrants, by_claim);
+    for (int i = 0; i < subjects.count; i++) TW_PUSH(ctx, t->report->kernels, entrants[i].result);
+    return entrants;
+}
+
+/* The first check pays for the reference's answers, and shows that the program is right to begin with. */
+static void consult_reference(tw_context *ctx, tw_tuner *t) {
+    const double seconds = fmin(reference_share * t->options.seconds, most_reference_seconds);
+    tw_require(ctx, tw_validator_create(t->call, seconds * TW_REFERENCE_WORK_PER_SECOND, &t->validator, &t->error),
+               &t->error);
+    const double start = tw_tuner_seconds(t);
+    tw_require(ctx, tw_validator_check(t->validator, t->call, NULL, &t->error), &t->error);
+    t->check_seconds = fmin(tw_tuner_seconds(t) - start, 2 * seconds);
+}
+
+static void run_contest(tw_context *ctx, void *data) {
+    tw_contest *c = data;
+    const tw_instance *instance = c->tuner->call->instance;
+    const tw_variant *variant = c->maker.subject->variants.items[0];
+    c->maker.ctx = ctx;
+    c->maker.program = c->tuner->call->program;
+    c->maker.dispatch = tw_variant_source(ctx, instance, variant->dispatch, variant->classes);
+    c->maker.lowering = &instance->lowering;
+    tw_search_schedules(c);
+    tw_hold_final(c);
+}
+
+static void keep_schedules(tw_context *ctx, void *data) {
+    tw_tuned_kernel *result = data;
+    result->schedule = tw_format(ctx, "%s", result->schedule);
+    result->default_schedule = tw_format(ctx, "%s", result->default_schedule);
+}
+
+static void tune_kernel(tw_context *ctx, tw_contest contest) {
+    tw_error *failure = NULL;
+    tw_context *own = tw_context_create(contest.tuner->call->instance->ctx);
+    tw_status status = own ? tw_protect(own, run_contest, &contest, &failure) : tw_fail_no_memory(&failure);
+    if (!status) status = tw_protect(ctx, keep_schedules, contest.result, &failure);
+    tw_context_free(own);
+    tw_error_free(contest.tuner->error);
+    contest.tuner->error = failure;
+    tw_require(ctx, status, &contest.tuner->error);
+}
+
+/* Of the seconds that are left, the part for the first of `count` entrants. It is shared only with those that will get
+ * enough to be reached. */
+static double part_of_budget(const entrant *entrants, int count, double left) {
+    double claims = entrants[0].claim;
+    for (int i = 1; i < count && left * entrants[i].claim / (claims + entrants[i].claim) >= least_seconds / 2; i++)
+        claims += entrants[i].claim;
+    const double part = fmax(left * entrants[0].claim / claims, least_seconds);
+    return left - part < least_seconds / 2 ? left : part;
+}
+
+void tw_tune_program(tw_context *ctx, void *tuner) {
+    tw_tuner *t = tuner;
+    t->report = TW_COPY(ctx, &(tw_tuning){ctx}, 1);
+    const entrant *entrants = rank_entrants(ctx, t);
+    const int count = t->report->kernels.count;
+    for (int i = 0; i < count && entrants[i].claim > 0 && !t->is_stopped; i++) {
+        if (i == 0) consult_reference(ctx, t);
+        const double now = tw_tuner_seconds(t), left = t->options.seconds - now;
+        if (i > 0 && left < least_seconds / 2) break;
+        const double part = part_of_budget(entrants + i, count - i, left);
+        tune_kernel(ctx, (tw_contest){t, &t->report->kernels.items[i], entrants[i].settings, part, now + part,
+                                      .maker.subject = entrants[i].subject});
+    }
+}

@@ -1,0 +1,61 @@
+/* The tuner's state, and the stages that each kernel goes through. They all raise in the kernel's context. */
+#ifndef TW_TUNE_TUNER_H
+#define TW_TUNE_TUNER_H
+
+#include "runtime/validate.h"
+#include "tune/bench.h"
+#include "tune/search.h"
+
+struct tw_tuning {
+    tw_context *ctx; /* in which this lives */
+    TW_LIST(tw_tuned_kernel) kernels;
+};
+
+typedef struct {
+    tw_call *call;
+    tw_tune_options options;
+    tw_tuning *report;
+    tw_context *subjects_ctx;
+    int64_t start;
+    bool is_stopped;
+    tw_bench bench;
+    tw_validator *validator;
+    double check_seconds; /* that checking the whole program against the reference takes */
+    tw_error *error;      /* for tw_require */
+} tw_tuner;
+
+/* The tuning of one kernel. */
+typedef struct {
+    tw_tuner *tuner;
+    tw_tuned_kernel *result;
+    tw_search_settings settings;
+    double seconds, deadline; /* that it has, the verdict included; and when they end, from the start of all */
+
+    tw_candidate_maker maker;
+    tw_candidate standard;  /* the default schedule */
+    double compile_seconds; /* that it took */
+    tw_search *search;
+    TW_LIST(const tw_candidate *) passed; /* the candidates that this tuning found ok */
+} tw_contest;
+
+enum { TW_FINALISTS = TW_WORKER_SLOTS - 1, TW_LEAST_ROUNDS = 5, TW_MOST_ROUNDS = 41 };
+
+/* Times the default schedule, and then candidates while there is time. */
+void tw_search_schedules(tw_contest *contest);
+/* Races the fastest against the default, checks the winner against the reference, and saves the verdict. */
+void tw_hold_final(tw_contest *contest);
+
+/* Whether `ms` is below `default_ms` by more than their noise; each has a sample from each round. */
+bool tw_is_clearly_faster(int rounds, const double *ms, const double *default_ms);
+
+/* For those stages */
+
+double tw_tuner_seconds(const tw_tuner *tuner);
+bool tw_same_schedule(const tw_schedule *a, const tw_schedule *b);
+/* Saves the trial and reports it. */
+void tw_note_trial(tw_contest *contest, const tw_schedule *schedule, const tw_measurement *measurement);
+
+/* Makes tuner->report in `ctx`. The caller releases what the tuner then holds. */
+void tw_tune_program(tw_context *ctx, void *tuner);
+
+#endif

@@ -14,7 +14,7 @@ typedef struct {
     int (*run)(const settings *settings); /* returns the exit status */
 } command;
 
-#define COMMANDS(X) X(run) X(bench) X(explain) X(emit) X(tile) X(compile) X(devices)
+#define COMMANDS(X) X(run) X(bench) X(tune) X(explain) X(emit) X(tile) X(compile) X(devices) X(store)
 
 #define DECLARE_COMMAND(name) extern const command name##_command;
 COMMANDS(DECLARE_COMMAND)

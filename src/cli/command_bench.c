@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { LEAST_REPEATS = 3, MOST_REPEATS = 1000000, PROFILED_RUNS = 5 };
 static const double warm_up_share = 0.1; /* of the time; clocks and caches take a while to settle */
@@ -15,12 +14,6 @@ typedef struct {
     double median_ms, min_ms;
     int64_t repeats;
 } timing;
-
-static double now_ms(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec * 1e3 + (double)t.tv_nsec * 1e-6;
-}
 
 static double time_run(session *s) {
     const double start = now_ms();

@@ -2,6 +2,7 @@
 #include "command.h"
 #include "files.h"
 #include "report.h"
+#include "session.h"
 
 #include <string.h>
 
@@ -49,6 +50,11 @@ static int run_command_line(int argc, char **argv) {
     return c->run(&s);
 }
 
+static void serve_tuner(void) {
+    session s = {0};
+    require(&s, tw_tune_serve(&s.error));
+}
+
 int main(int argc, char **argv) {
     prepare_streams();
     if (argc < 2) {
@@ -61,6 +67,8 @@ int main(int argc, char **argv) {
         print_help(find_command(argv[2]));
     else if (wants_help)
         print_overview(stdout);
+    else if (strcmp(argv[1], TW_TUNE_WORKER_ARGUMENT) == 0)
+        serve_tuner();
     else if (strcmp(argv[1], "--version") == 0)
         puts("tilewright " TW_VERSION);
     else

@@ -17,6 +17,8 @@ void note(const char *format, ...) PRINTF_LIKE(1);
 /* Fails if anything printed so far has not reached standard output. */
 void flush_output(void);
 
+double now_ms(void); /* on a steady clock */
+
 /* Memory that lasts until release_memory. Running out of it is a failure. */
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull)); /* zeroed, and aligned for any vector */
 char *format_text(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));

@@ -132,6 +132,12 @@ static const option_row rows[] = {
     {"repeats", "N", OPTIONS_TIMING, parse_count, MEMBER(repeats), "repeat this many times instead"},
     {"html", "FILE", OPTIONS_EXPLAIN, parse_text, MEMBER(html), "also write a page with pictures"},
     {"no-run", NULL, OPTIONS_EXPLAIN, parse_flag, MEMBER(no_run), "do not run the program to time its kernels"},
+    {"untuned", NULL, OPTIONS_COMPILER, parse_flag, MEMBER(untuned), "take default schedules, whatever has been tuned"},
+    {"budget", "T", OPTIONS_TUNING, parse_duration, MEMBER(budget), "tune for this long (30s)"},
+    {"shard", "I/N", OPTIONS_TUNING, parse_text, MEMBER(shard), "do part I, from 1, of work that N machines share"},
+    {"random", NULL, OPTIONS_TUNING, parse_flag, MEMBER(random_search), "search at random, for comparison"},
+    {"code", NULL, OPTIONS_STORE, parse_flag, MEMBER(only_code), "clear only the compiled code"},
+    {"records", NULL, OPTIONS_STORE, parse_flag, MEMBER(only_records), "clear only what was tuned"},
     {"json", NULL, OPTIONS_JSON, parse_flag, MEMBER(json), "print one JSON object"},
     {"help", NULL, ~0u, parse_flag, MEMBER(help), "print this help", 'h'},
 };

@@ -18,6 +18,8 @@ typedef enum {
     OPTIONS_JSON = 1 << 8,
     OPTIONS_EXPLAIN = 1 << 9,
     OPTIONS_BUNDLE = 1 << 10,
+    OPTIONS_TUNING = 1 << 11,
+    OPTIONS_STORE = 1 << 12,
     OPTIONS_TO_RUN = OPTIONS_PROGRAM | OPTIONS_TILING | OPTIONS_COMPILER | OPTIONS_DEVICE | OPTIONS_JSON
 } option_group;
 
@@ -40,6 +42,10 @@ typedef struct {
     int64_t threads, seed, repeats;
     double seconds, rtol, atol;
     bool specialize, tf32, check, no_run, json, help;
+    /* Of tuning and the store. */
+    const char *shard;
+    double budget;
+    bool untuned, random_search, only_code, only_records;
 } settings;
 
 /* argv[0] is the command's name, and `groups` its option_group bits. */

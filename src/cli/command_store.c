@@ -1,0 +1,53 @@
+/* tilewright store */
+#include "command.h"
+#include "report.h"
+#include "session.h"
+
+#include <string.h>
+
+static void print_text(session *s, tw_status (*make)(char **, tw_error **)) {
+    char *text;
+    require(s, make(&text, &s->error));
+    deliver_text(NULL, text);
+}
+
+static void import_file(session *s, const char *path) {
+    int taken;
+    s->source = read_file(path);
+    require(s, tw_store_import(s->source.bytes, s->source.size, &taken, &s->error));
+    printf("%s: %d new or faster record%s\n", s->source.name, taken, taken == 1 ? "" : "s");
+}
+
+static int store(const settings *given) {
+    session s = {.settings = given};
+    const text_list words = given->operands;
+    const char *action = words.items[0];
+    const bool imports = !strcmp(action, "import"), clears = !strcmp(action, "clear");
+    if (!imports && !clears && strcmp(action, "list") != 0 && strcmp(action, "export") != 0)
+        fail("store has no action '%s'; it has list, export, import and clear", action);
+    if (!imports && words.count > 1) fail("store %s does not expect '%s'", action, words.items[1]);
+    if (!clears && (given->only_code || given->only_records)) fail("--code and --records are for store clear");
+
+    if (imports && words.count == 1) import_file(&s, "-");
+    for (int i = 1; i < words.count; i++) import_file(&s, words.items[i]);
+    if (clears)
+        require(&s, tw_store_clear(given->only_code || !given->only_records, given->only_records || !given->only_code,
+                                   &s.error));
+    else if (!imports)
+        print_text(&s, strcmp(action, "list") == 0 ? tw_store_list : tw_store_export);
+    return 0;
+}
+
+const command store_command = {
+    .name = "store",
+    .operands = "list | export | import [FILE]... | clear",
+    .least_operands = 1,
+    .most_operands = INT32_MAX,
+    .summary = "Look after the tuning records and the compiled code that are kept",
+    .examples = "  tilewright store list\n"
+                "  tilewright store export > records.jsonl\n"
+                "  tilewright store import shard-*.jsonl\n"
+                "  tilewright store clear --code\n",
+    .options = OPTIONS_STORE,
+    .run = store,
+};

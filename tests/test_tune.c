@@ -1,0 +1,245 @@
+/* The tuner through the API, with faults planted in its candidates. Where speed decides, a delay is planted that
+ * dwarfs any noise, and a search ends after a number of candidates and not by the clock. */
+#include "support/harness.h"
+#include "support/scratch.h"
+
+#include "kernel/build.h"
+#include "runtime/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { ELEMENTS = 96 * 256, MOST_OUTCOMES = 32 };
+
+typedef enum { SOUND, SLOW, EMPTY, OFF_BY_A_LITTLE, OUT_OF_BOUNDS, CRASHING, HANGING, UNCOMPILABLE } fault;
+
+typedef struct {
+    const char *source;
+    int64_t rows; /* of a dynamic input */
+    bool has_flat_input;
+    int candidates; /* after which to stop */
+    fault in_default, in_program;
+    fault in_candidates[8]; /* in turn; later ones are like the default */
+
+    int lowered; /* candidates so far */
+    bool is_tuning, has_default, is_stopped;
+    int outcome_count;
+    char outcomes[MOST_OUTCOMES][8], schedules[MOST_OUTCOMES][200];
+    tw_tuned_kernel result; /* without its texts */
+    char winner[200];
+} experiment;
+
+static const char *program_text(tw_context *ctx, const char *name, const char *shape, const char *op) {
+    return tw_format(ctx,
+                     "func.func @main(%%%s: tensor<%sxf32>) -> tensor<%sxf32> {\n"
+                     "  %%r = arith.%s %%%s, %%%s : tensor<%sxf32>\n"
+                     "  return %%r : tensor<%sxf32>\n}\n",
+                     name, shape, shape, op, name, name, shape, shape);
+}
+
+static const char *squares(tw_context *ctx) { return program_text(ctx, "a", "96x256", "mulf"); }
+
+static void scale_stores(tw_context *ctx, tw_body body) {
+    TW_EACH (at, body) {
+        tw_stmt *s = *at;
+        if (s->kind == TW_STMT_SET && s->buffer->space == TW_SPACE_GLOBAL)
+            TW_EACH (element, s->elements)
+                element->value = tw_scalar_binary(ctx, TW_OP_MULF, element->value, tw_scalar_float(ctx, TW_F32, 1.001));
+        scale_stores(ctx, s->body);
+        scale_stores(ctx, s->otherwise);
+    }
+}
+
+/* $0 is the address just before the result. */
+static void add_instruction(tw_context *ctx, tw_kernel *kernel, const char *text) {
+    tw_stmt s = {TW_STMT_INSTRUCTION, .text = text};
+    TW_EACH (buffer, kernel->globals)
+        if ((*buffer)->is_written) TW_PUSH(ctx, s.operands, tw_address(ctx, *buffer, tw_ix_const(ctx, -1)));
+    TW_PUSH(ctx, kernel->body, TW_COPY(ctx, &s, 1));
+}
+
+static void plant(tw_context *ctx, tw_kernel *kernel, fault f) {
+    static const char *const texts[] = {[SLOW] = "for (volatile int i = 0; i < 4000000; i++);",
+                                        [OUT_OF_BOUNDS] = "*$0 = 1;",
+                                        [CRASHING] = "__builtin_trap();",
+                                        [HANGING] = "for (;;) __asm__ volatile(\"\");",
+                                        [UNCOMPILABLE] = "not C;"};
+    if (f == EMPTY) kernel->body.count = 0;
+    if (f == OFF_BY_A_LITTLE) scale_stores(ctx, kernel->body);
+    if (texts[f]) add_instruction(ctx, kernel, texts[f]);
+}
+
+/* Kernels come here in this order: the program's, the default, the candidates, and the winner for the program. */
+static void tamper(tw_context *ctx, tw_kernel *kernel, void *data) {
+    experiment *e = data;
+    if (!e->is_tuning) return;
+    if (!e->has_default) {
+        e->has_default = true;
+        plant(ctx, kernel, e->in_default);
+    } else if (e->is_stopped) {
+        plant(ctx, kernel, e->in_program);
+    } else {
+        plant(ctx, kernel, e->lowered < e->candidates ? e->in_candidates[e->lowered] : e->in_default);
+        add_instruction(ctx, kernel, tw_format(ctx, "/* %d */", e->lowered++)); /* so that none is a duplicate */
+    }
+}
+
+static bool record_progress(const tw_tune_progress *progress, void *data) {
+    experiment *e = data;
+    if (progress->kernel->tried && e->outcome_count < MOST_OUTCOMES) {
+        strncpy(e->outcomes[e->outcome_count], progress->outcome, sizeof *e->outcomes - 1);
+        strncpy(e->schedules[e->outcome_count++], progress->schedule, sizeof *e->schedules - 1);
+    }
+    e->is_stopped = progress->kernel->tried >= e->candidates;
+    return !e->is_stopped;
+}
+
+static tw_call *make_call(experiment *e, tw_options *options) {
+    tw_module *module;
+    tw_device *device;
+    tw_program *program;
+    tw_call *call;
+    CU_ASSERT_FATAL(!tw_module_parse(e->source, strlen(e->source), NULL, &module, NULL));
+    CU_ASSERT_FATAL(!tw_device_open("cpu", options, &device, NULL));
+    CU_ASSERT_FATAL(!tw_compile(module, device, options, &program, NULL));
+    CU_ASSERT_FATAL(!tw_call_create(program, &call, NULL));
+    static float data[4 * ELEMENTS];
+    uint64_t seed = 1;
+    for (int i = 0; i < TW_COUNT(data); i++) data[i] = e->has_flat_input ? 0 : (float)random_between(&seed, -999, 999);
+    const tw_parameter *p = tw_program_interface(program)->arguments[0];
+    int64_t sizes[] = {e->rows ? e->rows : p->sizes[0], p->sizes[1]};
+    CU_ASSERT(!tw_call_upload_input(call, 0, &(DLTensor){data, {kDLCPU}, 2, p->dtype, sizes}, NULL));
+    tw_program_free(program);
+    tw_device_free(device);
+    tw_module_free(module);
+    return call;
+}
+
+static const char *schedule_of(tw_context *ctx, tw_call *call) {
+    tw_call_set_trace(call, TW_TRACE_LAUNCHES);
+    CU_ASSERT_FATAL(!tw_call_check(call, NULL, NULL));
+    return tw_format(ctx, "%s", tw_call_launch(call, 0)->schedule);
+}
+
+/* The schedule that a new program gets. */
+static const char *later_schedule(tw_context *ctx, experiment e, bool is_untuned) {
+    tw_call *call = make_call(&e, &(tw_options){.ignores_tuning = is_untuned});
+    const char *schedule = schedule_of(ctx, call);
+    tw_call_free(call);
+    return schedule;
+}
+
+static void tune(tw_context *ctx, experiment *e) {
+    tw_options options = {.tamper = tamper, .tamper_data = e};
+    tw_options_set_worker(&options, BUILD_DIR "/tilewright");
+    tw_options_set_progress(&options, record_progress, e);
+    CU_ASSERT(!tw_options_set_budget(&options, 600, NULL));
+    tw_call *call = make_call(e, &options);
+    CU_ASSERT_FATAL(!tw_call_run(call, NULL));
+    tw_tuning *tuning;
+    tw_error *error;
+    e->is_tuning = true;
+    if (tw_tune(call, &options, &tuning, &error)) tw_raise(ctx, TW_INVALID, TW_NOWHERE, "%s", tw_error_message(error));
+    e->result = *tw_tuning_kernel(tuning, 0);
+    strncpy(e->winner, e->result.schedule, sizeof e->winner - 1);
+    CU_ASSERT_PTR_NULL(tw_tuning_kernel(tuning, 1));
+    CU_ASSERT_STRING_EQUAL(schedule_of(ctx, call), e->winner);
+    tw_tuning_free(tuning);
+    tw_call_free(call);
+}
+
+static const char *new_store(tw_context *ctx) {
+    const char *directory = scratch_directory(ctx);
+    setenv("TILEWRIGHT_CACHE_DIR", directory, 1);
+    return directory;
+}
+
+static void a_wrong_a_crashing_or_a_hanging_candidate_is_recorded_and_never_wins(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    experiment e = {squares(ctx), .candidates = 7, .in_default = SLOW,
+                    .in_candidates = {EMPTY, OFF_BY_A_LITTLE, OUT_OF_BOUNDS, CRASHING, HANGING, UNCOMPILABLE, SOUND}};
+    tune(ctx, &e);
+    static const char *const expected[] = {"wrong", "wrong", "wrong", "crashed", "hung", "refused", "ok"};
+    CU_ASSERT_EQUAL(e.outcome_count, TW_COUNT(expected));
+    for (int i = 0; i < TW_COUNT(expected); i++) CU_ASSERT_STRING_EQUAL(e.outcomes[i], expected[i]);
+    CU_ASSERT(e.result.verdict == TW_TUNE_IMPROVED && e.result.failed == 6);
+    CU_ASSERT_STRING_EQUAL(e.winner, e.schedules[6]);
+
+    experiment next = {squares(ctx), .candidates = 2};
+    tune(ctx, &next);
+    CU_ASSERT_EQUAL(next.result.tried_before, 8);
+    for (int i = 0; i < next.outcome_count; i++)
+        for (int j = 0; j < e.outcome_count; j++) CU_ASSERT_STRING_NOT_EQUAL(next.schedules[i], e.schedules[j]);
+    remove_scratch_directory(store);
+}
+
+static void inputs_that_are_all_alike_do_not_hide_a_wrong_candidate(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    experiment e = {squares(ctx), .has_flat_input = true, .candidates = 1, .in_candidates = {OFF_BY_A_LITTLE}};
+    tune(ctx, &e);
+    CU_ASSERT_STRING_EQUAL(e.outcomes[0], "wrong");
+    remove_scratch_directory(store);
+}
+
+static void a_winner_that_the_reference_rejects_is_withdrawn_and_the_default_recorded(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    experiment e = {squares(ctx), .candidates = 1, .in_default = SLOW, .in_program = OFF_BY_A_LITTLE};
+    tune(ctx, &e);
+    CU_ASSERT(e.outcome_count == 2 && !strcmp(e.outcomes[0], "ok") && !strcmp(e.outcomes[1], "wrong"));
+    CU_ASSERT_EQUAL(e.result.verdict, TW_TUNE_DEFAULT);
+    char *records;
+    CU_ASSERT_FATAL(!tw_store_export(&records, NULL));
+    CU_ASSERT_PTR_NOT_NULL(strstr(records, "\"is_default\": true"));
+    free(records);
+    remove_scratch_directory(store);
+}
+
+static void a_record_serves_the_same_work_under_any_names_and_seeds_other_sizes(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    experiment e = {squares(ctx), .candidates = 1, .in_default = SLOW};
+    tune(ctx, &e);
+    CU_ASSERT_EQUAL_FATAL(e.result.verdict, TW_TUNE_IMPROVED);
+    const experiment renamed = {tw_format(ctx, "// moved down\n\n%s", program_text(ctx, "other", "96x256", "mulf"))};
+    CU_ASSERT_STRING_EQUAL(later_schedule(ctx, renamed, false), e.winner);
+    CU_ASSERT_STRING_NOT_EQUAL(later_schedule(ctx, renamed, true), e.winner);
+
+    experiment others[] = {{program_text(ctx, "a", "96x256", "addf")}, {program_text(ctx, "a", "97x256", "mulf")}};
+    for (int i = 0; i < TW_COUNT(others); i++)
+        CU_ASSERT_STRING_EQUAL(later_schedule(ctx, others[i], false), later_schedule(ctx, others[i], true));
+    others[1].candidates = 1;
+    tune(ctx, &others[1]);
+    CU_ASSERT_STRING_EQUAL(others[1].schedules[0], e.winner);
+    remove_scratch_directory(store);
+}
+
+static void a_dynamic_kernel_takes_the_record_of_nearby_sizes_only(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    experiment e = {program_text(ctx, "a", "?x256", "mulf"), .rows = 96, .candidates = 1, .in_default = SLOW};
+    tune(ctx, &e);
+    CU_ASSERT_EQUAL_FATAL(e.result.verdict, TW_TUNE_IMPROVED);
+    const experiment near = {e.source, .rows = 112}, far = {e.source, .rows = 384};
+    CU_ASSERT_STRING_EQUAL(later_schedule(ctx, near, false), e.winner);
+    CU_ASSERT_STRING_EQUAL(later_schedule(ctx, far, false), later_schedule(ctx, far, true));
+    remove_scratch_directory(store);
+}
+
+static void a_worker_that_is_missing_or_is_something_else_is_named(tw_context *ctx) {
+    const char *store = new_store(ctx);
+    tw_call *call = make_call(&(experiment){squares(ctx)}, NULL);
+    static const char *const workers[] = {"no-such-worker", "true"};
+    for (int i = 0; i < TW_COUNT(workers); i++) {
+        tw_error *error;
+        CU_ASSERT_EQUAL_FATAL(tw_tune(call, &(tw_options){.tuning.worker = workers[i]}, NULL, &error), TW_UNAVAILABLE);
+        CU_ASSERT_PTR_NOT_NULL(strstr(tw_error_message(error), tw_format(ctx, "'%s'", workers[i])));
+        tw_error_free(error);
+    }
+    tw_call_free(call);
+    remove_scratch_directory(store);
+}
+
+TEST_MAIN(CONTEXT_TEST(a_wrong_a_crashing_or_a_hanging_candidate_is_recorded_and_never_wins),
+          CONTEXT_TEST(inputs_that_are_all_alike_do_not_hide_a_wrong_candidate),
+          CONTEXT_TEST(a_winner_that_the_reference_rejects_is_withdrawn_and_the_default_recorded),
+          CONTEXT_TEST(a_record_serves_the_same_work_under_any_names_and_seeds_other_sizes),
+          CONTEXT_TEST(a_dynamic_kernel_takes_the_record_of_nearby_sizes_only),
+          CONTEXT_TEST(a_worker_that_is_missing_or_is_something_else_is_named))

@@ -14,6 +14,8 @@ install(TARGETS tilewright_shared tilewright_static EXPORT tilewright)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(DIRECTORY kernels DESTINATION ${CMAKE_INSTALL_DATADIR}/tilewright)
 install(FILES README.md LICENSE TYPE DOC)
+install(FILES docs/tilewright.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES scripts/tilewright.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tilewright)
 
 # find_package(tilewright) gives tilewright::tilewright and tilewright::static.
 include(CMakePackageConfigHelpers)

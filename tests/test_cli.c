@@ -138,9 +138,34 @@ static void devices_lists_every_backend(void) {
     CU_ASSERT(command_prints("\"id\": \"ref\", \"available\": true", "tilewright devices --json"));
 }
 
+static void the_manuals_name_every_command_and_option(void) {
+    const command_result result =
+        run_shell("for command in $(tilewright --help | sed -n '/^Commands:/,/^$/s/^  \\([a-z]*\\) .*/\\1/p'); do\n"
+                  "  echo $command; tilewright help $command | grep -o -e '--[a-z][a-z0-9-]*'\n"
+                  "done | sort -u >words\n"
+                  "for manual in cli.md tilewright.1; do\n"
+                  "  tr -d '\\\\' <\"$SOURCE\"/docs/$manual >text\n"
+                  "  while read -r word; do grep -qw -e $word text || echo $manual lacks $word; done <words\n"
+                  "done\n"
+                  "grep -c -x -e run -e --tile-sizes words");
+    CU_ASSERT_STRING_EQUAL(result.out, "2\n");
+    if (strstr(result.out, "lacks")) printf("%s", result.out);
+}
+
+static void completion_offers_commands_options_and_values(void) {
+    write_scratch_text("complete", "source \"$SOURCE\"/scripts/tilewright.bash\n"
+                                   "COMP_WORDS=(tilewright \"$@\") COMP_CWORD=$#\n"
+                                   "_tilewright tilewright \"${COMP_WORDS[-1]}\" \"${COMP_WORDS[-2]}\"\n"
+                                   "echo \"<${COMPREPLY[*]}>\"\n");
+    CU_ASSERT(command_prints("<explain emit>", "bash complete e"));
+    CU_ASSERT(command_prints("<--output>", "bash complete run m.mlir --o"));
+    CU_ASSERT(command_prints("<cuda cpu>", "bash complete run --device = c"));
+}
+
 TEST_MAIN(TEST(help_and_version_go_to_standard_output), TEST(bad_usage_is_named),
           TEST(a_missing_device_is_a_device_failure), TEST(an_error_shows_its_line_with_a_caret),
           TEST(a_huge_line_is_shown_through_a_window), TEST(lost_output_is_an_error), TEST(run_says_what_it_did),
           TEST(run_reports_as_json), TEST(bench_repeats_as_asked_and_ranks_kernels),
           TEST(emit_prints_each_dialect_without_a_device), TEST(a_tiled_program_gives_the_same_result),
-          TEST(devices_lists_every_backend))
+          TEST(devices_lists_every_backend), TEST(the_manuals_name_every_command_and_option),
+          TEST(completion_offers_commands_options_and_values))

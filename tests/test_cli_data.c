@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define RUN "tilewright run --device ref "
-#define DATA "\"$SOURCE\"/tests/data/"
+#define DATA "\"$SOURCE\"/tests/fixtures/"
 
 /* same.mlir returns its one argument. */
 static void write_identity(const char *type) {

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHECK_SECONDS = 3, CHUNK = 256 };
+enum { CHECK_SECONDS = 5, CHUNK = 256 };
 
 struct tw_validator {
     tw_reference_call inputs;

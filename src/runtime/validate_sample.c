@@ -8,7 +8,7 @@
 enum {
     POISON_STRETCHES = 256, /* a result that is rightly full of NaN costs no more elements than this */
     MAX_CORNER_RANK = 6,
-    RUN_LENGTH = 8 /* neighbours share most of their operands, so they come cheap */
+    RUN_LENGTH = 64 /* the reference computes this many neighbours at once, so they come cheap */
 };
 
 bool tw_looks_poisoned(tw_type type, const void *data, int64_t position) {

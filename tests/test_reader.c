@@ -126,6 +126,12 @@ static void a_named_weight_is_left_for_the_user(tw_context *ctx) {
     CU_ASSERT_STRING_EQUAL(weight->name, "fc.weight");
 }
 
+static void an_unsigned_result_is_declared_so(tw_context *ctx) {
+    const tw_function *function =
+        read_text(ctx, "func.func @f(%a: ui8, %b: i8) -> (ui8, i8) { return %a, %b : ui8, i8 }");
+    CU_ASSERT(function->declared_results[0].is_unsigned && !function->declared_results[1].is_unsigned);
+}
+
 static void a_shape_tensor_folds_while_it_is_read(tw_context *ctx) {
     const tw_function *function =
         read_text(ctx, "func.func @main(%x: tensor<6xf32>) -> tensor<?x?xf32> {\n"
@@ -192,4 +198,4 @@ TEST_MAIN(CONTEXT_TEST(a_wrong_op_is_named_with_its_place),
           CONTEXT_TEST(missing_weights_are_seeded_random_data_with_a_warning),
           CONTEXT_TEST(tied_weights_are_decoded_once), CONTEXT_TEST(a_named_weight_is_left_for_the_user),
           CONTEXT_TEST(a_shape_tensor_folds_while_it_is_read), CONTEXT_TEST(text_past_a_limit_is_refused),
-          CONTEXT_TEST(inlining_has_limits))
+          CONTEXT_TEST(inlining_has_limits), CONTEXT_TEST(an_unsigned_result_is_declared_so))

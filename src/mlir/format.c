@@ -110,7 +110,7 @@ static const struct {
     const char *word;
     void (*parse)(const site *);
 } directives[] = {
-    {"ATTRS", dictionary},             /* an optional dictionary */
+    {"ATTRS", dictionary},             /* optional properties and attributes */
     {"TYPES", operand_types},          /* N: a type for each operand */
     {"TYPE", shared_type},             /* N: one type for them all */
     {"SIGNATURE", function_type},      /* (the types of all operands) -> those of the results */

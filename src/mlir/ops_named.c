@@ -72,13 +72,22 @@ static const tw_scalar *converted(tw_translator *t, const tw_mlir_op *op, const 
 
 /* Elementwise ops */
 
-static const element_function *find_function(tw_translator *t, const tw_mlir_op *op, const char *name) {
+static const element_function *look_up_function(tw_context *ctx, const char *name) {
     for (int i = 0; i < TW_COUNT(functions); i++)
-        if (!strcmp(name, functions[i].name)) {
-            tw_require_count(t, op, "inputs", op->groups[0].count, functions[i].arity);
-            return &functions[i];
-        }
-    tw_op_unsupported(t->ctx, op, tw_format(t->ctx, "with the function '%s'", name));
+        if (!strcmp(name, functions[i].name)) return &functions[i];
+    /* Newer kinds, such as sin, have no op of their own and are named as in the math dialect. */
+    const char *math_name = tw_format(ctx, "math.%s", name);
+    for (tw_opcode opcode = 0; opcode < TW_OP_COUNT; opcode++)
+        if (tw_ops[opcode].signature == TW_SIGNATURE_FLOAT && !strcmp(math_name, tw_ops[opcode].name))
+            return TW_COPY(ctx, (&(element_function){name, tw_ops[opcode].arity, opcode, NO_OP, NO_OP}), 1);
+    return NULL;
+}
+
+static const element_function *find_function(tw_translator *t, const tw_mlir_op *op, const char *name) {
+    const element_function *function = look_up_function(t->ctx, name);
+    if (!function) tw_op_unsupported(t->ctx, op, tw_format(t->ctx, "with the function '%s'", name));
+    tw_require_count(t, op, "inputs", op->groups[0].count, function->arity);
+    return function;
 }
 
 static const tw_scalar *function_body(tw_translator *t, const tw_mlir_op *op, const tw_scalar *const *elements) {
@@ -229,7 +238,8 @@ static void add_named(tw_context *ctx, tw_op_kinds *kinds, const char *name,
 void tw_add_named_ops(tw_context *ctx, tw_op_kinds *kinds) {
     tw_add_ops(ctx, kinds, TW_COUNT(rows), rows);
     for (int i = 0; i < TW_COUNT(functions); i++)
-        if (i < TW_FN_MAX_SIGNED || i > TW_FN_MIN_UNSIGNED)
+        if (i < TW_FN_MAX_SIGNED || i > TW_FN_MIN_UNSIGNED) /* those are only linalg.max and linalg.min */
+
             add_named(ctx, kinds, functions[i].name, translate_function, functions[i].name);
     for (int i = 0; i < tw_contraction_count; i++)
         add_named(ctx, kinds, tw_contractions[i].name, translate_contraction, &tw_contractions[i]);

@@ -1,5 +1,6 @@
-/* Scan, sort and top-k along one dimension, as tm_tensor and iree_linalg_ext spell them. Each element of a result
- * walks the whole dimension on its own, so the work is quadratic in that size, and all of it is parallel. */
+/* Scan, sort, top-k and arg_compare along one dimension, as tm_tensor and iree_linalg_ext spell them. In the first
+ * three, each element of a result walks the whole dimension on its own: the work is quadratic, and all of it is
+ * parallel. */
 #include "mlir/translate.h"
 
 /* A walk along `dimension` from the element at `loops`. */
@@ -76,6 +77,12 @@ typedef struct {
     const tw_tensor *labels; /* among equals the smaller label goes first, and then the earlier position; or NULL */
 } ordering;
 
+static const tw_scalar *run_comparison(tw_translator *t, const tw_mlir_op *op, int count,
+                                       const tw_scalar *const *args) {
+    tw_mlir_value verdict = {tw_mlir_scalar_type(t->ctx, TW_I1)};
+    return *tw_run_body(t, op, count, args, (tw_mlir_values){&verdict, 1});
+}
+
 static const tw_scalar *region_says(tw_translator *t, const tw_mlir_op *op, const ordering *o, const walk *w,
                                     const tw_ix *first, const tw_ix *second) {
     tw_scalar_list args = {0};
@@ -83,8 +90,7 @@ static const tw_scalar *region_says(tw_translator *t, const tw_mlir_op *op, cons
         TW_PUSH(t->ctx, args, read_at(t->ctx, w, o->tensors.items[i], first));
         TW_PUSH(t->ctx, args, read_at(t->ctx, w, o->tensors.items[i], second));
     }
-    tw_mlir_value verdict = {tw_mlir_scalar_type(t->ctx, TW_I1)};
-    return *tw_run_body(t, op, args.count, args.items, (tw_mlir_values){&verdict, 1});
+    return run_comparison(t, op, args.count, args.items);
 }
 
 /* `forward`, unless that says the same as `backward`. */
@@ -143,12 +149,18 @@ static void give_ordered(tw_translator *t, const tw_mlir_op *op, const ordering 
     tw_give_tensors(t, op, results.count, results.items);
 }
 
+static tw_tensor_list tensors_of(tw_translator *t, tw_mlir_values values) {
+    tw_tensor_list tensors = {0};
+    TW_EACH (value, values) TW_PUSH(t->ctx, tensors, tw_built_of(t, *value).tensor);
+    return tensors;
+}
+
+/* An older sort has no inputs, and sorts its outputs. */
 static void translate_sort(tw_translator *t, const tw_mlir_op *op) {
-    tw_require_count(t, op, "inputs", op->groups[0].count, 0);
-    if (!op->operands.count) tw_op_invalid(t->ctx, op, "needs an output");
-    ordering o = {.dimension = tw_need_dimension(t, op, "dimension", tw_operand_type(op, 1)->rank), op->operands.count};
-    TW_EACH (output, op->operands) TW_PUSH(t->ctx, o.tensors, tw_built_of(t, *output).tensor);
-    give_ordered(t, op, &o, o.tensors.items[0]->shape);
+    if (!op->groups[1].count) tw_op_invalid(t->ctx, op, "needs an output");
+    const tw_tensor_list tensors = tensors_of(t, op->groups[op->groups[0].count ? 0 : 1]);
+    const ordering o = {tensors, tw_need_dimension(t, op, "dimension", tensors.items[0]->rank), tensors.count};
+    give_ordered(t, op, &o, tensors.items[0]->shape);
 }
 
 static const tw_tensor *positions(tw_translator *t, const tw_tensor *like, int dimension, tw_type type) {
@@ -157,35 +169,85 @@ static const tw_tensor *positions(tw_translator *t, const tw_tensor *like, int d
     return tw_build_map(t->b, like->rank, loops, tw_convert_scalar(t->ctx, position, type, false));
 }
 
+/* The ordering of an op that picks values and, for a second output, their labels: a second input or their positions. */
+static ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int dropped_dimensions) {
+    const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
+    ordering o = {tensors_of(t, op->groups[0]), .key_count = 1};
+    if (!o.tensors.count || o.tensors.count > outputs.count || outputs.count > 2)
+        tw_op_invalid(t->ctx, op, "has the wrong number of operands");
+    const tw_tensor *values = o.tensors.items[0];
+    o.dimension = tw_need_dimension(t, op, "dimension", values->rank);
+    if (o.tensors.count < outputs.count)
+        TW_PUSH(t->ctx, o.tensors, positions(t, values, o.dimension, outputs.items[1]->type));
+    for (int i = 0; i < outputs.count; i++) {
+        tw_require_same_shape(t, values, o.tensors.items[i]);
+        tw_require_count(t, op, "dimensions in an output", outputs.items[i]->rank, values->rank - dropped_dimensions);
+        if (outputs.items[i]->type != o.tensors.items[i]->type || (i && tw_type_is_float(outputs.items[i]->type)))
+            tw_op_invalid(t->ctx, op, "has the wrong type for output %d", i);
+    }
+    return o;
+}
+
+static void translate_topk_v2(tw_translator *t, const tw_mlir_op *op) {
+    const ordering o = labelled_values(t, op, 0);
+    const tw_ix *const *shape = tw_tensor_operand(t, op, 1)->shape;
+    for (int d = 0; d < o.tensors.items[0]->rank; d++) {
+        const tw_ix *sizes[] = {shape[d], o.tensors.items[0]->shape[d]};
+        tw_build_require(t->b, tw_test_nonnegative(t->ctx, tw_ix_sub(t->ctx, sizes[1], sizes[0])),
+                         "top-k cannot pick {0} of {1}", 2, sizes);
+    }
+    give_ordered(t, op, &o, shape);
+}
+
 /* What the outputs hold at the start competes with the input. */
 static void translate_topk(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
-    if (op->groups[0].count != 1) tw_require_count(t, op, "inputs", op->groups[0].count, 2);
-    const tw_built *inputs = tw_built_list(t, op->groups[0]), *outputs = tw_built_list(t, op->groups[1]);
-    const tw_tensor *values = inputs[0].tensor;
-    if (tw_type_is_float(outputs[1].tensor->type)) tw_op_invalid(t->ctx, op, "needs integers as its second output");
-    const int dimension = tw_need_dimension(t, op, "dimension", values->rank);
-    const tw_tensor *labels =
-        op->groups[0].count == 2 ? inputs[1].tensor : positions(t, values, dimension, outputs[1].tensor->type);
-    const tw_tensor *joined[2] = {values, labels};
-    for (int i = 0; i < 2; i++) {
-        tw_require_count(t, op, "dimensions in an output", outputs[i].tensor->rank, values->rank);
-        joined[i] = tw_build_concat(t->b, dimension, 2, (const tw_tensor *[]){outputs[i].tensor, joined[i]});
-    }
-    give_ordered(t, op, &(ordering){{joined, 2}, dimension, 1, joined[1]}, outputs[0].tensor->shape);
+    ordering o = labelled_values(t, op, 0);
+    const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
+    for (int i = 0; i < 2; i++)
+        o.tensors.items[i] =
+            tw_build_concat(t->b, o.dimension, 2, (const tw_tensor *[]){outputs.items[i], o.tensors.items[i]});
+    o.labels = o.tensors.items[1];
+    give_ordered(t, op, &o, outputs.items[0]->shape);
+}
+
+/* A reduction that keeps the best value so far and its label. */
+static void translate_arg_compare(tw_translator *t, const tw_mlir_op *op) {
+    enum { VALUE, LABEL, BEST_VALUE, BEST_LABEL, OPERANDS };
+    tw_require_count(t, op, "outputs", op->groups[1].count, 2);
+    const ordering o = labelled_values(t, op, 1);
+    const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
+    const int rank = o.tensors.items[0]->rank;
+    const tw_ix **dims = tw_build_dims(t->ctx, rank), *kept[TW_MAX_RANK];
+    for (int d = 0; d < rank - 1; d++) kept[d] = dims[d + (d >= o.dimension)];
+    bool is_reduction[TW_MAX_RANK] = {0};
+    is_reduction[o.dimension] = true;
+    const tw_operand operands[OPERANDS] = {{o.tensors.items[0], NULL, dims},
+                                           {o.tensors.items[1], NULL, dims},
+                                           {outputs.items[0], NULL, kept},
+                                           {outputs.items[1], NULL, kept}};
+    tw_structured reduction = {rank, 2, 2, dims, is_reduction, operands};
+    tw_build_structured_begin(t->b, &reduction);
+    const tw_scalar *const *in = reduction.elements;
+    const tw_scalar *is_better = run_comparison(t, op, 2, (const tw_scalar *[]){in[VALUE], in[BEST_VALUE]});
+    const tw_scalar *yields[] = {tw_scalar_select(t->ctx, is_better, in[VALUE], in[BEST_VALUE]),
+                                 tw_scalar_select(t->ctx, is_better, in[LABEL], in[BEST_LABEL])};
+    tw_give_tensors(t, op, 2, tw_build_structured_end(t->b, &reduction, yields));
 }
 
 static const char sequence_format[] = "ATTRS dimension ( INTEGER:dimension ) IF inclusive ( ATTR:inclusive ) END "
-                                      "ATTRS INS_OUTS REGION -> RESULTS";
+                                      "IF is_sorted END ATTRS INS_OUTS REGION -> RESULTS";
 
 static const tw_op_kind rows[] = {
     {"tm_tensor.scan", "tT>T", sequence_format, translate_scan},
     {"tm_tensor.sort", "TT>T", sequence_format, translate_sort},
     {"tm_tensor.topk", "TT>T", sequence_format, translate_topk},
     {"tm_tensor.yield", "S>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
+    {"iree_linalg_ext.arg_compare", "TT>T", sequence_format, translate_arg_compare},
     {"iree_linalg_ext.scan", "tT>T", sequence_format, translate_scan},
     {"iree_linalg_ext.sort", "TT>T", sequence_format, translate_sort},
     {"iree_linalg_ext.topk", "TT>T", sequence_format, translate_topk},
+    {"iree_linalg_ext.topk_v2", "TT>T", sequence_format, translate_topk_v2},
     {"iree_linalg_ext.yield", "S>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
 };
 

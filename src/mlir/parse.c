@@ -140,10 +140,7 @@ tw_mlir_op *tw_new_op(tw_parser *p, const char *name, tw_loc loc) {
 static void parse_generic_form(tw_parser *p, tw_mlir_op *op) {
     tw_lex_expect(p->in, "(");
     TW_LEX_LIST (p->in, ")") tw_parse_operand(p, &op->operands);
-    if (tw_lex_accept(p->in, "<")) {
-        tw_parse_attributes(p, op);
-        tw_lex_expect(p->in, ">");
-    }
+    tw_parse_attributes(p, op);
     if (tw_lex_accept(p->in, "("))
         TW_LEX_LIST (p->in, ")") tw_parse_region(p, op, (tw_arguments){0});
     tw_parse_attributes(p, op);

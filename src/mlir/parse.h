@@ -41,7 +41,7 @@ const char *tw_conversion_advice(const char *name);
 const tw_attribute *tw_parse_attribute(tw_parser *p);
 tw_affine_map tw_parse_affine_map(tw_lexer *in);
 const void *tw_parse_alias_use(tw_parser *p, char sigil, const char **name); /* NULL for a dialect's own name */
-void tw_parse_attributes(tw_parser *p, tw_mlir_op *op);                      /* a dictionary, if one comes next */
+void tw_parse_attributes(tw_parser *p, tw_mlir_op *op);                      /* <properties> and {attributes}, if any */
 void tw_parse_location(tw_parser *p);                                        /* skips one, if one comes next */
 void tw_add_attribute(tw_parser *p, tw_mlir_op *op, const char *name, const tw_attribute *value);
 tw_attribute *tw_new_attribute(tw_parser *p, tw_attribute_kind kind);

@@ -64,14 +64,16 @@ static void parse_array(tw_parser *p, tw_attribute *list) {
     parse_items(p, list, ">");
 }
 
-static void parse_dictionary(tw_parser *p, tw_attribute *dictionary) {
+static void parse_entries(tw_parser *p, tw_attribute *dictionary, const char *closer) {
     dictionary->kind = TW_ATTRIBUTE_DICT;
-    TW_LEX_LIST (p->in, "}") {
+    TW_LEX_LIST (p->in, closer) {
         tw_named_attribute entry = {tw_lex_key(p->in)};
         entry.value = tw_lex_accept(p->in, "=") ? tw_parse_attribute(p) : tw_new_attribute(p, TW_ATTRIBUTE_OTHER);
         TW_PUSH(p->ctx, dictionary->items, entry);
     }
 }
+
+static void parse_dictionary(tw_parser *p, tw_attribute *dictionary) { parse_entries(p, dictionary, "}"); }
 
 static void parse_optional_type(tw_parser *p, tw_attribute *attribute) {
     if (tw_lex_accept(p->in, ":")) attribute->type = tw_parse_type(p);
@@ -174,7 +176,12 @@ const tw_attribute *tw_parse_attribute(tw_parser *p) {
 }
 
 void tw_parse_attributes(tw_parser *p, tw_mlir_op *op) {
-    if (!tw_lex_sees(p->in, "{")) return;
-    const tw_attribute *dictionary = tw_parse_attribute(p);
-    TW_EACH (entry, dictionary->items) tw_add_attribute(p, op, entry->name, entry->value);
+    tw_attribute all = {0};
+    if (tw_lex_accept(p->in, "<")) {
+        const bool has_braces = tw_lex_accept(p->in, "{");
+        parse_entries(p, &all, has_braces ? "}" : ">");
+        if (has_braces) tw_lex_expect(p->in, ">");
+    }
+    if (tw_lex_accept(p->in, "{")) parse_dictionary(p, &all);
+    TW_EACH (entry, all.items) tw_add_attribute(p, op, entry->name, entry->value);
 }

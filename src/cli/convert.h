@@ -12,6 +12,6 @@ void require_shape(const array *a, const tw_parameter *parameter, const char *ro
 
 /* Floats are rounded and integers narrowed to the parameter's type, with a note. It fails where a value would be lost:
  * a finite one made infinite, an integer out of range, or integers given for floats and the reverse. */
-array convert_for(const array *a, const tw_parameter *parameter, const char *role);
+array convert_for(const array *given, const tw_parameter *parameter, const char *role);
 
 #endif

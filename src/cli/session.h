@@ -23,7 +23,7 @@ typedef struct {
 void require(session *s, tw_status status);
 
 /* Reads the program that the first operand names, and makes the library's options. */
-session open_session(const settings *settings);
+session open_session(const settings *given);
 void close_session(session *s);
 
 /* Binds the weights that the program names, from --weights or else at random. */

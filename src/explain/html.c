@@ -13,7 +13,7 @@ static const char head[] =
     " border-top: 1px solid var(--faint) }\n"
     "table { border-collapse: collapse } th, td { text-align: left; vertical-align: top; padding: .1em 1.2em .1em 0 }\n"
     "th { font-weight: 600; white-space: nowrap } meter { width: 10em }\n"
-    ".pictures { display: flex; flex-wrap: wrap; gap: 0 1em } .pictures figure { width: 194px }\n"
+    ".pictures { display: flex; flex-wrap: wrap; gap: 0 .6em } .pictures figure { width: 194px }\n"
     "figure { margin: 1em 0 0 } figcaption { font-size: .85em; opacity: .8 } .pictures figcaption { min-height: 3em }\n"
     "svg { max-width: 100%; height: auto; overflow: visible } text { font-size: 12px; fill: currentColor }\n"
     ".whole { fill: var(--soft); stroke: #888 } .grid { stroke: var(--faint) }\n"

@@ -5,12 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RUNS = 4, FIRST_SIDE = 64, LAST_SIDE = 8192, ENOUGH_MS = 5 };
+enum { RUNS = 8, FIRST_SIDE = 64, LAST_SIDE = 8192, ENOUGH_MS = 10 };
 
 /* It takes one square matrix, and its work is factor * side^power. */
 typedef struct {
     const char *source;
     int factor, power;
+    bool needs_size; /* small sizes stay in the caches, so only the last counts; else the best does */
 } probe;
 
 static const probe matmul = {"!square = tensor<?x?xf32>\n"
@@ -23,7 +24,7 @@ static const probe pass = {"!square = tensor<?x?xf32>\n"
                            "func.func @main(%a: !square) -> !square {\n"
                            "  %b = linalg.negf ins(%a : !square) outs(%a : !square) -> !square\n"
                            "  return %b : !square\n}\n",
-                           2 * sizeof(float), 2};
+                           2 * sizeof(float), 2, true};
 
 static tw_status upload_square(tw_call *call, int64_t side, tw_error **error) {
     float *data = malloc((size_t)(side * side) * sizeof *data);
@@ -55,11 +56,12 @@ static tw_status measure(tw_device *device, const probe *p, double *rate, tw_err
     if (status == TW_OK) status = tw_compile(module, device, NULL, &program, error);
     if (status == TW_OK) status = tw_call_create(program, &call, error);
     if (status == TW_OK) tw_call_set_trace(call, TW_TRACE_TIMES);
-    double ms = 0;
+    double ms = *rate = 0;
     for (int64_t side = FIRST_SIDE; status == TW_OK && side <= LAST_SIDE && ms < ENOUGH_MS; side *= 2) {
         status = upload_square(call, side, error);
         if (status == TW_OK) status = least_time(call, &ms, error);
-        *rate = ms > 0 ? p->factor * pow((double)side, p->power) / ms * 1e-6 : 0;
+        const double reached = ms > 0 ? p->factor * pow((double)side, p->power) / ms * 1e-6 : 0;
+        if (p->needs_size || reached > *rate) *rate = reached;
     }
     tw_call_free(call);
     tw_program_free(program);

@@ -1,17 +1,9 @@
 /* The map strategy: each element of the result is computed by one thread or lane, folds and all, so it runs any nest.
  * An operand that runs across the result's rows is turned in local memory, so that both sides move whole lines. */
-#include "lower/strategy.h"
-
-typedef struct {
-    tw_context *ctx;
-    tw_output_list outputs;
-    const tw_ix *outer, *row, *column; /* the nest's loops, merged; the result is contiguous along `column` */
-    tw_scalar_list turned;             /* the parts of the values that are contiguous along `row` */
-    int cost;                          /* of one element */
-} map;
+#include "lower/map.h"
 
 static bool is_turned(const tw_scalar *s, void *data) {
-    const map *m = data;
+    const tw_map_view *m = data;
     return (s->kind == TW_SCALAR_LOAD || s->kind == TW_SCALAR_IF) && !tw_scalar_contains(s, TW_SCALAR_FOLD) &&
            tw_type_size(s->type) <= 4 && tw_runs_along(m->ctx, s, m->row, m->column);
 }
@@ -42,7 +34,7 @@ static tw_ix_list all_indices(tw_context *ctx, tw_output_list outputs) {
     return expressions;
 }
 
-static map analyse(const tw_nest *nest) {
+tw_map_view tw_analyse_map_view(const tw_nest *nest) {
     enum { MAX_TURNED = 2 };
     tw_context *ctx = nest->ctx;
     const tw_ix_list loops = nest->loops, expressions = all_indices(ctx, nest->outputs);
@@ -59,7 +51,7 @@ static map analyse(const tw_nest *nest) {
     const tw_ix_list rows = tw_some_loops(others, first_row, row_end);
 
     tw_rewriter merger = {ctx};
-    map m = {ctx};
+    tw_map_view m = {ctx};
     m.outer = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){rows.items, rows.count}, false));
     m.row = tw_merge_loops(&merger, rows);
     m.column = tw_merge_loops(&merger, tw_some_loops(loops, first_column, loops.count));
@@ -76,14 +68,13 @@ static map analyse(const tw_nest *nest) {
     return m;
 }
 
-static const char *runs_anything(const tw_nest *nest) {
+const char *tw_runs_anything(const tw_nest *nest) {
     (void)nest;
     return NULL;
 }
 
-/* Stores the tile at (outer, row, column), taking the turned parts from `staged` where that is not NULL. */
-static void store_at(tw_kernel_builder *b, const map *m, const tw_layout *layout, const tw_ix *const at[3],
-                     const tw_scalar *const *staged, unsigned flags) {
+void tw_store_map_tile(tw_kernel_builder *b, const tw_map_view *m, const tw_layout *layout, const tw_ix *const at[3],
+                       const tw_scalar *const *staged, unsigned flags) {
     tw_context *ctx = b->ctx;
     const tw_ix *vars[] = {m->outer, m->row, m->column};
     tw_rewriter rewriter = {ctx};
@@ -97,8 +88,7 @@ static void store_at(tw_kernel_builder *b, const map *m, const tw_layout *layout
     tw_store_outputs(b, tw_rewrite_outputs(&rewriter, m->outputs), layout, guard, flags);
 }
 
-/* A turned part at (outer, row, column), and zero outside the nest. */
-static const tw_scalar *turned_at(tw_context *ctx, const map *m, int i, const tw_ix *const at[3]) {
+const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, const tw_ix *const at[3]) {
     const tw_scalar *value = tw_at_both(ctx, tw_at(ctx, tw_widen(ctx, m->turned.items[i]), m->outer, at[0]), m->row,
                                         at[1], m->column, at[2]);
     const tw_scalar *guard =
@@ -110,7 +100,7 @@ static const tw_scalar *turned_at(tw_context *ctx, const map *m, int i, const tw
 
 static void choose_cpu(const tw_nest *nest, int *knobs) {
     enum { WORK_PER_GROUP = 1 << 16, LEAST_WORK = 1 << 14, TILE_COST = 160 };
-    const map m = analyse(nest);
+    const tw_map_view m = tw_analyse_map_view(nest);
     const int lanes = tw_lanes_for(nest->target, m.column->extent);
     const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row),
                   vectors = tw_ceil_div(columns, lanes);
@@ -140,7 +130,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_VECTORS = 32 };
     tw_context *ctx = nest->ctx;
-    const map m = analyse(nest);
+    const tw_map_view m = tw_analyse_map_view(nest);
     const int lanes = tw_cpu_lanes(nest, knobs), tile_rows = knobs[TW_KNOB_THREAD_ROWS],
               tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     tw_insist(nest, tile_columns % lanes == 0 && (int64_t)tile_rows * (tile_columns / lanes) <= MAX_VECTORS,
@@ -157,7 +147,7 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     const tw_buffer *panels[2] = {0};
     for (int i = 0; turns && i < m.turned.count; i++) {
         const tw_ix *row = tw_ix_var(ctx, rows.size), *column = tw_tile_axis(ctx, block_columns);
-        const tw_scalar *value = turned_at(
+        const tw_scalar *value = tw_turned_at(
             ctx, &m, i,
             (const tw_ix *[]){outer, tw_ix_add(ctx, rows.offset, row), tw_ix_add(ctx, columns.offset, column)});
         panels[i] = tw_local_buffer(&b, value->type, tw_round_up(block_rows, lanes) * block_columns, 1);
@@ -177,132 +167,9 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
                                       tw_ix_sub(ctx, column, columns.offset));
     const tw_scalar *staged[2] = {0};
     for (int i = 0; turns && i < m.turned.count; i++) staged[i] = tw_load(ctx, panels[i], in_panel);
-    store_at(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,
-             TW_STORE_SPLITS_EDGES | (knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0));
+    tw_store_map_tile(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,
+                      TW_STORE_SPLITS_EDGES | (knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0));
     tw_add_launch(nest, &b, false);
 }
 
-const tw_form tw_map_cpu = {runs_anything, NULL, choose_cpu, lower_cpu};
-
-/* GPU. A block is a run of the flattened nest, or a square when something is turned. */
-
-static int gpu_vector(tw_context *ctx, const map *m) {
-    int vector = tw_aligned_vector(ctx, tw_output_accesses(ctx, m->outputs), m->column);
-    const bool is_flat = tw_ix_equals(m->row->extent, 1) && tw_ix_equals(m->outer->extent, 1);
-    while (vector > 1 && ((!is_flat && tw_ix_divisor(m->column->extent) % vector) || vector * m->cost > 512))
-        vector /= 2;
-    return vector;
-}
-
-static int64_t square_bytes(const map *m, int side) {
-    return m->turned.count * tw_round_up((int64_t)side * (side + 1) * 4, TW_LOCAL_ALIGNMENT);
-}
-
-static void choose_gpu(const tw_nest *nest, int *knobs) {
-    const map m = analyse(nest);
-    const tw_target *target = nest->target;
-    int threads = (int)tw_min(256, target->max_threads);
-    if (m.turned.count && threads >= 64 && square_bytes(&m, 32) <= target->local_bytes) {
-        const int side = square_bytes(&m, 64) <= target->local_bytes &&
-                                 tw_min(tw_size_estimate(m.row), tw_size_estimate(m.column)) >= 64 && m.cost < 16
-                             ? 64
-                             : 32;
-        knobs[TW_KNOB_STAGED] = 1;
-        knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_BLOCK_COLUMNS] = side;
-        knobs[TW_KNOB_THREAD_COLUMNS] = side * side / threads;
-        return;
-    }
-    const int vector = gpu_vector(nest->ctx, &m);
-    const int64_t vectors = tw_ceil_div(tw_volume_estimate(nest->loops), vector);
-    int repeats = vector * m.cost <= 32 ? 4 : vector * m.cost <= 96 ? 2 : 1;
-    while (repeats > 1 && vectors < (int64_t)8 * threads * repeats * target->units) repeats /= 2;
-    while (threads > 32 && vectors < (int64_t)threads * (nest->is_tiled ? 1 : target->units)) threads /= 2;
-    knobs[TW_KNOB_VECTOR] = vector;
-    knobs[TW_KNOB_THREAD_COLUMNS] = vector * repeats;
-    knobs[TW_KNOB_BLOCK_COLUMNS] = threads * vector * repeats;
-}
-
-static void lower_flat(const tw_nest *nest, const map *m, const int *knobs) {
-    tw_context *ctx = nest->ctx;
-    const int vector = (int)tw_max(knobs[TW_KNOB_VECTOR], 1), each = knobs[TW_KNOB_THREAD_COLUMNS],
-              block = knobs[TW_KNOB_BLOCK_COLUMNS];
-    tw_insist(nest, each <= 64 && each % vector == 0 && block % each == 0,
-              "a block of whole thread tiles, each of whole vectors and at most 64 columns");
-    tw_kernel_builder b = tw_start_launch(nest, block / each, 1);
-    const tw_ix *axis = tw_tile_axis(ctx, block);
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, vector);
-    tw_layout_add(&layout, TW_LEVEL_THREAD, axis, block / each);
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, each / vector);
-
-    tw_rewriter flattener = {ctx};
-    const tw_ix *flat = tw_merge_loops(&flattener, (tw_ix_list){(const tw_ix *[]){m->outer, m->row, m->column}, 3, 3});
-    const tw_ix *position = tw_ix_add(ctx, tw_begin_blocks(&b, flat->extent, block).offset, axis);
-    tw_rewriter placer = {ctx};
-    tw_bind(&placer, flat, position);
-    const bool is_ragged = tw_ix_divisor(flat->extent) % vector != 0;
-    tw_store_outputs(&b, tw_rewrite_outputs(&placer, tw_rewrite_outputs(&flattener, m->outputs)), &layout,
-                     tw_test_less(ctx, position, flat->extent), is_ragged ? TW_STORE_SPLITS_EDGES : 0);
-    tw_add_launch(nest, &b, false);
-}
-
-/* Threads take vectors along `along`, then successive values of `across`. */
-static tw_layout square_layout(const tw_ix *along, const tw_ix *across, int vector, int threads) {
-    const int side = (int)along->extent->constant, per_line = side / vector;
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, along, vector);
-    tw_layout_add(&layout, TW_LEVEL_THREAD, along, per_line);
-    tw_layout_add(&layout, TW_LEVEL_THREAD, across, threads / per_line);
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, across, side * per_line / threads);
-    return layout;
-}
-
-/* Deals the elements of each vector apart, so that with an odd pitch neither side has bank conflicts. */
-static const tw_ix *dealt(tw_context *ctx, const tw_ix *axis, int vector) {
-    const tw_ix *size = tw_ix_const(ctx, vector);
-    return tw_ix_add(ctx, tw_ix_times(ctx, tw_ix_mod(ctx, axis, size), axis->extent->constant / vector),
-                     tw_ix_div(ctx, axis, size));
-}
-
-static void lower_square(const tw_nest *nest, const map *m, const int *knobs) {
-    tw_context *ctx = nest->ctx;
-    const int side = knobs[TW_KNOB_BLOCK_COLUMNS], each = knobs[TW_KNOB_THREAD_COLUMNS];
-    tw_insist(nest, (side == 32 || side == 64) && knobs[TW_KNOB_BLOCK_ROWS] == side && each <= side && side % each == 0,
-              "a staged block of 32x32 or 64x64, and thread columns that divide its side");
-    const int threads = side * side / each;
-    tw_scalar_list stores = {0};
-    TW_EACH (output, m->outputs) TW_PUSH(ctx, stores, tw_load(ctx, output->buffer, output->element.offset));
-    int vector = (int)tw_min(tw_min(tw_aligned_vector(ctx, stores, m->column),
-                                    tw_aligned_vector(ctx, tw_loads_in(ctx, m->turned.items[0]), m->row)),
-                             tw_min(each, side / 8));
-    while (tw_ix_divisor(m->row->extent) % vector || tw_ix_divisor(m->column->extent) % vector) vector /= 2;
-
-    tw_kernel_builder b = tw_start_launch(nest, threads, 1);
-    const tw_ix *row = tw_tile_axis(ctx, side), *column = tw_tile_axis(ctx, side), *at[3];
-    at[0] = tw_begin_blocks(&b, m->outer->extent, 1).offset;
-    at[1] = tw_ix_add(ctx, tw_begin_blocks(&b, m->row->extent, side).offset, row);
-    at[2] = tw_ix_add(ctx, tw_begin_blocks(&b, m->column->extent, side).offset, column);
-    const tw_layout reading = square_layout(row, column, vector, threads),
-                    writing = square_layout(column, row, vector, threads);
-    const tw_ix *offset =
-        tw_ix_add(ctx, tw_ix_times(ctx, dealt(ctx, column, vector), side + 1), dealt(ctx, row, vector));
-    const tw_scalar *staged[2];
-    for (int i = 0; i < m->turned.count; i++) {
-        const tw_scalar *value = turned_at(ctx, m, i, at);
-        const tw_buffer *square = tw_local_buffer(&b, value->type, (int64_t)side * (side + 1), 1);
-        tw_store_tile(&b, square, &reading, (tw_element){offset, NULL, value});
-        staged[i] = tw_load(ctx, square, offset);
-    }
-    store_at(&b, m, &writing, at, staged, 0);
-    tw_add_launch(nest, &b, false);
-}
-
-static void lower_gpu(const tw_nest *nest, const int *knobs) {
-    const map m = analyse(nest);
-    if (knobs[TW_KNOB_STAGED] && m.turned.count)
-        lower_square(nest, &m, knobs);
-    else
-        lower_flat(nest, &m, knobs);
-}
-
-const tw_form tw_map_gpu = {runs_anything, NULL, choose_gpu, lower_gpu};
+const tw_form tw_map_cpu = {tw_runs_anything, NULL, choose_cpu, lower_cpu};

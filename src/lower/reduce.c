@@ -1,28 +1,28 @@
-/* The reduce strategy's two forms: default schedules, and the layouts that a schedule stands for.
+/* The reduce strategy's CPU form, and the sizing and placing of tiles that the GPU form shares.
  *
  * A thread tile is rows by steps of the reduction, and `step` is how many of the shared rows it holds. */
 #include "lower/rows.h"
 
-static int64_t total_rows(const tw_rows *rows) {
+int64_t tw_total_rows(const tw_rows *rows) {
     return tw_volume_estimate((tw_ix_list){(const tw_ix *[]){rows->outer, rows->shared, rows->row}, 3, 3});
 }
 
 /* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
-static int even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
+int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 
-static bool is_single_pass(const tw_rows *rows) {
+bool tw_is_single_pass(const tw_rows *rows) {
     return rows->passes.count == 2 && tw_ix_equals(rows->passes.items[1].inner->extent, 1);
 }
 
 /* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
-static int parts_for(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators) {
+int tw_parts_for(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators) {
     enum { LONGEST_SUM = 4096, MOST_PARTS = 2048 };
     const int64_t length = tw_row_length(rows);
     const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
     return (int)tw_min(tw_max(for_speed, length / (accumulators * LONGEST_SUM)), MOST_PARTS);
 }
 
-static void place_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {
+void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {
     tw_context *ctx = b->ctx;
     const int tile_rows = (int)tile->row->extent->constant;
     /* On a CPU a block may be more rows than there are, and then takes several values of the outer loop. */
@@ -39,7 +39,7 @@ static void place_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *t
         ctx, b->kernel->threads > 1 ? shared.offset : tw_begin_steps(b, shared, shared_step).offset, tile->shared);
 }
 
-static tw_row_tile new_tile(tw_context *ctx, int shared, int rows, int columns) {
+tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns) {
     return (tw_row_tile){tw_tile_axis(ctx, shared), tw_tile_axis(ctx, rows), tw_tile_axis(ctx, columns)};
 }
 
@@ -56,25 +56,25 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
                                                           rows.passes.items[rows.passes.count - 1].inner->extent));
     const int wide = tw_type_size(rows.passes.items[0].total->type) == 8 ? 2 : 1,
               accumulators = target->registers * 3 / 4 / wide;
-    const int shared = even_tile(tw_size_estimate(rows.shared), accumulators / 3);
+    const int shared = tw_even_tile(tw_size_estimate(rows.shared), accumulators / 3);
     const int most = rows.cost > 64 ? 1
-                                    : (int)tw_min(accumulators / shared, !is_single_pass(&rows) ? 4
-                                                                         : rows.runs_across     ? 16
-                                                                                                : 4);
+                                    : (int)tw_min(accumulators / shared, !tw_is_single_pass(&rows) ? 4
+                                                                         : rows.runs_across        ? 16
+                                                                                                   : 4);
     int tile_rows, tile_columns;
     if (rows.runs_across) {
-        tile_rows = lanes * even_tile(tw_ceil_div(tw_size_estimate(rows.row), lanes), most);
+        tile_rows = lanes * tw_even_tile(tw_ceil_div(tw_size_estimate(rows.row), lanes), most);
         tile_columns = 1;
     } else {
         const bool shares_operand =
-            is_single_pass(&rows) &&
+            tw_is_single_pass(&rows) &&
             tw_loads_in(nest->ctx, rows.passes.items[0].outputs.items[0].element.value).count > 1;
         tile_rows = shares_operand ? (int)tw_min(most, tw_size_estimate(rows.row)) : 1;
         tile_columns =
             lanes * (int)tw_max(tw_min(most / (tile_rows * shared), tw_size_estimate(inner) / (2 * (int64_t)lanes)), 1);
     }
     const int64_t row_work = tw_row_length(&rows) * tw_size_estimate(rows.shared),
-                  count = total_rows(&rows) / tw_size_estimate(rows.shared);
+                  count = tw_total_rows(&rows) / tw_size_estimate(rows.shared);
     const int64_t work = tw_min(
         tw_max(tw_min(count, INT32_MAX) * tw_min(row_work, INT32_MAX) / (4 * (int64_t)target->units), LEAST_WORK),
         WORK_PER_GROUP);
@@ -84,12 +84,12 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_THREAD_COLUMNS] = tile_columns;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_max(work / row_work, 1), tile_rows);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
-    knobs[TW_KNOB_STAGED] = !is_single_pass(&rows);
+    knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
     const int64_t workgroups = tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]);
-    knobs[TW_KNOB_SPLIT] =
-        parts_for(&rows, workgroups, target->units > 1 && workgroups < target->units ? 4 * target->units : 1,
-                  tw_max(WORK_PER_GROUP / tw_min(total_rows(&rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)shared), 64),
-                  tile_columns);
+    knobs[TW_KNOB_SPLIT] = tw_parts_for(
+        &rows, workgroups, target->units > 1 && workgroups < target->units ? 4 * target->units : 1,
+        tw_max(WORK_PER_GROUP / tw_min(tw_total_rows(&rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)shared), 64),
+        tile_columns);
 }
 
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
@@ -103,8 +103,8 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
               "a thread tile of at most 64 vectors, its step included");
 
     tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
-    tw_row_tile tile = new_tile(nest->ctx, shared, row_vectors * (rows.runs_across ? lanes : 1),
-                                column_vectors * (rows.runs_across ? 1 : lanes));
+    tw_row_tile tile = tw_new_row_tile(nest->ctx, shared, row_vectors * (rows.runs_across ? lanes : 1),
+                                       column_vectors * (rows.runs_across ? 1 : lanes));
     tw_layout_add(&tile.tail, TW_LEVEL_LANE, rows.runs_across ? tile.row : tile.column, lanes);
     tw_layout_add(&tile.tail, TW_LEVEL_REGISTER, tile.row, row_vectors);
     tw_layout_add(&tile.tail, TW_LEVEL_REGISTER, tile.shared, shared);
@@ -113,103 +113,9 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tile.totals = tile.layout;
     tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
-    place_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
+    tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
     tw_lower_rows(&b, &rows, &tile);
     tw_add_launch(nest, &b, false);
 }
 
 const tw_form tw_reduce_cpu = {tw_why_not_rows, tw_rows_pay, choose_cpu, lower_cpu};
-
-/* GPU */
-
-static int gpu_vector(tw_context *ctx, const tw_rows *rows) {
-    int vector = TW_GPU_ALIGNMENT;
-    TW_EACH (pass, rows->passes) {
-        const tw_ix *along = rows->runs_across ? rows->row : pass->inner;
-        if (!pass->total && tw_ix_equals(pass->inner->extent, 1)) continue;
-        const tw_scalar_list accesses = pass->total ? tw_loads_in(ctx, pass->outputs.items[0].element.value)
-                                                    : tw_output_accesses(ctx, pass->outputs);
-        vector = (int)tw_min(vector, tw_aligned_vector(ctx, accesses, along));
-        while (tw_ix_divisor(along->extent) % vector && (rows->runs_across || total_rows(rows) > 1)) vector /= 2;
-    }
-    return vector;
-}
-
-static int power_of_two_above(int64_t n, int most) {
-    int power = 1;
-    while (power < n && 2 * power <= most) power *= 2;
-    return power;
-}
-
-static void choose_gpu(const tw_nest *nest, int *knobs) {
-    enum { HELD_PER_THREAD = 32 };
-    const tw_rows rows = tw_analyse_rows(nest);
-    const tw_target *target = nest->target;
-    const int threads = power_of_two_above(256, target->max_threads),
-              shared = even_tile(tw_size_estimate(rows.shared), 8);
-    int vector = gpu_vector(nest->ctx, &rows);
-    while (vector > 1 && vector * shared * rows.cost > 512) vector /= 2;
-    const int64_t length = tw_row_length(&rows), count = tw_size_estimate(rows.row);
-    int row_threads, column_threads, tile_rows, tile_columns;
-    if (rows.runs_across) {
-        row_threads = power_of_two_above(tw_ceil_div(count, vector), length < 16 ? threads : (int)tw_min(32, threads));
-        column_threads = power_of_two_above(length / 8, threads / row_threads);
-        tile_rows = vector;
-        tile_columns = 1;
-    } else {
-        /* A row that is walked more than once stays in registers if it fits; other rows get about four vectors a
-         * thread. */
-        const int64_t bound = rows.passes.items[0].inner->extent->hi,
-                      each = is_single_pass(&rows) && shared > 1 ? 16 : 4;
-        const bool is_held = !is_single_pass(&rows) && bound <= (int64_t)threads * HELD_PER_THREAD && rows.cost < 128;
-        const int64_t vectors = tw_ceil_div(is_held ? bound : length, vector);
-        column_threads =
-            power_of_two_above(tw_max(vectors / each, tw_min(vectors, tw_max(128 / (vector * 4), 8))), threads);
-        row_threads = power_of_two_above(count, (int)tw_max(threads / 2 / column_threads, 1));
-        tile_rows = shared > 1 && count >= 1024 ? 4 : 1;
-        tile_columns = vector * (is_held ? (int)tw_ceil_div(vectors, column_threads)
-                                 : shared * rows.cost <= 16 && vectors >= 4 * (int64_t)column_threads ? 2
-                                                                                                      : 1);
-    }
-    knobs[TW_KNOB_VECTOR] = vector;
-    knobs[TW_KNOB_STEP] = shared;
-    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
-    knobs[TW_KNOB_THREAD_COLUMNS] = tile_columns;
-    knobs[TW_KNOB_BLOCK_ROWS] = tile_rows * row_threads;
-    knobs[TW_KNOB_BLOCK_COLUMNS] = tile_columns * column_threads;
-    const int64_t workgroups = tw_ceil_div(total_rows(&rows), (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * shared);
-    knobs[TW_KNOB_SPLIT] = parts_for(&rows, workgroups, 8 * (int64_t)target->units,
-                                     tw_max(16 * (int64_t)knobs[TW_KNOB_BLOCK_COLUMNS], 512), column_threads);
-}
-
-static void lower_gpu(const tw_nest *nest, const int *knobs) {
-    enum { MAX_TERMS = 512 };
-    const tw_rows rows = tw_analyse_rows(nest);
-    const int shared = knobs[TW_KNOB_STEP], tile_rows = knobs[TW_KNOB_THREAD_ROWS],
-              tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
-    const int block_rows = knobs[TW_KNOB_BLOCK_ROWS], block_columns = knobs[TW_KNOB_BLOCK_COLUMNS];
-    tw_insist(nest, block_rows % tile_rows == 0 && block_columns % tile_columns == 0, "a block of whole thread tiles");
-    tw_insist(nest, (double)shared * tile_rows * tile_columns <= MAX_TERMS,
-              "a thread tile of at most 512 terms, its step included");
-    tw_row_tile tile = new_tile(nest->ctx, shared, block_rows, block_columns);
-    const tw_ix *along = rows.runs_across ? tile.row : tile.column, *across = rows.runs_across ? tile.column : tile.row;
-    const int each_along = rows.runs_across ? tile_rows : tile_columns,
-              each_across = rows.runs_across ? tile_columns : tile_rows;
-    const int vector = each_along % knobs[TW_KNOB_VECTOR] ? 1 : knobs[TW_KNOB_VECTOR];
-
-    tw_kernel_builder b = tw_start_launch(
-        nest, (int)tw_min((int64_t)(block_rows / tile_rows) * (block_columns / tile_columns), INT32_MAX), 1);
-    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, along, vector);
-    tw_layout_add(&tile.layout, TW_LEVEL_THREAD, along, (int)along->extent->constant / each_along);
-    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, along, each_along / vector);
-    tw_layout_add(&tile.layout, TW_LEVEL_THREAD, across, (int)across->extent->constant / each_across);
-    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, across, each_across);
-    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, tile.shared, shared);
-    tile.tail = tile.layout;
-    tile.totals = tw_layout_without_level(&tile.layout, tile.column, TW_LEVEL_REGISTER);
-    place_tile(&b, &rows, &tile, block_rows);
-    tw_lower_rows(&b, &rows, &tile);
-    tw_add_launch(nest, &b, false);
-}
-
-const tw_form tw_reduce_gpu = {tw_why_not_rows, tw_rows_pay, choose_gpu, lower_gpu};

@@ -28,7 +28,7 @@ typedef $S $T __attribute__((vector_size($N * $B / 8)));
 #define $H __builtin_$O$f
 
 //@ prefetch : * : scalar
-#define $H __builtin_prefetch
+#define $H(p) __builtin_prefetch(p, 0, 2)
 //@ report : uint : scalar
 TW_OUTLINE void $H(uint *status, uint id) {
   uint seen = __atomic_load_n(status, __ATOMIC_RELAXED);

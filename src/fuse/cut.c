@@ -92,6 +92,8 @@ static void join(tw_fusion *f, tw_node *node, tw_group *group) {
         if (use->group != group) continue;
         if (!first) first = use;
         group->cost += node->cost;
+        /* A stage runs once for its row, wherever its result is used. */
+        if (node->has_fold && node->attention != group) use->place.repeats = 1;
         use_operands(f, node, use);
     }
     if (!first) return;

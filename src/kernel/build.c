@@ -176,6 +176,28 @@ tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_ix *extent, int64_t block
     return piece(ctx, tw_whole(ctx, extent), number, block);
 }
 
+tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *parts) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *part = tw_begin_blocks(b, parts, 1).offset,
+                *begin = tw_ix_div(ctx, tw_ix_mul(ctx, part, extent), parts);
+    return (tw_span){begin,
+                     tw_ix_sub(ctx, tw_ix_div(ctx, tw_ix_mul(ctx, tw_ix_plus(ctx, part, 1), extent), parts), begin)};
+}
+
+const tw_ix *tw_parts_for(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units) {
+    const tw_ix *needed = tw_ix_ceil_div(ctx, extent, tw_ix_const(ctx, most));
+    return tw_ix_min(ctx, tw_ix_mul(ctx, tw_ix_ceil_div(ctx, needed, units), units), extent);
+}
+
+const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *extent) {
+    if (extent->hi <= 1) return tw_begin_for(b, span.size, 1);
+    tw_stmt *loop = tw_append(b, TW_STMT_FOR);
+    *loop = (tw_stmt){TW_STMT_FOR, .var = tw_ix_var(b->ctx, extent), .begin = span.offset,
+                      .end = tw_ix_add(b->ctx, span.offset, span.size), .unroll = 1};
+    TW_PUSH(b->ctx, b->scopes, &loop->body);
+    return loop->var;
+}
+
 /* A constant condition leaves a statement that is in no scope, so that tw_begin_else can tell. */
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition) {
     tw_stmt *branch = condition->kind == TW_SCALAR_CONST ? TW_NEW(b->ctx, tw_stmt, 1) : tw_append(b, TW_STMT_IF);

@@ -1,9 +1,10 @@
 /* The contraction on a CPU. For each step of the depth, a workgroup packs its columns of the right operand into a panel
  * that stays in L2, then walks its rows in register tiles. An operand that is plain memory in a good order is read in
  * place. */
-#include "lower/product.h"
+#include "lower/contract_cpu.h"
+#include "lower/lookahead.h"
 
-enum { STAGES_LEFT = 1, STAGES_RIGHT = 2, LINE_BYTES = 64 };
+enum { CHUNK = 16 }; /* steps of the depth between requests for what comes next */
 
 typedef struct {
     const tw_nest *nest;
@@ -13,7 +14,7 @@ typedef struct {
     int64_t block_columns;
     unsigned store_flags;
     const tw_ix *batch;
-    tw_span rows, columns, depths; /* of the block and the step in hand */
+    tw_span columns, depths;       /* of the block and the step in hand */
     const tw_ix *tile_row;         /* where the register tile's rows start */
     const tw_buffer *left, *right; /* panels, or NULL to read in place */
     const tw_ix *right_start;      /* of the block and step in hand, in `right` */
@@ -21,33 +22,10 @@ typedef struct {
     bool left_is_turned;           /* its panel has the rows innermost */
     const tw_buffer *partial;      /* the block's sums between steps, or NULL with one step */
     const tw_buffer *finished;     /* one register tile, for an epilogue that is too long to write out */
+    tw_lookahead next_rows, next_left, next_right;
+    int64_t bands;     /* rows of tiles that a block is likely to have */
+    const tw_ix *band; /* the number, in the block, of the row of tiles in hand */
 } contraction;
-
-static bool is_plain(tw_context *ctx, const tw_scalar *operand, const tw_ix *var) {
-    return operand->kind == TW_SCALAR_LOAD && !operand->index[0]->has_opaque &&
-           tw_stride_estimate(ctx, operand->index[0], var) == 1;
-}
-
-static bool can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes) {
-    return is_plain(ctx, p->right, p->column) && tw_ix_divisor(p->column->extent) % lanes == 0 &&
-           tw_ix_stride(ctx, p->right->index[0], p->depth);
-}
-
-static bool right_is_constant(const tw_nest *nest, const tw_product *p) {
-    const tw_scalar_list loads = tw_loads_in(nest->ctx, p->right);
-    TW_EACH (load, loads) {
-        const tw_tensor *tensor = (*load)->buffer->tensor;
-        const bool *known = nest->options->constant_tensors;
-        /* Packing narrow weights as wide ones would multiply what each run has to read. */
-        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
-            tw_type_size(tensor->type) < tw_type_size(p->type))
-            return false;
-    }
-    for (int i = 0; i < p->right->leaves.count; i++)
-        if (p->right->leaves.items[i] != p->column && p->right->leaves.items[i] != p->depth) return false;
-    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) &&
-           !tw_scalar_contains(p->right, TW_SCALAR_FAULT) && !nest->is_tiled;
-}
 
 /* Where (depth, column) lies in a panel made of runs of `width` columns. */
 static const tw_ix *panel_offset(tw_context *ctx, const tw_ix *depth, const tw_ix *column, int width, int64_t depths) {
@@ -90,9 +68,38 @@ static const tw_ix *left_offset(const contraction *c, const tw_ix *row, const tw
                              : tw_ix_add(ctx, tw_ix_times(ctx, row, pitch), depth);
 }
 
+/* Where the depth is contiguous only in short runs, as in a convolution of few channels, each run is copied by itself.
+ * Its last vector spills into the next run's place, which is written after it. */
+static void pack_left_by_runs(const contraction *c, int64_t run) {
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    const tw_ix *row = tw_begin_for(c->b, tw_ix_const(ctx, c->tile_rows), 1), *length = tw_ix_const(ctx, run);
+    const tw_ix *number = tw_begin_for(c->b, tw_ix_div(ctx, c->depths.size, length), 0);
+    const tw_ix *within = tw_ix_var(ctx, length), *axis = tw_tile_axis(ctx, tw_round_up(run, c->lanes)),
+                *start = tw_ix_times(ctx, number, run);
+    const tw_scalar *value =
+        tw_product_operand(ctx, p, false, c->batch, tw_clamped(ctx, p->row, tw_ix_add(ctx, c->tile_row, row)),
+                           tw_ix_add(ctx, tw_ix_add(ctx, c->depths.offset, start), within));
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_LANE, axis, c->lanes);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, (int)tw_ceil_div(run, c->lanes));
+    const tw_scalar *always = tw_scalar_bool(ctx, true);
+    tw_output output = {c->left,
+                        {left_offset(c, row, tw_ix_add(ctx, start, axis)), always,
+                         tw_zero_unless_below(ctx, tw_at(ctx, value, within, axis), axis, within)}};
+    tw_store_outputs(c->b, (tw_output_list){&output, 1, 1}, &layout, always, 0);
+    tw_end(c->b);
+    tw_end(c->b);
+}
+
 static void pack_left(const contraction *c) {
     tw_context *ctx = c->b->ctx;
     const tw_product *p = &c->p;
+    const int64_t run = tw_short_depth_run(p, c->lanes);
+    if (run && c->step % run == 0 && !c->left_is_turned) {
+        pack_left_by_runs(c, run);
+        return;
+    }
     const int64_t rows = c->left_is_turned ? tw_round_up(c->tile_rows, c->lanes) : c->tile_rows;
     const tw_ix *row = tw_tile_axis(ctx, rows), *depth = c->left_is_turned
                                                              ? tw_ix_var(ctx, c->depths.size)
@@ -100,14 +107,13 @@ static void pack_left(const contraction *c) {
     const tw_ix *at_row = tw_ix_add(ctx, c->tile_row, row), *at_depth = tw_ix_add(ctx, c->depths.offset, depth);
     const tw_scalar *value = tw_product_operand(ctx, p, false, c->batch,
                                                 c->left_is_turned ? at_row : tw_clamped(ctx, p->row, at_row), at_depth);
-    tw_panel panel = {c->left,        row,
-                      depth,          row->extent,
-                      c->depths.size, left_offset(c, row, depth),
-                      c->lanes,       tw_zero_unless_below(ctx, value, at_depth, p->depth)};
+    const tw_ix *offset = left_offset(c, row, depth);
     if (c->left_is_turned)
-        panel = (tw_panel){c->left,     depth,        row,       c->depths.size,
-                           row->extent, panel.offset, (int)rows, tw_zero_unless_below(ctx, value, at_row, p->row)};
-    tw_fill_panel(c->b, &panel);
+        tw_fill_panel(c->b, &(tw_panel){c->left, depth, row, c->depths.size, row->extent, offset, (int)rows,
+                                        tw_zero_unless_below(ctx, value, at_row, p->row)});
+    else
+        tw_fill_panel(c->b, &(tw_panel){c->left, row, depth, row->extent, c->depths.size, offset, c->lanes,
+                                        tw_zero_unless_below(ctx, value, at_depth, p->depth)});
 }
 
 static tw_layout tile_layout(const contraction *c, const tw_ix *row, const tw_ix *column) {
@@ -139,76 +145,112 @@ static void finish_by_rows(const contraction *c, const tw_ix *first_column, int 
     tw_end(c->b);
 }
 
-/* Asks for what the tile will need when its sum is done, and for its share of the next rows of the left operand. */
 static void prefetch_results(const contraction *c, const tw_ix *first_column, int width) {
     tw_context *ctx = c->b->ctx;
-    const tw_ix *row = tw_begin_for(c->b, tw_ix_const(ctx, c->tile_rows), 1);
-    const tw_output *output =
-        &tw_product_outputs(ctx, &c->p, (const tw_ix *[]){c->batch, tw_ix_add(ctx, c->tile_row, row), first_column},
-                            c->p.sum)
-             .items[0];
-    for (int i = 0; i < width; i += LINE_BYTES / tw_type_size(output->buffer->type))
-        tw_prefetch(c->b, output->buffer, tw_ix_plus(ctx, output->element.offset, i));
+    const tw_ix *row = tw_ix_add(ctx, c->tile_row, tw_begin_for(c->b, tw_ix_const(ctx, c->tile_rows), 1));
+    const tw_output output =
+        tw_product_outputs(ctx, &c->p, (const tw_ix *[]){c->batch, row, first_column}, c->p.sum).items[0];
+    for (int i = 0; i < width; i += TW_LINE_BYTES / tw_type_size(output.buffer->type))
+        tw_prefetch(c->b, output.buffer, tw_ix_plus(ctx, output.element.offset, i));
     tw_end(c->b);
 }
 
-/* One register tile of `width` columns, from `start` in the block, through the step in hand. */
+/* The requests for what comes next are spread evenly over the chunks of the block's tiles. */
+static const tw_ix *begin_depths(const contraction *c, const tw_ix *start) {
+    tw_context *ctx = c->b->ctx;
+    const bool looks_ahead = c->next_rows.buffer || c->next_left.buffer || c->next_right.buffer;
+    const tw_span chunk = tw_begin_steps(c->b, tw_whole(ctx, c->depths.size), looks_ahead ? CHUNK : c->step);
+    const int64_t chunks = tw_ceil_div(c->step, CHUNK), runs = c->block_columns / c->tile_columns;
+    const tw_ix *run = tw_ix_div(ctx, start, tw_ix_const(ctx, c->tile_columns));
+    const tw_ix *in_band =
+        tw_ix_add(ctx, tw_ix_times(ctx, run, chunks), tw_ix_div(ctx, chunk.offset, tw_ix_const(ctx, CHUNK)));
+    const tw_ix *in_block = tw_ix_add(ctx, tw_ix_times(ctx, c->band, runs * chunks), in_band);
+    tw_look_ahead(c->b, &c->next_rows, in_band, runs * chunks);
+    tw_look_ahead(c->b, &c->next_left, in_block, c->bands * runs * chunks);
+    tw_look_ahead(c->b, &c->next_right, in_block, c->bands * runs * chunks);
+    return tw_ix_add(ctx, chunk.offset, tw_begin_for(c->b, chunk.size, 2));
+}
+
+/* A register tile of `width` columns, from `start` in the block. */
+typedef struct {
+    const tw_ix *start, *row, *column; /* the last two are its axes */
+    int width;
+    const tw_buffer *sums;
+} tile;
+
+static const tw_ix *in_tile(const contraction *c, const tw_ix *row, const tw_ix *column) {
+    return tw_ix_add(c->b->ctx, tw_ix_times(c->b->ctx, row, c->tile_columns), column);
+}
+
+static void sum_products(const contraction *c, const tile *t) {
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    tw_set(c->b, t->sums, tw_identity(ctx, p->add, p->type));
+    const tw_ix *depth = begin_depths(c, t->start), *at_depth = tw_ix_add(ctx, c->depths.offset, depth);
+    const tw_ix *at_row = tw_clamped(ctx, p->row, tw_ix_add(ctx, c->tile_row, t->row));
+    const tw_ix *at_column = tw_ix_add(ctx, tw_ix_add(ctx, c->columns.offset, t->start), t->column);
+    const tw_scalar *left = c->left ? tw_load(ctx, c->left, left_offset(c, t->row, depth))
+                                    : tw_product_operand(ctx, p, false, c->batch, at_row, at_depth);
+    const tw_scalar *right = tw_product_operand(ctx, p, true, c->batch, at_column, at_depth);
+    if (c->right)
+        right = tw_load(ctx, c->right,
+                        tw_ix_add(ctx, tw_ix_add(ctx, c->right_start, tw_ix_times(ctx, t->start, c->right_depth)),
+                                  in_tile(c, depth, t->column)));
+    tw_accumulate(c->b, t->sums, &t->sums->layout, p->add, tw_scalar_binary(ctx, p->multiply, left, right));
+    tw_end(c->b);
+    tw_end(c->b);
+}
+
+/* A short epilogue of a whole tile is written out on the registers. */
+static void finish_tile(const contraction *c, const tile *t) {
+    enum { SHORT = 4 };
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    const tw_ix *first_column = tw_ix_add(ctx, c->columns.offset, t->start);
+    const tw_ix *at[] = {c->batch, tw_ix_add(ctx, c->tile_row, t->row), tw_ix_add(ctx, first_column, t->column)};
+    const tw_scalar *sum = tw_tile_value(ctx, t->sums);
+    const tw_scalar *is_whole =
+        tw_test_and(ctx, tw_test_less(ctx, tw_ix_plus(ctx, c->tile_row, c->tile_rows - 1), p->row->extent),
+                    tw_test_less(ctx, tw_ix_plus(ctx, first_column, t->width - 1), p->column->extent));
+    const bool is_short =
+        p->outputs.count == 1 && tw_scalar_cost(ctx, p->outputs.items[0].element.value) <= SHORT && !c->nest->is_tiled;
+    tw_stmt *branch = tw_begin_if(c->b, is_short ? is_whole : tw_scalar_bool(ctx, false));
+    if (is_short)
+        tw_store_outputs(c->b, tw_product_outputs(ctx, p, at, sum), &t->sums->layout, tw_scalar_bool(ctx, true),
+                         c->store_flags);
+    tw_begin_else(c->b, branch);
+    tw_store_tile(c->b, c->finished, &t->sums->layout, (tw_element){in_tile(c, t->row, t->column), NULL, sum});
+    finish_by_rows(c, first_column, t->width);
+    tw_end(c->b);
+}
+
 static void multiply_tile(const contraction *c, const tw_ix *start, int width) {
     tw_kernel_builder *b = c->b;
     tw_context *ctx = b->ctx;
-    const tw_product *p = &c->p;
-    const tw_ix *row = tw_tile_axis(ctx, c->tile_rows), *column = tw_tile_axis(ctx, width),
-                *first_column = tw_ix_add(ctx, c->columns.offset, start);
-    const tw_ix *at_row = tw_ix_add(ctx, c->tile_row, row), *at_column = tw_ix_add(ctx, first_column, column);
-    const tw_layout layout = tile_layout(c, row, column);
-    const tw_scalar *is_last = tw_test_less(ctx, p->depth->extent, tw_ix_plus(ctx, c->depths.offset, c->step + 1));
-    if (!(c->store_flags & TW_STORE_STREAMS)) {
-        tw_begin_if(b, is_last);
-        prefetch_results(c, first_column, width);
-        tw_end(b);
-    }
-    const tw_buffer *sums = tw_register_tile(b, p->type, &layout);
-    tw_set(b, sums, tw_identity(ctx, p->add, p->type));
-
-    const tw_ix *depth = tw_begin_for(b, c->depths.size, 2), *at_depth = tw_ix_add(ctx, c->depths.offset, depth);
-    const tw_scalar *left =
-        c->left ? tw_load(ctx, c->left, left_offset(c, row, depth))
-                : tw_product_operand(ctx, p, false, c->batch, tw_clamped(ctx, p->row, at_row), at_depth);
-    const tw_ix *in_panel =
-        c->right ? tw_ix_add(ctx, tw_ix_add(ctx, c->right_start, tw_ix_times(ctx, start, c->right_depth)),
-                             tw_ix_add(ctx, tw_ix_times(ctx, depth, c->tile_columns), column))
-                 : NULL;
-    const tw_scalar *right =
-        c->right ? tw_load(ctx, c->right, in_panel) : tw_product_operand(ctx, p, true, c->batch, at_column, at_depth);
-    tw_accumulate(b, sums, &layout, p->add, tw_scalar_binary(ctx, p->multiply, left, right));
+    tile t = {start, tw_tile_axis(ctx, c->tile_rows), tw_tile_axis(ctx, width), width};
+    const tw_layout layout = tile_layout(c, t.row, t.column);
+    const tw_scalar *is_last = tw_test_less(ctx, c->p.depth->extent, tw_ix_plus(ctx, c->depths.offset, c->step + 1));
+    t.sums = tw_register_tile(b, c->p.type, &layout);
+    tw_begin_if(b, c->store_flags & TW_STORE_STREAMS ? tw_scalar_bool(ctx, false) : is_last);
+    prefetch_results(c, tw_ix_add(ctx, c->columns.offset, start), width);
     tw_end(b);
-
+    sum_products(c, &t);
+    if (!c->partial) {
+        finish_tile(c, &t);
+        return;
+    }
     /* Each step's sum is added to the earlier ones as a whole, which keeps long sums accurate. */
-    const tw_scalar *sum = tw_tile_value(ctx, sums);
-    const tw_ix *in_tile = tw_ix_add(ctx, tw_ix_times(ctx, row, c->tile_columns), column);
-    if (c->partial) {
-        const tw_ix *band = tw_ix_times(ctx, tw_ix_sub(ctx, c->tile_row, c->rows.offset), c->block_columns);
-        const tw_ix *offset = tw_ix_add(ctx, tw_ix_add(ctx, band, tw_ix_times(ctx, start, c->tile_rows)), in_tile);
-        tw_begin_if(b, tw_test_less(ctx, tw_ix_const(ctx, 0), c->depths.offset));
-        tw_accumulate(b, sums, &layout, p->add, tw_load(ctx, c->partial, offset));
-        tw_end(b);
-        tw_stmt *branch = tw_begin_if(b, tw_test_not(ctx, is_last));
-        tw_store_tile(b, c->partial, &layout, (tw_element){offset, NULL, sum});
-        tw_begin_else(b, branch);
-    }
-    const tw_scalar *is_whole =
-        tw_test_and(ctx, tw_test_less(ctx, tw_ix_plus(ctx, c->tile_row, c->tile_rows - 1), p->row->extent),
-                    tw_test_less(ctx, tw_ix_plus(ctx, first_column, width - 1), p->column->extent));
-    const bool is_short = p->outputs.count == 1 && tw_scalar_cost(ctx, p->outputs.items[0].element.value) <= 4;
-    tw_stmt *branch = tw_begin_if(b, is_short ? is_whole : tw_scalar_bool(ctx, false));
-    if (is_short)
-        tw_store_outputs(b, tw_product_outputs(ctx, p, (const tw_ix *[]){c->batch, at_row, at_column}, sum), &layout,
-                         tw_scalar_bool(ctx, true), c->store_flags & TW_STORE_STREAMS);
-    tw_begin_else(b, branch);
-    tw_store_tile(b, c->finished, &layout, (tw_element){in_tile, NULL, sum});
-    finish_by_rows(c, first_column, width);
+    const tw_ix *corner =
+        tw_ix_times(ctx, tw_ix_add(ctx, tw_ix_times(ctx, c->band, c->block_columns), start), c->tile_rows);
+    const tw_ix *offset = tw_ix_add(ctx, corner, in_tile(c, t.row, t.column));
+    tw_begin_if(b, tw_test_less(ctx, tw_ix_const(ctx, 0), c->depths.offset));
+    tw_accumulate(b, t.sums, &layout, c->p.add, tw_load(ctx, c->partial, offset));
     tw_end(b);
-    if (c->partial) tw_end(b);
+    tw_stmt *branch = tw_begin_if(b, is_last);
+    finish_tile(c, &t);
+    tw_begin_else(b, branch);
+    tw_store_tile(b, c->partial, &layout, (tw_element){offset, NULL, tw_tile_value(ctx, t.sums)});
+    tw_end(b);
 }
 
 /* A static last run of columns that is narrower than the tile gets a tile of its own. */
@@ -229,152 +271,139 @@ static void multiply_row_of_tiles(const contraction *c) {
     tw_end(c->b);
 }
 
+static void allocate_panels(contraction *c, const int *knobs, int64_t block_tiles, bool packs_right) {
+    tw_kernel_builder *b = c->b;
+    const tw_product *p = &c->p;
+    const int64_t depths = tw_round_up(c->step, c->lanes);
+    c->finished = tw_local_buffer(b, p->type, (int64_t)c->tile_rows * c->tile_columns, 1);
+    if (p->depth->extent->hi > c->step)
+        c->partial = tw_local_buffer(b, p->type, block_tiles * c->tile_rows * c->block_columns, 1);
+    if (knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT || p->left->kind != TW_SCALAR_LOAD) {
+        c->left_is_turned = tw_runs_along(b->ctx, p->left, p->row, p->depth);
+        c->left = tw_local_buffer(
+            b, p->type, (c->left_is_turned ? tw_round_up(c->tile_rows, c->lanes) : c->tile_rows) * (depths + c->lanes),
+            1);
+    }
+    if (!packs_right || c->right) return;
+    c->right_depth = depths;
+    c->right = tw_local_buffer(b, p->type, depths * c->block_columns, 1);
+}
+
+/* A workgroup's items are blocks of columns, batch after batch. Each goes through the steps of the depth. */
+typedef struct {
+    const tw_ix *batch, *column, *depth;
+} position;
+
+static position position_of(const contraction *c, const tw_ix *item, const tw_ix *step) {
+    tw_context *ctx = c->b->ctx;
+    const tw_ix *blocks = tw_ix_ceil_div(ctx, c->p.column->extent, tw_ix_const(ctx, c->block_columns));
+    return (position){tw_ix_div(ctx, item, blocks), tw_ix_times(ctx, tw_ix_mod(ctx, item, blocks), c->block_columns),
+                      tw_ix_times(ctx, step, c->step)};
+}
+
+static const tw_ix *in_packed_right(const contraction *c, position at) {
+    tw_context *ctx = c->b->ctx;
+    return tw_ix_add(ctx, tw_ix_times(ctx, at.column, c->right_depth), tw_ix_times(ctx, at.depth, c->tile_columns));
+}
+
+static tw_lookahead operand_ahead(const contraction *c, bool is_right, position at, const tw_ix *first, int64_t count) {
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    const tw_scalar *load = tw_main_load(ctx, is_right ? p->right : p->left);
+    const tw_lookahead_side own = {is_right ? p->column : p->row, first, count}, depth = {p->depth, at.depth, c->step};
+    return load ? tw_plan_lookahead(ctx, tw_at(ctx, load, p->batch, at.batch), own, depth) : (tw_lookahead){0};
+}
+
+/* Blocks with few rows do little work for each element of the right operand, so they ask for the next one's early. */
+static void plan_next_block(contraction *c, position next, const tw_ix *first_row) {
+    enum { MANY_ROWS = 400 };
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    const int64_t rows = c->bands * c->tile_rows;
+    if (rows > MANY_ROWS) return;
+    if (tw_runs_along(ctx, p->left, p->row, p->depth)) c->next_left = operand_ahead(c, false, next, first_row, rows);
+    if (!c->right || c->right->space != TW_SPACE_GLOBAL) {
+        c->next_right = operand_ahead(c, true, next, next.column, tw_min(c->block_columns, p->column->extent->hi));
+        return;
+    }
+    const tw_ix *run = tw_tile_axis(ctx, c->block_columns / c->tile_columns),
+                *element = tw_tile_axis(ctx, (int64_t)c->step * c->tile_columns);
+    const tw_ix *offset = tw_ix_add(ctx, tw_ix_add(ctx, in_packed_right(c, next), element),
+                                    tw_ix_times(ctx, run, c->right_depth * c->tile_columns));
+    const tw_ix *zero = tw_ix_const(ctx, 0);
+    c->next_right =
+        tw_plan_lookahead(ctx, tw_load(ctx, c->right, offset), (tw_lookahead_side){run, zero, run->extent->constant},
+                          (tw_lookahead_side){element, zero, element->extent->constant});
+}
+
+static void multiply_block(contraction *c, position here, position next, tw_span tiles, const tw_ix *row_tiles) {
+    tw_context *ctx = c->b->ctx;
+    const tw_product *p = &c->p;
+    c->batch = here.batch;
+    c->columns = (tw_span){here.column, tw_ix_min(ctx, tw_ix_const(ctx, c->block_columns),
+                                                  tw_ix_sub(ctx, p->column->extent, here.column))};
+    c->depths =
+        (tw_span){here.depth, tw_ix_min(ctx, tw_ix_const(ctx, c->step), tw_ix_sub(ctx, p->depth->extent, here.depth))};
+    const bool packs_here = c->right && c->right->space == TW_SPACE_LOCAL;
+    c->right_start = packs_here ? tw_ix_const(ctx, 0) : in_packed_right(c, here);
+    if (packs_here) pack_right(c, c->b, c->right_start, c->columns, c->depths);
+    const bool looks_ahead =
+        !c->nest->is_tiled && (double)tw_volume_estimate(c->nest->loops) * (double)tw_size_estimate(p->depth) > 1 << 22;
+    if (looks_ahead) plan_next_block(c, next, tw_ix_times(ctx, tiles.offset, c->tile_rows));
+
+    const tw_ix *number = tw_begin_range(c->b, tiles, row_tiles);
+    c->band = tw_ix_sub(ctx, number, tiles.offset);
+    c->tile_row = tw_ix_times(ctx, number, c->tile_rows);
+    if (looks_ahead && !tw_runs_along(ctx, p->left, p->row, p->depth))
+        c->next_rows = operand_ahead(c, false, here, tw_ix_plus(ctx, c->tile_row, c->tile_rows), c->tile_rows);
+    if (c->left) pack_left(c);
+    multiply_row_of_tiles(c);
+}
+
 static void lower(const tw_nest *nest, const int *knobs) {
     tw_context *ctx = nest->ctx;
-    contraction c = {nest,
-                     NULL,
-                     tw_analyse_product(nest),
-                     tw_cpu_lanes(nest, knobs),
-                     knobs[TW_KNOB_THREAD_ROWS],
-                     knobs[TW_KNOB_THREAD_COLUMNS]};
+    contraction c = {nest, NULL, tw_analyse_product(nest), tw_cpu_lanes(nest, knobs)};
     const tw_product *p = &c.p;
+    c.tile_rows = knobs[TW_KNOB_THREAD_ROWS];
+    c.tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     tw_insist(nest,
               c.tile_columns % c.lanes == 0 &&
                   (int64_t)c.tile_rows * (c.tile_columns / c.lanes) < nest->target->registers,
               "a thread tile of whole vectors that fits in the registers");
     c.step = (int)tw_min(knobs[TW_KNOB_STEP], tw_max(p->depth->extent->hi, 1));
-    c.block_columns = tw_round_up(knobs[TW_KNOB_BLOCK_COLUMNS], c.tile_columns);
+    c.block_columns =
+        tw_round_up(tw_min(knobs[TW_KNOB_BLOCK_COLUMNS], tw_max(p->column->extent->hi, 1)), c.tile_columns);
     c.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
-    const int64_t block_rows = tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], c.tile_rows);
-    const bool fits_in_place =
-        can_read_right_in_place(ctx, p, c.lanes) && (tw_ix_is_const(p->column->extent) || c.tile_columns == c.lanes);
-    const bool packs_right = knobs[TW_KNOB_STAGED] & STAGES_RIGHT || !fits_in_place,
-               packs_once = packs_right && right_is_constant(nest, p);
-    if (packs_once) pack_right_once(&c);
+    const int64_t block_tiles = tw_ceil_div(knobs[TW_KNOB_BLOCK_ROWS], c.tile_rows);
+    c.bands = tw_min(block_tiles, tw_ceil_div(tw_size_estimate(p->row), c.tile_rows));
+    const bool packs_right = knobs[TW_KNOB_STAGED] & TW_STAGES_RIGHT || !tw_can_read_right_in_place(ctx, p, c.lanes);
+    if (packs_right && tw_right_is_constant(nest, p)) pack_right_once(&c);
 
     tw_kernel_builder b = tw_start_launch(nest, 1, c.lanes);
     c.b = &b;
-    c.finished = tw_local_buffer(&b, p->type, (int64_t)c.tile_rows * c.tile_columns, 1);
-    if (p->depth->extent->hi > c.step) c.partial = tw_local_buffer(&b, p->type, block_rows * c.block_columns, 1);
-    if (knobs[TW_KNOB_STAGED] & STAGES_LEFT || p->left->kind != TW_SCALAR_LOAD || p->depth->extent->lo <= 0) {
-        c.left_is_turned = tw_runs_along(ctx, p->left, p->row, p->depth);
-        c.left = tw_local_buffer(&b, p->type,
-                                 tw_round_up(c.tile_rows, c.lanes) * (tw_round_up(c.step, c.lanes) + c.lanes), 1);
-    }
-    c.batch = tw_begin_blocks(&b, p->batch->extent, 1).offset;
-    c.columns = tw_begin_blocks(&b, p->column->extent, c.block_columns);
-    c.rows = tw_begin_blocks(&b, p->row->extent, block_rows);
+    allocate_panels(&c, knobs, block_tiles, packs_right);
+    /* Items are shared out first. Rows are cut as far as the block asks, and further if some unit would have no work.
+     */
+    const tw_ix *items =
+        tw_ix_mul(ctx, p->batch->extent, tw_ix_ceil_div(ctx, p->column->extent, tw_ix_const(ctx, c.block_columns)));
+    const tw_ix *row_tiles = tw_ix_ceil_div(ctx, p->row->extent, tw_ix_const(ctx, c.tile_rows));
+    const tw_ix *units = tw_ix_const(ctx, nest->grid.count || nest->is_tiled ? 1 : nest->target->units);
+    const tw_ix *groups = tw_parts_for(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
+    const tw_span own_items = tw_begin_share(&b, items, groups);
+    const tw_span tiles =
+        tw_begin_share(&b, row_tiles,
+                       tw_parts_for(ctx, row_tiles, block_tiles,
+                                    tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1)))));
+
     /* With no depth at all there is still one step, which stores the init. */
-    c.depths = tw_begin_steps(&b, tw_whole(ctx, tw_ix_max(ctx, p->depth->extent, tw_ix_const(ctx, 1))), c.step);
-    if (p->depth->extent->lo <= 0) c.depths.size = tw_ix_min(ctx, c.depths.size, p->depth->extent);
-    if (packs_once) {
-        c.right_start = tw_ix_add(ctx, tw_ix_times(ctx, c.columns.offset, c.right_depth),
-                                  tw_ix_times(ctx, c.depths.offset, c.tile_columns));
-    } else if (packs_right) {
-        c.right_depth = tw_round_up(c.step, c.lanes);
-        c.right = tw_local_buffer(&b, p->type, c.right_depth * c.block_columns, 1);
-        c.right_start = tw_ix_const(ctx, 0);
-        pack_right(&c, &b, c.right_start, c.columns, c.depths);
-    }
-    c.tile_row = tw_begin_steps(&b, c.rows, c.tile_rows).offset;
-    if (c.left) pack_left(&c);
-    multiply_row_of_tiles(&c);
+    const tw_ix *steps =
+        tw_ix_max(ctx, tw_ix_ceil_div(ctx, p->depth->extent, tw_ix_const(ctx, c.step)), tw_ix_const(ctx, 1));
+    const tw_ix *item = tw_begin_range(&b, own_items, items), *step = tw_begin_for(&b, steps, 1),
+                *after = tw_ix_plus(ctx, step, 1);
+    const position next =
+        position_of(&c, tw_ix_add(ctx, item, tw_ix_div(ctx, after, steps)), tw_ix_mod(ctx, after, steps));
+    multiply_block(&c, position_of(&c, item, step), next, tiles, row_tiles);
     tw_add_launch(nest, &b, false);
 }
 
-/* Fewer rows than this are a matrix-vector product, which is better off reading the large operand once, in place. */
-static bool pays(const tw_nest *nest) {
-    enum { FEWEST_ROWS = 9, FEWEST_COLUMNS = 6 };
-    const tw_product p = tw_analyse_product(nest);
-    const bool streams_well = tw_runs_along(nest->ctx, p.right, p.depth, p.column) &&
-                              tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes;
-    const int fewest_rows = streams_well && !right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
-    return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
-}
-
-/* The register tile that wastes least: on ragged edges, and on loads for each product. */
-static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int *knobs) {
-    const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
-    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(tw_size_estimate(p->column), lanes);
-    double least = 0;
-    for (int width = (int)tw_min(vectors, 4); width >= 1; width--)
-        for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
-            const int64_t runs = tw_ceil_div(vectors, width),
-                          wide = tw_ix_is_const(p->column->extent) ? vectors : runs * width;
-            const double per_tile_row = (double)tw_max(wide * height, 8 * runs) + 0.25 * (double)(wide + runs * height);
-            const double cost = (double)tw_ceil_div(rows, height) * per_tile_row;
-            if (least && cost >= least) continue;
-            least = cost;
-            knobs[TW_KNOB_THREAD_ROWS] = height;
-            knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
-        }
-}
-
-/* Cuts rows and columns into blocks: the panel must fit, every unit must get the same work, and each cut costs another
- * pass over the other operand. */
-static void choose_block(const tw_nest *nest, const tw_product *p, bool packs, int *knobs) {
-    const tw_target *target = nest->target;
-    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], height = knobs[TW_KNOB_THREAD_ROWS],
-                  width = knobs[TW_KNOB_THREAD_COLUMNS];
-    const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
-                  runs = tw_ceil_div(tw_size_estimate(p->column), width);
-    const int64_t room = tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes),
-                  units = nest->is_tiled ? 1 : target->units;
-    const int64_t batches = tw_size_estimate(p->batch) * tw_max(knobs[TW_KNOB_SPLIT], 1);
-    const bool has_partial = p->depth->extent->hi > step;
-    double least = 0;
-    for (int64_t across = tw_max(tw_min(runs, room / 2 / (step * width * size)), 1); across >= 1; across--)
-        for (int64_t cuts = 1; cuts <= row_tiles; cuts += 1 + cuts / 4) {
-            const int64_t down = tw_ceil_div(row_tiles, cuts);
-            const int64_t bytes =
-                (tw_round_up(step, 16) * (across * width + 32) + (has_partial ? down * height * across * width : 0)) *
-                    size +
-                8192;
-            if (down > 1 &&
-                (bytes > target->local_bytes || down * height > 1 << 16 || (has_partial && bytes > 2 * room)))
-                continue;
-            const double blocks = (double)batches * (double)(tw_ceil_div(runs, across) * tw_ceil_div(row_tiles, down));
-            const double total = (double)batches * (double)(row_tiles * runs),
-                         turns = (double)tw_ceil_div((int64_t)blocks, units);
-            const double busiest = blocks >= 4.0 * (double)units ? total / (double)units + 0.5 * (double)(down * across)
-                                                                 : turns * (double)(down * across);
-            const double cost =
-                busiest * (1 + (packs ? 16.0 : 6.0) / (double)(down * height) + 8.0 / (double)(across * width)) +
-                turns * 64.0 / (double)step;
-            if (least && cost >= least) continue;
-            least = cost;
-            knobs[TW_KNOB_BLOCK_ROWS] = (int)(down * height);
-            knobs[TW_KNOB_BLOCK_COLUMNS] = (int)(across * width);
-        }
-}
-
-static void choose(const tw_nest *nest, int *knobs) {
-    enum { LONGEST_STEP = 1024, LONG_SUM = 8192 };
-    tw_context *ctx = nest->ctx;
-    const tw_product p = tw_analyse_product(nest);
-    const tw_target *target = nest->target;
-    const int lanes = (int)tw_max(tw_lanes_for(target, p.column->extent), 4);
-    const int64_t rows = tw_size_estimate(p.row), depth = tw_size_estimate(p.depth), size = tw_type_size(p.type);
-    knobs[TW_KNOB_VECTOR] = lanes;
-    choose_tile(nest, &p, lanes, knobs);
-
-    const int64_t room = tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
-    const int64_t longest =
-        tw_max(tw_min(LONGEST_STEP, room / 2 / ((knobs[TW_KNOB_THREAD_COLUMNS] + 48) * size)) / lanes * lanes, lanes);
-    const int64_t even =
-        tw_ix_is_const(p.depth->extent) ? tw_round_up(tw_ceil_div(depth, tw_ceil_div(depth, longest)), lanes) : longest;
-    knobs[TW_KNOB_STEP] = (int)(nest->step ? tw_min(nest->step, longest) : even);
-    const double results = (double)tw_volume_estimate(nest->loops);
-    if (depth >= LONG_SUM && results <= 16384.0 * target->units && tw_can_split(nest))
-        knobs[TW_KNOB_SPLIT] = (int)tw_min(4 * (int64_t)target->units, depth / 2048);
-
-    /* In place, the right operand must be narrow enough to be a panel already, or be read too few times to repay a
-     * copy. */
-    const bool is_panel = can_read_right_in_place(ctx, &p, lanes) && !right_is_constant(nest, &p) &&
-                          (tw_stride_estimate(ctx, p.right->index[0], p.depth) <= 8 * (int64_t)lanes ||
-                           (rows <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
-    knobs[TW_KNOB_STAGED] = (is_plain(ctx, p.left, p.depth) ? 0 : STAGES_LEFT) | (is_panel ? 0 : STAGES_RIGHT);
-    choose_block(nest, &p, !is_panel && !right_is_constant(nest, &p), knobs);
-}
-
-const tw_form tw_contract_cpu = {tw_why_not_product, pays, choose, lower};
+const tw_form tw_contract_cpu = {tw_why_not_product, tw_cpu_product_pays, tw_choose_cpu_product, lower};

@@ -32,6 +32,14 @@ static const tw_scalar *leading_operand(tw_context *ctx, tw_ix_list depth, const
     return right;
 }
 
+static const tw_ix *depth_run(tw_context *ctx, tw_ix_list depth, const tw_scalar *left) {
+    const tw_scalar *load = tw_main_load(ctx, left);
+    if (!load || leading_operand(ctx, depth, left, NULL) != left) return tw_ix_const(ctx, 1);
+    depth = tw_sort_loops(ctx, depth, load->index[0]);
+    const int first = tw_contiguous_run(ctx, depth, (tw_ix_list){(const tw_ix **)load->index, 1, 1});
+    return tw_ix_volume(ctx, tw_some_loops(depth, first, depth.count));
+}
+
 tw_product tw_analyse_product(const tw_nest *nest) {
     tw_context *ctx = nest->ctx;
     const tw_reduction stage = tw_nest_stages(nest).items[0];
@@ -60,6 +68,7 @@ tw_product tw_analyse_product(const tw_nest *nest) {
     p.row = tw_merge_loops(&merger, rows);
     p.column = tw_merge_loops(&merger, columns);
     p.depth = tw_merge_in_memory_order(&merger, stage.loops, leading_operand(ctx, stage.loops, left, right));
+    p.depth_run = depth_run(ctx, stage.loops, left);
     p.left = tw_widen(ctx, tw_rewrite(&merger, left));
     p.right = tw_widen(ctx, tw_rewrite(&merger, right));
     p.sum = tw_placeholder(ctx, p.type);

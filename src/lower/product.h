@@ -7,6 +7,7 @@
 
 typedef struct {
     const tw_ix *batch, *row, *column, *depth; /* merged loops; the result is contiguous along `column` */
+    const tw_ix *depth_run;                    /* how long the left operand stays contiguous along the depth */
     const tw_scalar *left, *right;             /* of (batch, row, depth) and (batch, depth, column) */
     tw_type type;                              /* that products are summed in: 32 or 64 bits */
     tw_opcode add, multiply;

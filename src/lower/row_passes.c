@@ -1,7 +1,7 @@
 /* Taking a tile of rows through its passes, in any layout. */
 #include "lower/rows.h"
 
-enum { COSTLY = 12, LONGEST_KEPT_ROW = 16384, LINE_BYTES = 64 };
+enum { COSTLY = 12, LONGEST_KEPT_ROW = 16384 };
 
 typedef struct {
     tw_kernel_builder *b;
@@ -94,7 +94,7 @@ static void prefetch_next_row(const walk *w, const tw_ix *start, int width) {
             tw_scalar_contains(first->outputs.items[0].element.value, TW_SCALAR_FOLD))
             continue;
         offset = tw_ix_substitute(ctx, offset, w->next_row, tw_ix_plus(ctx, w->next_row, 1));
-        for (int i = 0; i < width; i += LINE_BYTES / tw_type_size((*load)->type))
+        for (int i = 0; i < width; i += TW_LINE_BYTES / tw_type_size((*load)->type))
             tw_prefetch(w->b, (*load)->buffer, tw_ix_substitute(ctx, offset, first->inner, tw_ix_plus(ctx, start, i)));
     }
 }

@@ -48,7 +48,7 @@ void tw_find_parts(tw_context *ctx, const tw_scalar *value, bool (*wanted)(const
                    tw_map *seen, tw_scalar_list *parts);
 /* Writes out the folds that have few steps. */
 tw_output_list tw_unroll_short_folds(tw_context *ctx, tw_output_list outputs);
-enum { TW_SHORT_FOLD = 49 };
+enum { TW_SHORT_FOLD = 49, TW_LINE_BYTES = 64 };
 /* The most elements, up to 16 bytes, that every access that is contiguous in `loop` can take at once. */
 int tw_aligned_vector(tw_context *ctx, tw_scalar_list accesses, const tw_ix *loop);
 /* The loads of the outputs, and a load that stands for each store. */

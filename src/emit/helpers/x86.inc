@@ -218,4 +218,4 @@ TW_INLINE void $H($A$S *p, $T x) {
 //@ fence_streams : * : scalar : TW_SSE2
 #define $H() __builtin_ia32_sfence()
 //@ prefetch : * : scalar : TW_SSE2
-#define $H(p) __builtin_prefetch((const void *)(ulong)(p))
+#define $H(p) __builtin_prefetch((const void *)(ulong)(p), 0, 2)

@@ -1,0 +1,153 @@
+/* The default schedule of a contraction on a CPU. */
+#include "lower/contract_cpu.h"
+
+static bool is_plain(tw_context *ctx, const tw_scalar *operand, const tw_ix *var) {
+    return operand->kind == TW_SCALAR_LOAD && !operand->index[0]->has_opaque &&
+           tw_stride_estimate(ctx, operand->index[0], var) == 1;
+}
+
+bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes) {
+    return is_plain(ctx, p->right, p->column) && tw_ix_is_const(p->column->extent) &&
+           p->column->extent->constant % lanes == 0 && tw_ix_stride(ctx, p->right->index[0], p->depth);
+}
+
+bool tw_right_is_constant(const tw_nest *nest, const tw_product *p) {
+    const tw_scalar_list loads = tw_loads_in(nest->ctx, p->right);
+    TW_EACH (load, loads) {
+        const tw_tensor *tensor = (*load)->buffer->tensor;
+        const bool *known = nest->options->constant_tensors;
+        /* Packing narrow weights as wide ones would multiply what each run has to read. */
+        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
+            tw_type_size(tensor->type) < tw_type_size(p->type))
+            return false;
+    }
+    for (int i = 0; i < p->right->leaves.count; i++)
+        if (p->right->leaves.items[i] != p->column && p->right->leaves.items[i] != p->depth) return false;
+    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) &&
+           !tw_scalar_contains(p->right, TW_SCALAR_FAULT) && !nest->is_tiled;
+}
+
+int64_t tw_short_depth_run(const tw_product *p, int lanes) {
+    const int64_t run = p->depth_run->lo;
+    return tw_ix_is_const(p->depth_run) && p->depth_run != p->depth->extent && run % lanes && 3 * run >= lanes &&
+                   run <= 8 * (int64_t)lanes
+               ? run
+               : 0;
+}
+
+/* Fewer rows than this are a matrix-vector product, which is better off reading the large operand once, in place. */
+bool tw_cpu_product_pays(const tw_nest *nest) {
+    enum { FEWEST_ROWS = 9, FEWEST_COLUMNS = 6 };
+    const tw_product p = tw_analyse_product(nest);
+    const bool streams_well = tw_runs_along(nest->ctx, p.right, p.depth, p.column) &&
+                              tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes;
+    const int fewest_rows = streams_well && !tw_right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
+    return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
+}
+
+/* The register tile that wastes least: on ragged edges, and on loads for each product. */
+static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int *knobs) {
+    const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
+    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(tw_size_estimate(p->column), lanes);
+    double least = 0;
+    for (int width = (int)tw_min(vectors, 4); width >= 1; width--)
+        for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
+            const int64_t runs = tw_ceil_div(vectors, width),
+                          wide = tw_ix_is_const(p->column->extent) ? vectors : runs * width;
+            const double per_tile_row = (double)tw_max(wide * height, 8 * runs) + 0.25 * (double)(wide + runs * height);
+            const double cost = (double)tw_ceil_div(rows, height) * per_tile_row;
+            if (least && cost >= least) continue;
+            least = cost;
+            knobs[TW_KNOB_THREAD_ROWS] = height;
+            knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
+        }
+}
+
+static int64_t room_in(const tw_target *target) {
+    return tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
+}
+
+/* The busiest unit's time, in register tiles, when `count` things of `each` tiles are shared out evenly. */
+static double busiest(double count, double each, int units) {
+    return (double)tw_ceil_div((int64_t)count, units) * each;
+}
+
+/* Cuts rows and columns into blocks. Each cut of the rows packs the right operand again, and each cut of the columns
+ * reads the left one again, which costs little while that stays in L2. */
+static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_right, int *knobs) {
+    const tw_target *target = nest->target;
+    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = room_in(target);
+    const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
+    const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
+                  runs = tw_ceil_div(tw_size_estimate(p->column), width);
+    const double batches = (double)tw_size_estimate(p->batch) * (double)tw_max(knobs[TW_KNOB_SPLIT], 1);
+    const bool has_partial = p->depth->extent->hi > step;
+    double least = 0;
+    for (int64_t across = 1; across <= tw_max(tw_min(runs, room / 2 / (step * width * size)), 1); across++)
+        for (int64_t cuts = 1; cuts <= row_tiles; cuts += 1 + cuts / 4) {
+            const int64_t down = tw_ceil_div(row_tiles, cuts), rows = down * height, columns = across * width;
+            const int64_t bytes =
+                ((step + 32) * (columns + 16) + (has_partial ? rows * columns : 0) + height * width + 512) * size;
+            if (down > 1 && (bytes > target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room))) continue;
+            const int64_t blocks = tw_ceil_div(runs, across);
+            const bool left_stays = (rows * tw_size_estimate(p->depth) + 2 * columns * step) * size <= room * 3 / 4;
+            const double left_cost = knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT ? 8 : left_stays ? 3 : 4;
+            const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
+            /* The last block of columns may be short, which leaves one unit with up to that much more. */
+            const double uneven = blocks > 1 && runs % across ? (double)(down * (across * blocks - runs)) / 2 : 0;
+            const double cost =
+                (busiest(batches * (double)(blocks * cuts), each, nest->is_tiled ? 1 : target->units) + uneven) *
+                (1 + (packs_right ? 16.0 : 4.0) / (double)rows + left_cost / (double)columns +
+                 (rows <= 256 && !packs_right ? 0.02 : 0.002) * (double)across);
+            if (least && cost >= least) continue;
+            least = cost;
+            knobs[TW_KNOB_BLOCK_ROWS] = (int)rows;
+            knobs[TW_KNOB_BLOCK_COLUMNS] = (int)columns;
+        }
+    /* A workgroup takes items in a row so that it can fetch ahead, but there stay enough workgroups to even out delays.
+     */
+    const double items = batches * (double)tw_ceil_div(runs * width, knobs[TW_KNOB_BLOCK_COLUMNS]);
+    const double work =
+        (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * (double)tw_size_estimate(p->depth);
+    const double wanted = (double)(1 << 26) / (work + 4096);
+    knobs[TW_KNOB_GROUP] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
+}
+
+static int choose_step(const tw_nest *nest, const tw_product *p, const int *knobs, bool streams_both) {
+    enum { LONGEST = 1024, WHILE_STREAMING = 64 };
+    const int lanes = knobs[TW_KNOB_VECTOR];
+    const int64_t run = tw_short_depth_run(p, lanes), depth = tw_size_estimate(p->depth);
+    const int64_t fitting =
+        room_in(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
+    const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting),
+                  unit = run && run <= most ? run : 16;
+    const int64_t longest = tw_max(most / unit, 1) * unit;
+    if (nest->step) return (int)tw_min(nest->step, longest);
+    return (int)(tw_ix_is_const(p->depth->extent) ? tw_round_up(tw_ceil_div(depth, tw_ceil_div(depth, longest)), unit)
+                                                  : longest);
+}
+
+void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
+    enum { LONG_SUM = 8192 };
+    tw_context *ctx = nest->ctx;
+    const tw_product p = tw_analyse_product(nest);
+    const int lanes = (int)tw_max(tw_lanes_for(nest->target, p.column->extent), 4), units = nest->target->units;
+    const int64_t depth = tw_size_estimate(p.depth), narrow = 8 * (int64_t)lanes;
+    knobs[TW_KNOB_VECTOR] = lanes;
+    choose_tile(nest, &p, lanes, knobs);
+    if (depth >= LONG_SUM && tw_volume_estimate(nest->loops) <= 16384 * (int64_t)units && tw_can_split(nest))
+        knobs[TW_KNOB_SPLIT] = (int)tw_min(4 * (int64_t)units, depth / 2048);
+
+    /* In place, an operand must be narrow enough to be a panel already, or be read too few times to repay a copy. */
+    const bool is_constant = tw_right_is_constant(nest, &p);
+    const bool right_in_place = tw_can_read_right_in_place(ctx, &p, lanes) && !is_constant &&
+                                (tw_stride_estimate(ctx, p.right->index[0], p.depth) <= narrow ||
+                                 (tw_size_estimate(p.row) <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
+    const bool left_is_panel =
+        is_plain(ctx, p.left, p.row) && tw_stride_estimate(ctx, p.left->index[0], p.depth) <= narrow;
+    knobs[TW_KNOB_STAGED] =
+        (is_plain(ctx, p.left, p.depth) || left_is_panel ? 0 : TW_STAGES_LEFT) | (right_in_place ? 0 : TW_STAGES_RIGHT);
+    knobs[TW_KNOB_STEP] = choose_step(nest, &p, knobs, left_is_panel);
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % lanes == 0;
+    choose_block(nest, &p, !right_in_place && !is_constant, knobs);
+}

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 enum { MOST_RUNS_IN_A_SAMPLE = 4096 };
-static const double sample_ms = 1, opening_seconds = 120, for_ever = -1;
+static const double sample_ms = 1, opening_seconds = 120, loading_seconds = 60, for_ever = -1;
 /* A candidate has hung once it has taken this many times as long as the default did, and this long besides. */
 static const double patience = 20, grace_seconds = 1;
 
@@ -130,9 +130,15 @@ static tw_measurement ask(tw_bench *bench, exchange e) {
 
 static double time_limit(double seconds_of_default) { return grace_seconds + patience * seconds_of_default; }
 
-static tw_measurement load_and_check(tw_bench *bench, int slot, double seconds) {
-    tw_measurement m = ask(bench, (exchange){TW_ASK_LOAD, slot, .seconds = seconds});
-    if (!m.outcome) m = ask(bench, (exchange){TW_ASK_CHECK, slot, .seconds = seconds});
+static double seconds_since(int64_t start) { return (double)(tw_nanoseconds() - start) / 1e9; }
+
+/* Some drivers compile on loading and again at the first launch, so a long load buys time for the check. */
+static tw_measurement load_and_check(tw_bench *bench, int slot) {
+    const int64_t start = tw_nanoseconds();
+    tw_measurement m = ask(bench, (exchange){TW_ASK_LOAD, slot, .seconds = slot ? loading_seconds : for_ever});
+    const double limit = slot ? time_limit(bench->check_seconds + seconds_since(start)) : for_ever;
+    if (!m.outcome) m = ask(bench, (exchange){TW_ASK_CHECK, slot, .seconds = limit});
+    if (!slot) bench->check_seconds = seconds_since(start);
     if (m.outcome && slot) bench->slots[slot] = NULL;
     bench->run_ms[slot] = m.ms;
     return m;
@@ -166,9 +172,7 @@ void tw_bench_prepare(tw_context *ctx, tw_bench *bench, const tw_subject *subjec
     tw_measurement m = ask(bench, (exchange){TW_ASK_FORGET, .seconds = for_ever});
     for (int i = 0; i < subject->tensors.count && !m.outcome; i++)
         m = ask(bench, (exchange){TW_ASK_TENSOR, .number = i, .seconds = for_ever});
-    const int64_t start = tw_nanoseconds();
-    if (!m.outcome) m = load_and_check(bench, 0, for_ever);
-    bench->check_seconds = (double)(tw_nanoseconds() - start) / 1e9;
+    if (!m.outcome) m = load_and_check(bench, 0);
     if (m.outcome)
         tw_raise(ctx, m.status, TW_NOWHERE, "the default schedule failed in the tuning worker: %s", m.reason);
 }
@@ -185,7 +189,7 @@ tw_measurement tw_bench_check(tw_context *ctx, tw_bench *bench, int slot, const 
     }
     tw_bench_revive(ctx, bench);
     bench->slots[slot] = candidate;
-    return load_and_check(bench, slot, time_limit(bench->check_seconds));
+    return load_and_check(bench, slot);
 }
 
 static int64_t runs_in_a_sample(const tw_bench *bench, int slot) {

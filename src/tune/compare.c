@@ -2,6 +2,7 @@
 
 #include "runtime/heap.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -11,8 +12,16 @@ enum { NEIGHBOURS = 1024 };
 /* A sum that nearly cancels is as uncertain as those around it that do not. */
 static double typical_size(const double *values, int count) {
     double total = 0;
-    for (int i = 0; i < count; i++) total += isfinite(values[i]) ? fabs(values[i]) / count : 0;
-    return total;
+    for (int i = 0; i < count; i++) total += isfinite(values[i]) ? fabs(values[i]) : 0;
+    return fmin(total, DBL_MAX) / count;
+}
+
+/* Nearly all are f32, and loading those one by one would take longer than compiling the candidate. */
+static void widen(tw_type type, const void *elements, int count, double *out) {
+    if (type == TW_F32)
+        for (int i = 0; i < count; i++) out[i] = ((const float *)elements)[i];
+    else
+        for (int i = 0; i < count; i++) out[i] = tw_value_load(type, elements, i).real;
 }
 
 static bool is_poison(tw_type type, const unsigned char *element) {
@@ -24,15 +33,15 @@ static bool is_poison(tw_type type, const unsigned char *element) {
 /* The position of the first that disagrees, or `count`. */
 static int compare_floats(tw_type type, int bits, int count, const unsigned char *found,
                           const unsigned char *expected) {
-    double wanted[NEIGHBOURS];
-    for (int i = 0; i < count; i++) wanted[i] = tw_value_load(type, expected, i).real;
+    double got[NEIGHBOURS], wanted[NEIGHBOURS];
+    widen(type, found, count, got);
+    widen(type, expected, count, wanted);
     const double share = ldexp(1, -bits), slack = share * typical_size(wanted, count) + tw_type_smallest_normal(type);
     const size_t size = (size_t)tw_type_size(type);
     for (int i = 0; i < count; i++, found += size, expected += size) {
-        const double got = tw_value_load(type, found, 0).real;
-        const bool agrees = isnan(wanted[i])   ? isnan(got) && is_poison(type, found) == is_poison(type, expected)
-                            : isinf(wanted[i]) ? got == wanted[i]
-                                               : fabs(got - wanted[i]) <= share * fabs(wanted[i]) + slack;
+        const bool agrees = isnan(wanted[i])   ? isnan(got[i]) && is_poison(type, found) == is_poison(type, expected)
+                            : isinf(wanted[i]) ? got[i] == wanted[i]
+                                               : fabs(got[i] - wanted[i]) <= share * fabs(wanted[i]) + slack;
         if (!agrees) return i;
     }
     return count;

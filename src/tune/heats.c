@@ -9,7 +9,7 @@
 
 enum { LARGEST_HEAT = 16, MOST_SAMPLES = 7 };
 /* Source this many times the default's, and of some size, would take the compiler longer than it could be worth. */
-enum { LONGEST_SOURCE = 8, SHORT_SOURCE_BYTES = 64 << 10 };
+enum { LONGEST_SOURCE = 4, SHORT_SOURCE_BYTES = 16 << 10 };
 static const double final_share = 0.08; /* of the kernel's time, for rounds beyond the least */
 
 typedef struct {

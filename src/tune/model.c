@@ -2,10 +2,8 @@
 
 #include <math.h>
 
-/* Before any measurement, time is expected to follow cost to this power. */
-static const double trust_in_cost = 0.5;
-/* The variances of what may explain the rest: an offset, an error in that power, each knob by itself, the knobs
- * together, and the noise of timing. */
+/* Before any measurement, time is expected to follow cost. These are the variances of what may explain the rest: an
+ * offset, a power of the cost, each knob by itself, the knobs together, and the noise of timing. */
 static const double of_offset = 0.25, of_power = 0.1, of_one_knob = 0.02, of_all_knobs = 0.03, of_noise = 0.001;
 
 tw_features tw_features_of(const tw_schedule *schedule, double relative_cost) {
@@ -26,7 +24,7 @@ static double covariance(const tw_features *a, const tw_features *b) {
 
 /* `row` receives the point's covariances with the known ones, divided by the factor. */
 static tw_prediction predict(const tw_model *model, const tw_features *point, double *row) {
-    double mean = trust_in_cost * point->cost, variance = covariance(point, point);
+    double mean = point->cost, variance = covariance(point, point);
     for (int i = 0; i < model->count; i++) {
         double rest = covariance(point, &model->points[i]);
         for (int j = 0; j < i; j++) rest -= model->factor[i][j] * row[j];

@@ -9,7 +9,7 @@
 
 /* A kernel whose part of the budget would be less than this is better served in a later tuning. */
 static const double least_seconds = 2;
-static const double reference_share = 0.03, most_reference_seconds = 3;
+static const double reference_share = 0.015, most_reference_seconds = 3;
 static const double trials_that_halve_a_claim = 32;
 
 typedef struct {

@@ -60,7 +60,7 @@ typedef struct {
 } tw_cuda_driver;
 
 tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error);
-void tw_cuda_close(tw_driver *driver);
+void tw_cuda_close(tw_driver *base);
 tw_status tw_cuda_launch_on(tw_cuda_driver *driver, CUstream stream, const tw_launch *launch, tw_error **error);
 
 /* TW_OK for success; else an error that says "CUDA could not ACTION" and why. */

@@ -63,7 +63,7 @@ tw_status tw_opencl_describe(const char *arch, tw_architecture *out, tw_error **
 tw_status tw_opencl_describe_device(tw_opencl_driver *driver, tw_error **error);
 
 tw_status tw_opencl_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error);
-void tw_opencl_close(tw_driver *driver);
+void tw_opencl_close(tw_driver *base);
 
 /* TW_OK for success; else an error that says "OpenCL could not ACTION" and why. */
 tw_status tw_opencl_check(cl_int result, const char *action, tw_error **error);

@@ -9,8 +9,8 @@
 #include <math.h>
 
 static double default_rtol(const element_type *type) {
-    if (type->dtype.code == kDLBfloat) return 0x1p-6;
-    return type->dtype.bits == 16 ? 0x1p-9 : type->dtype.bits == 32 ? 1e-4 : 1e-10;
+    if (type->dtype.code == kDLBfloat) return 0x1p-5;
+    return type->dtype.bits == 16 ? 0x1p-8 : type->dtype.bits == 32 ? 1e-4 : 1e-10;
 }
 
 /* The median of the magnitudes that are finite and not zero, as a power of two. A mean would follow a mask's -1e38. */

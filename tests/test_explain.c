@@ -66,6 +66,14 @@ static void without_inputs_dynamic_sizes_are_guessed_and_it_says_so(void) {
     CU_ASSERT(command_fails(2, "has no kernels", "tilewright explain t.mlir --device ref"));
 }
 
+static void a_size_that_a_cast_fixes_is_taken_as_known(void) {
+    write_scratch_text("cast.mlir", "func.func @main(%x: tensor<?xf32>) -> tensor<7xf32> {\n"
+                                    "  %y = tensor.cast %x : tensor<?xf32> to tensor<7xf32>\n"
+                                    "  %z = arith.negf %y : tensor<7xf32>\n"
+                                    "  return %z : tensor<7xf32>\n}\n");
+    CU_ASSERT(command_prints("[0:7] of argument 0, 7xf32", EXPLAIN "cast.mlir"));
+}
+
 static void names_stay_text_on_a_page_that_needs_no_other_file(void) {
     write_transpose();
     const char *page = run_shell(EXPLAIN "t.mlir --no-run --html page.html >/dev/null && cat page.html").out;
@@ -93,6 +101,6 @@ static void bench_counts_two_operations_for_a_multiply_add(void) {
 
 TEST_MAIN(TEST(it_names_fused_lines_regions_and_work), TEST(a_schedules_blocks_are_traced_back_to_the_loops),
           TEST(without_inputs_dynamic_sizes_are_guessed_and_it_says_so),
-          TEST(names_stay_text_on_a_page_that_needs_no_other_file),
+          TEST(a_size_that_a_cast_fixes_is_taken_as_known), TEST(names_stay_text_on_a_page_that_needs_no_other_file),
           CONTEXT_TEST(the_roofline_puts_a_kernel_at_its_speed_and_intensity),
           TEST(bench_counts_two_operations_for_a_multiply_add))

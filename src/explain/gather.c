@@ -121,7 +121,6 @@ static bool choose_symbols(study *s, int number, uint8_t *classes) {
     if (has_run) tw_classify_symbols(source, target, s->symbols, classes);
     if (has_run && tw_find_variant(s->instance, number, classes)) return false;
     TW_EACH (symbol, source->symbols) s->symbols[(*symbol)->constant] = tw_ix_estimate(*symbol);
-    TW_EACH (fact, source->facts) s->symbols[fact->symbol->constant] = tw_ix_value(fact->value, s->symbols);
     tw_classify_symbols(source, target, s->symbols, classes);
     return true;
 }
@@ -156,6 +155,7 @@ static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, 
     study s = {ctx, call, instance, dispatch};
     uint8_t *classes = TW_NEW(ctx, uint8_t, dispatch->symbols.count);
     e->guesses_sizes |= choose_symbols(&s, number, classes);
+    TW_EACH (fact, dispatch->facts) s.symbols[fact->symbol->constant] = tw_ix_value(fact->value, s.symbols);
     s.facts = (tw_kernel_facts){.number = number,
                                 .root = {dispatch->root->name, dispatch->root->loc.line},
                                 .stopped_by = dispatch->stopped_by,

@@ -15,7 +15,8 @@ bool tw_is_single_pass(const tw_rows *rows) {
 }
 
 /* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
-int tw_parts_for(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators) {
+int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
+                       int64_t accumulators) {
     enum { LONGEST_SUM = 4096, MOST_PARTS = 2048 };
     const int64_t length = tw_row_length(rows);
     const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
@@ -86,7 +87,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
     knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
     const int64_t workgroups = tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]);
-    knobs[TW_KNOB_SPLIT] = tw_parts_for(
+    knobs[TW_KNOB_SPLIT] = tw_reduction_parts(
         &rows, workgroups, target->units > 1 && workgroups < target->units ? 4 * target->units : 1,
         tw_max(WORK_PER_GROUP / tw_min(tw_total_rows(&rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)shared), 64),
         tile_columns);

@@ -45,7 +45,7 @@ typedef struct {
 int64_t tw_total_rows(const tw_rows *rows);
 bool tw_is_single_pass(const tw_rows *rows);
 int tw_even_tile(int64_t extent, int most);
-int tw_parts_for(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
+int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
 tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);
 void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);

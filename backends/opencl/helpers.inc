@@ -12,11 +12,11 @@ typedef uint __attribute__((may_alias)) $H;
 //@ as : * : scalar
 #define $H as_$T
 
-//@ ceil floor round rint trunc sqrt cbrt exp exp2 expm1 log log2 log10 log1p asin acos atan sinh cosh tanh asinh \
-    acosh atanh erf erfc fmod pow atan2 fma : float double : *
+//@ ceil floor round rint trunc sqrt fma : float double : *
 #define $H $O
-//@ sin cos tan : float double : scalar
-// Not for vectors: PoCL 3.1 gets a small lane wrong when another is large.
+//@ cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc \
+    fmod pow atan2 : float double : scalar
+// Not for vectors, where PoCL 3.1 lets lanes disturb each other: sin is wrong beside a large lane, and fmod can hang.
 #define $H $O
 //@ fabs copysign rsqrt clz popcount : * : scalar
 #define $H $O

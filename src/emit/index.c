@@ -145,8 +145,7 @@ static tw_c_value print_opaque(tw_printer *p, tw_region *region, const tw_ix *e)
     const tw_scalar *s = e->payload;
     const tw_c_value value = tw_emit_value(p, region, s);
     const tw_c_type type = working_type(p, e);
-    const bool is_variable = s->kind == TW_SCALAR_LOAD && s->buffer->space == TW_SPACE_REGISTER;
-    return is_variable ? tw_define(p, tw_convert(p, value, type)) : tw_convert(p, value, type);
+    return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, tw_convert(p, value, type)) : tw_convert(p, value, type);
 }
 
 static tw_c_value print_compound(tw_printer *p, tw_region *region, const tw_ix *e) {

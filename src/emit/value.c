@@ -19,6 +19,7 @@ static tw_c_value print_operation(tw_printer *p, tw_region *region, const tw_sca
     tw_c_value args[3];
     for (int i = 0; i < s->arg_count; i++) args[i] = tw_emit_value(p, region, s->args[i]);
     const tw_c_value result = tw_emit_op(p, s, args);
+    if (result.text == args[0].text) return result;
     return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, result) : tw_share(p, result);
 }
 

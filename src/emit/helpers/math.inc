@@ -1,4 +1,4 @@
-// Transcendental functions of f32 vectors, within 3 ULP everywhere. emit/dialect.h describes this format.
+// Transcendental functions of f32 vectors, within 4 ULP everywhere. emit/dialect.h describes this format.
 // Each polynomial is a minimax fit on the range that its comment gives, rounded to float from the lowest term up.
 
 //@ at_least : float : vector

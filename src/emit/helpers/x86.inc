@@ -35,6 +35,12 @@ typedef ushort $T;
 #define $H(a, b) @compare(a, b, 2)
 //@ ne : int float : 16 : TW_AVX512
 #define $H(a, b) @compare(a, b, 4)
+//@ eq lt le ne : long double : 16 : TW_AVX512 && TW_GCC
+// GCC would compare a vector of two registers lane by lane.
+TW_INLINE $M $H($T a, $T b) {
+  const union { $T whole; $S8 part[2]; } x = {a}, y = {b};
+  return tw_bits_mask8(tw_$O_$S8(x.part[0], y.part[0])) | tw_bits_mask8(tw_$O_$S8(x.part[1], y.part[1])) << 8;
+}
 //@ not_lt : float : 16 : TW_AVX512
 #define $H(a, b) @compare(a, b, 5)
 //@ not_le : float : 16 : TW_AVX512
@@ -48,6 +54,13 @@ typedef ushort $T;
 #define $H(m, a, b) __builtin_ia32_blendmps_512_mask(b, a, m)
 //@ select : int : 16 : TW_AVX512 && TW_GCC
 #define $H(m, a, b) __builtin_ia32_blendmd_512_mask(b, a, m)
+//@ select : long double : 16 : TW_AVX512 && TW_GCC
+TW_INLINE $T $H($M m, $T a, $T b) {
+  union { $T whole; double8 part[2]; } x = {a}, y = {b};
+  y.part[0] = __builtin_ia32_blendmpd_512_mask(y.part[0], x.part[0], m);
+  y.part[1] = __builtin_ia32_blendmpd_512_mask(y.part[1], x.part[1], m >> 8);
+  return y.whole;
+}
 //@ select : float : 16 : TW_AVX512
 #define $H(m, a, b) @as(__builtin_ia32_selectps_512(m, a, b))
 //@ select : int : 16 : TW_AVX512
@@ -72,13 +85,15 @@ TW_INLINE $T $H($T a, $T b) { return __builtin_ia32_p$Osd512_mask(a, b, a, 0xfff
 //@ fma : double : 16 : TW_AVX512
 TW_INLINE $T $H($T a, $T b, $T c) {
   union { $T whole; double8 part[2]; } x = {a}, y = {b}, z = {c};
-  for (int i = 0; i < 2; i++) z.part[i] = tw_fma_double8(x.part[i], y.part[i], z.part[i]);
+  z.part[0] = tw_fma_double8(x.part[0], y.part[0], z.part[0]);
+  z.part[1] = tw_fma_double8(x.part[1], y.part[1], z.part[1]);
   return z.whole;
 }
 //@ fma : double : 8 : TW_AVX2
 TW_INLINE $T $H($T a, $T b, $T c) {
   union { $T whole; double4 part[2]; } x = {a}, y = {b}, z = {c};
-  for (int i = 0; i < 2; i++) z.part[i] = tw_fma_double4(x.part[i], y.part[i], z.part[i]);
+  z.part[0] = tw_fma_double4(x.part[0], y.part[0], z.part[0]);
+  z.part[1] = tw_fma_double4(x.part[1], y.part[1], z.part[1]);
   return z.whole;
 }
 //@ fma : float : 4 : TW_AVX2

@@ -90,12 +90,14 @@ TW_INLINE $T $H($Aconst $S *p) {
 //@ load_some : * : vector
 TW_OUTLINE $T $H($Aconst $S *p, int stride, uint bits) {
   $T x = @splat(0);
-  for (; bits; bits &= bits - 1) x[__builtin_ctz(bits)] = p[stride * __builtin_ctz(bits)];
+  for (int i = 0; i < $N; i++)
+    if (bits >> i & 1) x[i] = p[stride * i];
   return x;
 }
 //@ store_some : * : vector
 TW_OUTLINE void $H($A$S *p, $T x, uint bits) {
-  for (; bits; bits &= bits - 1) p[__builtin_ctz(bits)] = x[__builtin_ctz(bits)];
+  for (int i = 0; i < $N; i++)
+    if (bits >> i & 1) p[i] = x[i];
 }
 //@ all : mask : vector
 #define $H(m) __builtin_expect(@bits(m) == (1 << $N) - 1, 1)
@@ -119,14 +121,18 @@ TW_INLINE $T $H($Aconst $S *p, int$N at, $M m) {
 //@ gather_far : * : vector
 TW_OUTLINE $T $H($Aconst $S *p, long$N at, $M m) {
   $T x = @splat(0);
-  for (uint bits = tw_bits_$M(m); bits; bits &= bits - 1) x[__builtin_ctz(bits)] = p[at[__builtin_ctz(bits)]];
+  const uint bits = tw_bits_$M(m);
+  for (int i = 0; i < $N; i++)
+    if (bits >> i & 1) x[i] = p[at[i]];
   return x;
 }
 //@ scatter : * : vector
 #define $H(p, at, x, m) @$Lscatter_far(p, tw_to_long$N(at), x, m)
 //@ scatter_far : * : vector
 TW_OUTLINE void $H($A$S *p, long$N at, $T x, $M m) {
-  for (uint bits = tw_bits_$M(m); bits; bits &= bits - 1) p[at[__builtin_ctz(bits)]] = x[__builtin_ctz(bits)];
+  const uint bits = tw_bits_$M(m);
+  for (int i = 0; i < $N; i++)
+    if (bits >> i & 1) p[at[i]] = x[i];
 }
 
 // What has no vector form goes lane by lane.

@@ -63,8 +63,8 @@ static tw_span hex_digits(tw_context *ctx, tw_span string, size_t skipped_bytes,
 
 /* Weights run to hundreds of megabytes, so this loop has no branch. */
 static void decode_hex(tw_context *ctx, tw_span digits, uint8_t *bytes, tw_loc loc) {
-    int8_t values[UINT8_MAX + 1];
-    for (int c = 0; c <= UINT8_MAX; c++) values[c] = (int8_t)tw_hex_digit((char)c);
+    int16_t values[UINT8_MAX + 1];
+    for (int c = 0; c <= UINT8_MAX; c++) values[c] = (int16_t)tw_hex_digit((char)c);
     const uint8_t *chars = (const uint8_t *)digits.chars;
     int all = 0;
     for (size_t i = 0; i < digits.size / 2; i++) {

@@ -46,6 +46,20 @@ static void unify(tw_fusion *f, const tw_ix *a, const tw_ix *b) {
         add_fact(f, a, b);
 }
 
+/* An assertion that two symbols are equal is the pair of tests e >= 0 and -e >= 0. */
+static void unify_asserted(tw_fusion *f, const tw_scalar *test) {
+    if (!tw_is_op(test, TW_OP_ANDI) || test->args[0]->kind != TW_SCALAR_TEST || test->args[1]->kind != TW_SCALAR_TEST)
+        return;
+    const tw_ix *e = test->args[0]->index[0];
+    if (e->has_opaque || !tw_ix_equals(tw_ix_add(f->ctx, e, test->args[1]->index[0]), 0)) return;
+    for (int i = tw_ix_term_count(e) - 1; i >= 0; i--) {
+        const int64_t sign = tw_ix_factor(e, i);
+        if (tw_ix_term(e, i)->kind != TW_IX_SYMBOL || (sign != 1 && sign != -1)) continue;
+        unify(f, tw_ix_term(e, i), tw_ix_sub(f->ctx, tw_ix_term(e, i), tw_ix_times(f->ctx, e, sign)));
+        return;
+    }
+}
+
 void tw_unify_sizes(tw_fusion *f) {
     tw_context *ctx = f->ctx;
     const int64_t *known = f->options->known_symbols;
@@ -70,6 +84,8 @@ void tw_unify_sizes(tw_fusion *f) {
             if (!value->has_opaque) unify(f, step->symbol, value);
         } else if (step->is_equality) {
             unify(f, step->shown[0], step->shown[1]);
+        } else {
+            unify_asserted(f, step->value);
         }
     }
     f->sizes = (tw_rewriter){ctx};

@@ -134,8 +134,11 @@ static bool is_empty_row_test(tw_context *ctx, const tw_scalar *test, const tw_a
     tw_reduction any;
     if (!match_over_keys(ctx, bare_truth(test, &test_negated), attention->output.loops, &any)) return false;
     const tw_scalar *term = bare_truth(any.term, &term_negated);
-    return any.op == TW_OP_ORI && tw_is_false(any.init) && test_negated && term_negated && tw_is_op(term, TW_OP_FOEQ) &&
-           term->args[0] == attention->score && is_real(term->args[1], -INFINITY);
+    const bool says_all =
+        any.op == TW_OP_ANDI && any.init->type == TW_I1 && tw_is_true(any.init) && !test_negated && !term_negated;
+    const bool says_none_is_not = any.op == TW_OP_ORI && tw_is_false(any.init) && test_negated && term_negated;
+    return (says_all || says_none_is_not) && tw_is_op(term, TW_OP_FOEQ) && term->args[0] == attention->score &&
+           is_real(term->args[1], -INFINITY);
 }
 
 static bool match_softmax(tw_context *ctx, const tw_scalar *weight, tw_attention *out) {
@@ -191,8 +194,7 @@ bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out) 
     tw_scalar_list results = {0};
     tw_scalar_collect(ctx, out->score, TW_SCALAR_RESULT, &(tw_map){0}, &results);
     return results.count == 1 && tw_match_reduction(ctx, results.items[0], &out->products) &&
-           out->products.op == TW_OP_ADDF && results.items[0]->type != TW_F64 && tw_is_contraction(&out->products) &&
-           !tw_scalar_contains(out->score, TW_SCALAR_FAULT);
+           out->products.op == TW_OP_ADDF && results.items[0]->type != TW_F64 && tw_is_contraction(&out->products);
 }
 
 /* Searches. The fold carries the best value and a note, and takes a new note where a term is strictly better. */

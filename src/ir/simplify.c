@@ -55,7 +55,10 @@ static const tw_ix *index_arithmetic(tw_context *ctx, tw_opcode op, const tw_ix 
     case TW_OP_CEILDIVSI: return b->lo > 0 ? tw_ix_ceil_div(ctx, a, b) : NULL;
     case TW_OP_CEILDIVUI: return is_natural ? tw_ix_ceil_div(ctx, a, b) : NULL;
     case TW_OP_DIVSI:
-    case TW_OP_DIVUI: return is_natural ? tw_ix_div(ctx, a, b) : NULL;
+    case TW_OP_DIVUI:
+        /* Exporters infer a size by dividing one product of sizes by another. MLIR leaves dividing by 0 undefined. */
+        if (a->lo >= 0 && b->lo == 0 && b->hi > 0) return tw_ix_exact_quotient(ctx, a, b);
+        return is_natural ? tw_ix_div(ctx, a, b) : NULL;
     case TW_OP_REMSI:
     case TW_OP_REMUI: return is_natural ? tw_ix_mod(ctx, a, b) : NULL;
     default: return NULL;
@@ -148,6 +151,30 @@ static const tw_scalar *simplify_choice(const tw_scalar *test, const tw_scalar *
     return a->type == TW_I1 && tw_is_true(a) && tw_is_false(b) ? test : NULL;
 }
 
+/* Whether `difference`, which is never negative, is 0 wherever `test` holds. */
+static bool forces_zero(tw_context *ctx, const tw_scalar *test, const tw_ix *difference) {
+    if (tw_is_op(test, TW_OP_ANDI) && test->depth < 8)
+        return forces_zero(ctx, test->args[0], difference) || forces_zero(ctx, test->args[1], difference);
+    return test->kind == TW_SCALAR_TEST && tw_ix_at_most(ctx, difference, tw_ix_times(ctx, test->index[0], -1));
+}
+
+/* Exporters broadcast a size that might be 1 with `size == 1 ? 0 : i`, which is i when i runs over that size. */
+static const tw_scalar *simplify_select(tw_context *ctx, const tw_scalar *const *args) {
+    const tw_ix *i = is_int(args[1], 0) ? as_index(ctx, args[2]) : NULL;
+    return i && i->lo >= 0 && forces_zero(ctx, args[0], i) ? args[2] : simplify_choice(args[0], args[1], args[2]);
+}
+
+/* Exporters compare f32 values with Python's scalars in f64, which not every device has. */
+static const tw_scalar *simplify_comparison(tw_context *ctx, tw_opcode op, const tw_scalar *const *args) {
+    for (int i = 0; i < 2; i++) {
+        if (!tw_is_op(args[i], TW_OP_EXTF) || args[i]->args[0]->type != TW_F32 || !is_const(args[1 - i])) continue;
+        const tw_scalar *narrow = tw_scalar_const(ctx, TW_F32, args[1 - i]->value), *x = args[i]->args[0];
+        if (narrow->value.real == args[1 - i]->value.real)
+            return tw_scalar_binary(ctx, op, i ? narrow : x, i ? x : narrow);
+    }
+    return NULL;
+}
+
 const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
     const tw_op_info *info = &tw_ops[op];
     tw_value values[3] = {{0}};
@@ -158,7 +185,9 @@ const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const
 
     const tw_scalar *simpler = NULL;
     if (op == TW_OP_SELECT)
-        simpler = simplify_choice(args[0], args[1], args[2]);
+        simpler = simplify_select(ctx, args);
+    else if (info->signature == TW_SIGNATURE_COMPARE_FLOAT && info->arity == 2)
+        simpler = simplify_comparison(ctx, op, args);
     else if (op == TW_OP_POWF || op == TW_OP_FPOWI)
         simpler = simplify_power(ctx, op, args[0], args[1]);
     else if (info->signature == TW_SIGNATURE_CAST)

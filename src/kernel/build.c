@@ -184,7 +184,7 @@ tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *p
                      tw_ix_sub(ctx, tw_ix_div(ctx, tw_ix_mul(ctx, tw_ix_plus(ctx, part, 1), extent), parts), begin)};
 }
 
-const tw_ix *tw_parts_for(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units) {
+const tw_ix *tw_share_count(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units) {
     const tw_ix *needed = tw_ix_ceil_div(ctx, extent, tw_ix_const(ctx, most));
     return tw_ix_min(ctx, tw_ix_mul(ctx, tw_ix_ceil_div(ctx, needed, units), units), extent);
 }

@@ -70,7 +70,7 @@ tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_ix *extent, int64_t block
 /* One of `parts` even shares of 0 to `extent`, given out as blocks are. */
 tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *parts);
 /* How many shares keep each within `most`, and give all of `units` the same number if there is enough to go round. */
-const tw_ix *tw_parts_for(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units);
+const tw_ix *tw_share_count(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units);
 /* A loop over `span`, which lies within 0 to `extent`. */
 const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *extent);
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition);

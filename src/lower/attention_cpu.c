@@ -24,7 +24,7 @@ static const tw_ix *at_query(const attention *a) { return tw_ix_add(a->b->ctx, a
 static const tw_scalar *for_queries(const attention *a, const tw_scalar *value, double otherwise) {
     tw_context *ctx = a->b->ctx;
     value = tw_at_both(ctx, value, a->chain.batch, a->batch, a->chain.query, at_query(a));
-    if (!tw_scalar_contains(value, TW_SCALAR_LOAD) || !tw_loads_in(ctx, value).count) return value;
+    if (!tw_scalar_contains(value, TW_SCALAR_FAULT) && !tw_loads_in(ctx, value).count) return value;
     return tw_scalar_if(ctx, tw_test_less(ctx, at_query(a), a->chain.query->extent), value,
                         tw_scalar_float(ctx, value->type, otherwise));
 }

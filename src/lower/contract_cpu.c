@@ -388,12 +388,12 @@ static void lower(const tw_nest *nest, const int *knobs) {
         tw_ix_mul(ctx, p->batch->extent, tw_ix_ceil_div(ctx, p->column->extent, tw_ix_const(ctx, c.block_columns)));
     const tw_ix *row_tiles = tw_ix_ceil_div(ctx, p->row->extent, tw_ix_const(ctx, c.tile_rows));
     const tw_ix *units = tw_ix_const(ctx, nest->grid.count || nest->is_tiled ? 1 : nest->target->units);
-    const tw_ix *groups = tw_parts_for(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
+    const tw_ix *groups = tw_share_count(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
     const tw_span own_items = tw_begin_share(&b, items, groups);
     const tw_span tiles =
         tw_begin_share(&b, row_tiles,
-                       tw_parts_for(ctx, row_tiles, block_tiles,
-                                    tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1)))));
+                       tw_share_count(ctx, row_tiles, block_tiles,
+                                      tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1)))));
 
     /* With no depth at all there is still one step, which stores the init. */
     const tw_ix *steps =

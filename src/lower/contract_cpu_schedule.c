@@ -39,9 +39,11 @@ int64_t tw_short_depth_run(const tw_product *p, int lanes) {
 bool tw_cpu_product_pays(const tw_nest *nest) {
     enum { FEWEST_ROWS = 9, FEWEST_COLUMNS = 6 };
     const tw_product p = tw_analyse_product(nest);
-    const bool streams_well = tw_runs_along(nest->ctx, p.right, p.depth, p.column) &&
-                              tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes;
-    const int fewest_rows = streams_well && !tw_right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
+    const bool is_long = tw_runs_along(nest->ctx, p.right, p.depth, p.column)
+                             ? tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes
+                             : is_plain(nest->ctx, p.right, p.column) &&
+                                   tw_size_estimate(p.column) * tw_size_estimate(p.depth) >= 1 << 16;
+    const int fewest_rows = is_long && !tw_right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
     return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
 }
 

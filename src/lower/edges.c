@@ -45,9 +45,20 @@ const tw_scalar *tw_interior(tw_context *ctx, tw_output_list outputs, tw_ix_list
     return in.condition;
 }
 
+/* Streaming part of a cache line is slower than not streaming. */
+static bool fills_lines(const tw_kernel_builder *b, const tw_layout *layout, const tw_ix *offset) {
+    for (int i = 0; i < layout->count; i++) {
+        const tw_ix *axis = layout->digits[i].axis;
+        if (layout->digits[i].level != TW_LEVEL_LANE || tw_stride_estimate(b->ctx, offset, axis) != 1) continue;
+        return tw_ix_divisor(tw_ix_sub(b->ctx, offset, axis)) % b->kernel->lanes == 0;
+    }
+    return false;
+}
+
 static void store_each(tw_kernel_builder *b, tw_output_list outputs, const tw_layout *layout, unsigned flags) {
     TW_EACH (output, outputs)
-        tw_store_tile(b, output->buffer, layout, output->element)->is_streaming = flags & TW_STORE_STREAMS;
+        tw_store_tile(b, output->buffer, layout, output->element)->is_streaming =
+            flags & TW_STORE_STREAMS && fills_lines(b, layout, output->element.offset);
 }
 
 void tw_store_outputs(tw_kernel_builder *b, tw_output_list outputs, const tw_layout *layout, const tw_scalar *guard,

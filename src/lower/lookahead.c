@@ -32,3 +32,21 @@ void tw_look_ahead(tw_kernel_builder *b, const tw_lookahead *ahead, const tw_ix 
     for (int i = 0; i < at_once; i++) tw_prefetch(b, ahead->buffer, tw_ix_plus(ctx, start, i * per_line));
     tw_end(b);
 }
+
+bool tw_is_far(const tw_buffer *buffer, const tw_target *target) {
+    double bytes = tw_type_size(buffer->type);
+    for (int i = 0; i < buffer->tensor->rank; i++) bytes *= (double)tw_ix_estimate(buffer->tensor->shape[i]);
+    return bytes > (double)target->cache_bytes[1] * target->units;
+}
+
+void tw_prefetch_tile(tw_kernel_builder *b, const tw_scalar *load, const tw_ix *along, const tw_ix *across) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *offset = load->index[0];
+    if (offset->has_opaque || tw_stride_estimate(ctx, offset, along) != 1) return;
+    const int64_t lines = tw_leaves_have(offset->leaves, across) ? across->extent->constant : 1;
+    for (int64_t line = 0; line < lines; line++)
+        for (int64_t i = 0; i < along->extent->constant; i += TW_LINE_BYTES / tw_type_size(load->type))
+            tw_prefetch(b, load->buffer,
+                        tw_ix_substitute(ctx, tw_ix_substitute(ctx, offset, across, tw_ix_const(ctx, line)), along,
+                                         tw_ix_const(ctx, i)));
+}

@@ -21,4 +21,9 @@ tw_lookahead tw_plan_lookahead(tw_context *ctx, const tw_scalar *load, tw_lookah
 /* Asks for the lines that fall to `turn`, out of about `turns`. */
 void tw_look_ahead(tw_kernel_builder *b, const tw_lookahead *ahead, const tw_ix *turn, int64_t turns);
 
+/* Whether the buffer is too large to be found in a unit's own caches. */
+bool tw_is_far(const tw_buffer *buffer, const tw_target *target);
+/* Asks for each line of `load` over two axes of a tile, if it is contiguous along the first. */
+void tw_prefetch_tile(tw_kernel_builder *b, const tw_scalar *load, const tw_ix *along, const tw_ix *across);
+
 #endif

@@ -1,6 +1,7 @@
 /* The map strategy: each element of the result is computed by one thread or lane, folds and all, so it runs any nest.
  * An operand that runs across the result's rows is turned in local memory, so that both sides move whole lines. */
 #include "lower/map.h"
+#include "lower/lookahead.h"
 
 static bool is_turned(const tw_scalar *s, void *data) {
     const tw_map_view *m = data;
@@ -108,23 +109,52 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
         tw_ix_is_const(m.column->extent) && vectors <= 4 && vectors * m.cost <= 2 * (int64_t)TILE_COST;
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (holds_row ? (int)vectors : 1);
-    knobs[TW_KNOB_THREAD_ROWS] = 1;
+    /* Windows of neighbouring rows overlap, and two rows at once share those loads. */
+    const bool is_window = tw_loads_in(nest->ctx, m.outputs.items[0].element.value).count >= 9 && !m.turned.count;
+    knobs[TW_KNOB_THREAD_ROWS] =
+        is_window && rows % 2 == 0 && m.cost <= 64 && tw_volume_estimate(nest->loops) > LEAST_WORK ? 2 : 1;
     knobs[TW_KNOB_STAGED] = m.turned.count > 0 && lanes > 1;
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
 
-    const double work = (double)tw_volume_estimate(nest->loops) * m.cost / (4.0 * nest->target->units);
+    const bool is_static = tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops));
+    const double work = is_static ? (double)tw_volume_estimate(nest->loops) * m.cost / (4.0 * nest->target->units) : 0;
     const int64_t elements = tw_max(
         (work < WORK_PER_GROUP ? tw_max((int64_t)work, LEAST_WORK) : WORK_PER_GROUP) * 4 / tw_max(m.cost, 4), lanes);
+    /* Streamed stores need no more than whole lines, so a turned block can then read long runs. */
+    const int64_t turned_columns = knobs[TW_KNOB_STREAM] && columns % 16 == 0 ? 16 : 64;
+    const int64_t turned_elements = tw_min(nest->target->local_bytes / 16, 8192);
     const int64_t block_columns =
-        tw_round_up(tw_min(knobs[TW_KNOB_STAGED] ? 64 : elements, m.column->extent->hi ? m.column->extent->hi : 1),
+        tw_round_up(tw_min(knobs[TW_KNOB_STAGED] ? turned_columns : elements, tw_max(m.column->extent->hi, 1)),
                     knobs[TW_KNOB_THREAD_COLUMNS]);
     const int64_t block_rows = knobs[TW_KNOB_STAGED]
-                                   ? tw_round_up(tw_min(rows, 64), lanes)
+                                   ? tw_round_up(tw_min(rows, turned_elements / block_columns), lanes)
                                    : tw_max(tw_min(elements / tw_min(columns, block_columns), m.row->extent->hi), 1);
     knobs[TW_KNOB_BLOCK_COLUMNS] = (int)block_columns;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)block_rows;
     knobs[TW_KNOB_STEP] = (int)tw_max(
         tw_min(elements / (tw_min(rows, block_rows) * tw_min(columns, block_columns)), m.outer->extent->hi), 1);
+}
+
+/* Asks for large operands well ahead; or only a few lines ahead where short rows lie far apart, as in a pack. */
+static void prefetch_operands(tw_kernel_builder *b, const tw_map_view *m, const tw_ix *const at[3], const tw_ix *row,
+                              const tw_ix *column) {
+    enum { FAR_BYTES = 2048, NEAR_BYTES = 256 };
+    tw_context *ctx = b->ctx;
+    const tw_scalar_list accesses = tw_output_accesses(ctx, m->outputs);
+    tw_map seen = {0};
+    TW_EACH (output, m->outputs) tw_map_visit(ctx, &seen, output->buffer);
+    for (int i = accesses.count - 1; i >= 0; i--) {
+        const tw_scalar *load = accesses.items[i];
+        const tw_ix *offset = load->index[0];
+        if (tw_scalar_contains(m->outputs.items[0].element.value, TW_SCALAR_FOLD) ||
+            !tw_map_visit(ctx, &seen, load->buffer) || !tw_is_far(load->buffer, b->kernel->target))
+            continue;
+        const int64_t size = tw_type_size(load->type), length = tw_size_estimate(m->column);
+        const bool is_scattered = length * size < FAR_BYTES && tw_stride_estimate(ctx, offset, m->row) > 2 * length;
+        load = tw_load(ctx, load->buffer, tw_ix_plus(ctx, offset, (is_scattered ? NEAR_BYTES : FAR_BYTES) / size));
+        tw_prefetch_tile(b, tw_at_both(ctx, tw_at(ctx, load, m->outer, at[0]), m->row, at[1], m->column, at[2]), column,
+                         row);
+    }
 }
 
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
@@ -156,7 +186,8 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
                                   tw_ix_add(ctx, tw_ix_times(ctx, row, block_columns), column), lanes, value, true});
     }
 
-    const tw_ix *row = tw_tile_axis(ctx, tile_rows), *column = tw_tile_axis(ctx, tile_columns);
+    const tw_ix *row_axis = tw_tile_axis(ctx, tile_rows), *column_axis = tw_tile_axis(ctx, tile_columns);
+    const tw_ix *row = row_axis, *column = column_axis;
     tw_layout layout = {0};
     tw_layout_add(&layout, TW_LEVEL_LANE, column, lanes);
     tw_layout_add(&layout, TW_LEVEL_REGISTER, column, tile_columns / lanes);
@@ -167,6 +198,7 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
                                       tw_ix_sub(ctx, column, columns.offset));
     const tw_scalar *staged[2] = {0};
     for (int i = 0; turns && i < m.turned.count; i++) staged[i] = tw_load(ctx, panels[i], in_panel);
+    if (!turns) prefetch_operands(&b, &m, (const tw_ix *[]){outer, row, column}, row_axis, column_axis);
     tw_store_map_tile(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,
                       TW_STORE_SPLITS_EDGES | (knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0));
     tw_add_launch(nest, &b, false);

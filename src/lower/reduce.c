@@ -46,6 +46,35 @@ tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns) 
 
 /* CPU */
 
+static bool can_sweep(const tw_rows *rows) {
+    return rows->runs_across && rows->passes.count == 2 && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
+           tw_ix_equals(rows->passes.items[1].inner->extent, 1) && tw_ix_equals(rows->passes.items[1].outer->extent, 1);
+}
+
+/* Sweeping pays for a large operand whose lines are longer than the registers can take at once. */
+static bool choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
+    enum { LINES_AT_ONCE = 8, KEPT_TOTALS = 8192, SHORTEST_PART = 64 };
+    const tw_scalar *load = tw_main_load(nest->ctx, rows->passes.items[0].outputs.items[0].element.value);
+    const int64_t count = tw_size_estimate(rows->row), shared = knobs[TW_KNOB_STEP], length = tw_row_length(rows),
+                  units = nest->target->units;
+    if (!can_sweep(rows) || !load || count <= knobs[TW_KNOB_THREAD_ROWS] || length < 2 * (int64_t)LINES_AT_ONCE ||
+        shared < tw_size_estimate(rows->shared) || tw_footprint(load) < 1 << 16)
+        return false;
+    const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], 4 * (int64_t)knobs[TW_KNOB_VECTOR]);
+    const int64_t longest =
+        tw_max(tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 16) / shared, tile_rows);
+    int64_t blocks = tw_ceil_div(count, longest);
+    const int64_t others = tw_size_estimate(rows->outer);
+    /* Units share the lines where that leaves each a long stretch, and else take parts of the reduction. */
+    if (blocks * others < 4 * units && (count >= 512 * units || length < SHORTEST_PART * units || !tw_can_split(nest)))
+        blocks = tw_round_up(blocks, units);
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
+    knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE * (shared > 2 ? 2 : 1);
+    knobs[TW_KNOB_SPLIT] = (int)tw_min(tw_max(blocks * others < units ? units : 1, length / 32768), 2048);
+    return true;
+}
+
 static void choose_cpu(const tw_nest *nest, int *knobs) {
     enum { WORK_PER_GROUP = 1 << 17, LEAST_WORK = 1 << 14 };
     const tw_rows rows = tw_analyse_rows(nest);
@@ -76,9 +105,10 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     }
     const int64_t row_work = tw_row_length(&rows) * tw_size_estimate(rows.shared),
                   count = tw_total_rows(&rows) / tw_size_estimate(rows.shared);
-    const int64_t work = tw_min(
+    int64_t work = tw_min(
         tw_max(tw_min(count, INT32_MAX) * tw_min(row_work, INT32_MAX) / (4 * (int64_t)target->units), LEAST_WORK),
         WORK_PER_GROUP);
+    if (!tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops))) work = LEAST_WORK; /* there may be far fewer rows */
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_STEP] = shared;
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
@@ -86,6 +116,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_max(work / row_work, 1), tile_rows);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
     knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
+    if (choose_sweep(nest, &rows, knobs)) return;
     const int64_t workgroups = tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]);
     knobs[TW_KNOB_SPLIT] = tw_reduction_parts(
         &rows, workgroups, target->units > 1 && workgroups < target->units ? 4 * target->units : 1,
@@ -114,8 +145,12 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tile.totals = tile.layout;
     tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
-    tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
-    tw_lower_rows(&b, &rows, &tile);
+    if (knobs[TW_KNOB_BLOCK_COLUMNS] && can_sweep(&rows)) {
+        tw_sweep_rows(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
+    } else {
+        tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
+        tw_lower_rows(&b, &rows, &tile);
+    }
     tw_add_launch(nest, &b, false);
 }
 

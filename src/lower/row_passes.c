@@ -1,4 +1,5 @@
 /* Taking a tile of rows through its passes, in any layout. */
+#include "lower/lookahead.h"
 #include "lower/rows.h"
 
 enum { COSTLY = 12, LONGEST_KEPT_ROW = 16384 };
@@ -82,29 +83,38 @@ static void keep_part(walk *w, tw_pass *pass, const tw_scalar *part) {
     TW_PUSH(ctx, pass->outputs, ((tw_output){row, {pass->inner, tw_scalar_bool(ctx, true), part}}));
 }
 
-/* While later passes work from the cache, the first one's next row is fetched. */
-static void prefetch_next_row(const walk *w, const tw_ix *start, int width) {
+/* While the second pass works from the cache, the first one's next row is fetched. */
+static void prefetch_next_row(const walk *w, const tw_ix *start) {
     tw_context *ctx = w->b->ctx;
     const tw_pass *first = &w->rows.passes.items[0];
-    const tw_scalar_list loads = tw_loads_in(ctx, first->outputs.items[0].element.value);
+    const tw_scalar *term = first->outputs.items[0].element.value;
+    if (!w->next_row || first[1].inner->extent != first->inner->extent || !tw_ix_equals(first->outer->extent, 1) ||
+        tw_scalar_contains(term, TW_SCALAR_FOLD))
+        return;
+    const tw_scalar_list loads = tw_loads_in(ctx, term);
     TW_EACH (load, loads) {
-        const tw_ix *offset = (*load)->index[0];
-        if (offset->has_opaque || tw_leaves_have(offset->leaves, first->outer) ||
-            tw_stride_estimate(ctx, offset, first->inner) != 1 || !tw_leaves_have(offset->leaves, w->next_row) ||
-            tw_scalar_contains(first->outputs.items[0].element.value, TW_SCALAR_FOLD))
+        if (!tw_leaves_have((*load)->leaves, w->next_row) || !tw_is_far((*load)->buffer, w->b->kernel->target))
             continue;
-        offset = tw_ix_substitute(ctx, offset, w->next_row, tw_ix_plus(ctx, w->next_row, 1));
-        for (int i = 0; i < width; i += TW_LINE_BYTES / tw_type_size((*load)->type))
-            tw_prefetch(w->b, (*load)->buffer, tw_ix_substitute(ctx, offset, first->inner, tw_ix_plus(ctx, start, i)));
+        const tw_scalar *ahead = tw_at_both(ctx, *load, w->next_row, tw_ix_plus(ctx, w->next_row, 1), first->inner,
+                                            tw_ix_add(ctx, start, w->tile->column));
+        tw_prefetch_tile(w->b, ahead, w->tile->column, w->tile->row);
     }
 }
 
-static void take_step(const walk *w, const tw_pass *pass, const tw_buffer *totals, const tw_layout *layout,
-                      const tw_ix *outer, const tw_ix *start) {
+/* A CPU reads a long row faster as several streams, so each vector of a step then has its own stretch of the row. */
+static const tw_ix *in_whole_step(const walk *w, const tw_pass *pass, const tw_ix *step, const tw_ix *steps) {
+    enum { LONG_ROW = 16384 };
     tw_context *ctx = w->b->ctx;
-    const int width = tw_layout_extent(layout, w->tile->column);
-    const tw_ix *position = width == 1 ? start : tw_ix_add(ctx, start, w->tile->column);
-    const bool is_whole = tw_ix_at_most(ctx, tw_ix_plus(ctx, start, width), pass->inner->extent);
+    const tw_ix *column = w->tile->column, *lanes = tw_ix_const(ctx, w->b->kernel->lanes);
+    if (!w->b->kernel->lane || w->rows.runs_across || !pass->total || tw_size_estimate(pass->inner) < LONG_ROW)
+        return tw_ix_add(ctx, tw_ix_mul(ctx, step, column->extent), column);
+    const tw_ix *vector = tw_ix_add(ctx, tw_ix_mul(ctx, tw_ix_div(ctx, column, lanes), steps), step);
+    return tw_ix_add(ctx, tw_ix_mul(ctx, vector, lanes), tw_ix_mod(ctx, column, lanes));
+}
+
+static void take_step(const walk *w, const tw_pass *pass, const tw_buffer *totals, const tw_layout *layout,
+                      const tw_ix *outer, const tw_ix *position, bool is_whole) {
+    tw_context *ctx = w->b->ctx;
     const tw_scalar *guard = is_whole ? tw_scalar_bool(ctx, true) : tw_test_less(ctx, position, pass->inner->extent);
     tw_rewriter rewriter = {ctx};
     tw_bind(&rewriter, pass->outer, outer);
@@ -131,17 +141,19 @@ static void walk_pass(const walk *w, const tw_pass *pass, const tw_buffer *total
               tail_width = tw_layout_extent(&tile->tail, tile->column);
     const bool is_one_step = extent->hi <= tail_width;
     const tw_ix *whole_steps = is_one_step ? tw_ix_const(ctx, 0) : tw_ix_div(ctx, extent, tw_ix_const(ctx, width));
-    const tw_ix *start = tw_ix_times(ctx, tw_begin_for(b, whole_steps, b->kernel->threads > 1 ? 0 : 1), width);
-    if (tile->prefetches && pass == &w->rows.passes.items[1]) prefetch_next_row(w, start, width);
-    if (whole_steps->hi > 0) take_step(w, pass, totals, &tile->layout, outer, start);
+    const tw_ix *step = tw_begin_for(b, whole_steps, b->kernel->threads > 1 ? 0 : 1);
+    if (tile->prefetches && pass == &w->rows.passes.items[1]) prefetch_next_row(w, tw_ix_times(ctx, step, width));
+    if (whole_steps->hi > 0)
+        take_step(w, pass, totals, &tile->layout, outer, in_whole_step(w, pass, step, whole_steps), true);
     tw_end(b);
 
     const tw_ix *done = tw_ix_times(ctx, whole_steps, width),
                 *left = is_one_step ? extent : tw_ix_mod(ctx, extent, tw_ix_const(ctx, width));
     if (left->hi > 0) {
         const bool repeats = left->hi > tail_width;
-        take_step(w, pass, totals, &tile->tail, outer,
-                  repeats ? tw_begin_steps(b, (tw_span){done, left}, tail_width).offset : done);
+        const tw_ix *start = repeats ? tw_begin_steps(b, (tw_span){done, left}, tail_width).offset : done;
+        take_step(w, pass, totals, &tile->tail, outer, tail_width == 1 ? start : tw_ix_add(ctx, start, tile->column),
+                  tw_ix_at_most(ctx, tw_ix_plus(ctx, start, tail_width), extent));
         if (repeats) tw_end(b);
     }
     tw_end(b);
@@ -173,8 +185,10 @@ void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile 
                           tw_test_less(ctx, tile->at_row, rows->row->extent))};
     w.rows.passes.items = TW_COPY(ctx, rows->passes.items, rows->passes.count);
     const tw_ix *row = rows->runs_across ? tile->at_row : tw_clamped(ctx, rows->row, tile->at_row);
-    for (int i = 0; i < tw_ix_term_count(row); i++)
-        if (tw_ix_factor(row, i) == 1 && tw_ix_term(row, i)->kind == TW_IX_VAR) w.next_row = tw_ix_term(row, i);
+    /* The tile's own axis stands for the row, or with one row to a tile, whatever counts the tiles. */
+    for (int i = 0; i < tw_ix_term_count(tile->at_row); i++)
+        if (tw_ix_factor(tile->at_row, i) == 1 && tw_ix_term(tile->at_row, i)->kind == TW_IX_VAR)
+            w.next_row = tw_ix_term(tile->at_row, i);
     tw_rewriter placer = {ctx};
     tw_bind(&placer, rows->outer, tile->at_outer);
     tw_bind(&placer, rows->shared, tw_clamped(ctx, rows->shared, tile->at_shared));
@@ -189,7 +203,7 @@ void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile 
     const tw_pass *stores = &w.rows.passes.items[last];
     if (tw_ix_equals(stores->inner->extent, 1) && tw_ix_equals(stores->outer->extent, 1)) {
         const tw_layout layout = tw_layout_without(&tile->layout, tile->column);
-        take_step(&w, stores, NULL, &layout, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0));
+        take_step(&w, stores, NULL, &layout, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0), true);
     } else {
         walk_pass(&w, stores, NULL);
     }

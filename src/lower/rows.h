@@ -50,4 +50,8 @@ tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);
 void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);
 
+/* For one reduction across rows on a CPU: takes `lines` of its steps at a time through a whole block of rows, whose
+ * totals wait in local memory meanwhile, so that memory is read as a few long streams. */
+void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, int block_rows, int lines);
+
 #endif

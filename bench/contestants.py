@@ -25,7 +25,11 @@ def threads() -> int:
 class Tilewright(Contestant):
     name: str
     device: str
+    tune_seconds: float | None = None  # None for the default schedules, and 0 for whatever has been tuned before
     is_peer = False
+
+    def __post_init__(self) -> None:
+        self.prepares_alone = bool(self.tune_seconds) and self.device != "cuda"
 
     def version(self) -> str:
         import tilewright
@@ -39,7 +43,10 @@ class Tilewright(Contestant):
 
         inputs = case.inputs()
         started = time.perf_counter()
-        call = tilewright.compile(case.program, self.device).prepare(*inputs)
+        program = tilewright.compile(case.program, self.device, untuned=self.tune_seconds is None)
+        if self.tune_seconds:
+            program.tune(*inputs, budget=self.tune_seconds)
+        call = program.prepare(*inputs)
 
         def results() -> list[Any]:
             call.run()

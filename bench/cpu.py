@@ -62,6 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--skip", action="append", default=[], metavar="GLOB", help="drop contestants, such as 'IREE*'")
     parser.add_argument("--quick", action="store_true", help="two short turns each in place of five")
     parser.add_argument("--prepare", action="store_true", help="fill the caches and check the results; time nothing")
+    parser.add_argument("--tune", type=float, metavar="SECONDS", help="also tune each case; 0 takes earlier tunings")
     parser.add_argument("--threads", type=int, default=threads(), help="use only this many cores")
     parser.add_argument("--output", type=Path, default=HOME / "results", help="for the table, the JSON and the charts")
     arguments = parser.parse_args()
@@ -83,7 +84,6 @@ def set_environment(count: int) -> None:
 
 
 def use_caches(directory: Path) -> None:
-    """Our store is among them, so that no tuning record of the user's stands in for a default schedule."""
     for name in ("XDG_CACHE_HOME", "TILEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         os.environ[name] = str(directory / name.partition("_")[0].lower())
 
@@ -121,8 +121,12 @@ def main() -> int:
     def kept(contestants: Sequence[turns.Contestant]) -> list[turns.Contestant]:
         return [c for c in contestants if not any(fnmatch.fnmatch(c.name, glob) for glob in arguments.skip)]
 
+    def with_tuned(contestants: Sequence[turns.Contestant]) -> list[turns.Contestant]:
+        tuned = [Tilewright("tilewright tuned", "cpu", arguments.tune)] * (arguments.tune is not None)
+        return [c for first in contestants for c in ([first, *tuned] if first is CPU else [first])]
+
     suites = [
-        dataclasses.replace(suite, cases=chosen(suite.cases), contestants=kept(suite.contestants))
+        dataclasses.replace(suite, cases=chosen(suite.cases), contestants=kept(with_tuned(suite.contestants)))
         for suite in SUITES
         if suite.name in arguments.suites and chosen(suite.cases)
     ]

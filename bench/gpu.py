@@ -61,7 +61,7 @@ class DeviceCopy(Contestant):
         return Runner(lambda: target.copy_(source), None, torch.get_device_module(case.device).synchronize)
 
 
-OURS = [Tilewright("tilewright", "cuda")]
+OURS = [Tilewright("tilewright", "cuda"), Tilewright("tilewright tuned", "cuda", tune_seconds=8)]
 EAGER, COMPILED, COPY = PyTorch("PyTorch"), PyTorch("torch.compile", is_compiled=True), DeviceCopy()
 
 
@@ -105,7 +105,7 @@ def main() -> int:
         if not case.directory.exists():
             case.make()
 
-    # Whatever matters most, and is quickest, comes first: all results, then all times, then those that take compiling.
+    # Whatever matters most, and is quickest, comes first: all results, then all times, then torch.compile and tuning.
     everyone = [*OURS, EAGER, COPY, COMPILED]
     passes: list[tuple[list[Contestant], int]] = [([OURS[0]], 0), ([OURS[0], EAGER, COPY], 3), (everyone, 3)]
     with turns.started(everyone, timeout=min(120, arguments.seconds)) as (workers, versions):

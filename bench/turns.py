@@ -39,6 +39,7 @@ class Contestant:
 
     name: str
     is_peer = True
+    prepares_alone = False  # because it times things on the CPU meanwhile
 
     def version(self) -> str:
         """Raises if the contestant is not installed."""
@@ -202,7 +203,10 @@ def measure(case: Case, workers: Sequence[Worker], rounds: int, seconds: float) 
         except WorkerError as error:
             return Result(str(error))
 
-    entries = [(worker, result) for worker, result in zip(workers, _each(load, workers), strict=True) if result]
+    together = [worker for worker in workers if not worker.contestant.prepares_alone]
+    loaded = dict(zip(together, _each(load, together), strict=True))
+    loaded |= {worker: load(worker) for worker in workers if worker not in loaded}
+    entries = [(worker, loaded[worker]) for worker in workers if loaded[worker]]
     for _ in range(rounds):
         for worker, result in entries:
             is_slow = len(result.round_ms) >= 2 and sum(result.round_ms) > 1e3 * rounds * seconds

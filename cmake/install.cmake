@@ -2,9 +2,8 @@
 
 if(SKBUILD)
   # Where pip's nvidia-cuda-nvrtc lies, for a machine with no toolkit.
-  set_target_properties(tilewright_shared PROPERTIES INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
-  set_target_properties(tilewright PROPERTIES INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
-  install(TARGETS tilewright_shared tilewright LIBRARY DESTINATION tilewright RUNTIME DESTINATION tilewright/bin)
+  set_target_properties(tilewright_shared tilewright PROPERTIES INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
+  install(TARGETS tilewright_shared tilewright DESTINATION tilewright)
   return()
 endif()
 

@@ -4,6 +4,7 @@ python examples/generate_text.py "The best way to learn a language is"
 """
 
 import argparse
+import itertools
 import time
 
 import numpy as np
@@ -13,7 +14,9 @@ import transformers
 import tilewright
 from tilewright.export import to_mlir
 
-parser = argparse.ArgumentParser(description="Continues a text, always with the likeliest token.")
+parser = argparse.ArgumentParser(
+    description="Continues a text, with the likeliest token that repeats no pair of tokens."
+)
 parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
 parser.add_argument("--tokens", type=int, default=40, help="how many to add")
 parser.add_argument("--model", default="distilbert/distilgpt2")
@@ -61,6 +64,7 @@ for position in range(len(cache)):
     scores, cache[position] = step(np.array([tokens[position]]), cache[:position])
     seconds.append(time.perf_counter() - start)
     if position + 1 == len(tokens):
+        scores[[after for before, after in itertools.pairwise(tokens) if before == tokens[-1]]] = -np.inf
         tokens.append(int(scores.argmax()))
 
 print(tokenizer.decode(tokens))

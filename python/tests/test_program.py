@@ -1,6 +1,5 @@
 import gc
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -195,11 +194,18 @@ def test_explain_names_the_ops_with_or_without_a_run(matmul):
     assert len(json.loads(matmul.explain(random(20, 30), random(30, 10), format="json"))["kernels"]) == 1
 
 
+def test_tuning_tries_candidates_and_keeps_results_right():
+    program, a, b = tilewright.compile(MATMUL, "cpu"), random(96, 80), random(80, 112)
+    (kernel,) = program.tune(a, b, budget=5)
+    assert (kernel.op, kernel.line, kernel.runs) == ("linalg.matmul", 10, 1) and kernel.tried > 0
+    assert kernel.schedule in program.explain(a, b)
+    np.testing.assert_array_equal(program(a, b), a @ b)
+
+
 def test_source_needs_no_device():
     assert "__global__" in tilewright.emit(MATMUL, "cuda", "sm_80")
 
 
-@pytest.mark.skipif("TILEWRIGHT_LIBRARY" in os.environ, reason="the package is not an installed one")
 def test_the_package_carries_the_command(tmp_path):
     (tmp_path / "p.mlir").write_text(MATMUL)
     inputs = ["--input", "3x5xf32", "--input", "5x7xf32"]

@@ -2,6 +2,7 @@
 
 from ._dlpack import Tensor
 from ._library import DeviceError, Error, MismatchError, ProgramError
+from ._tuning import TunedKernel
 from .program import Call, Device, Program, compile, devices, emit
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "Tensor",
+    "TunedKernel",
     "compile",
     "devices",
     "emit",

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
+
+from ._library import COMMAND
 
 
 def main() -> None:
-    os.execv(Path(__file__).with_name("bin") / "tilewright", ["tilewright", *sys.argv[1:]])
+    os.execv(COMMAND, ["tilewright", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -89,9 +89,27 @@ class Statistics(Structure):
     _fields_ = (("kernels", c_int64), ("temp_bytes", c_int64), ("launch_count", c_int64), ("compile_ms", c_double))
 
 
+class TunedKernel(Structure):
+    _fields_ = (
+        ("op", c_char_p),
+        ("sizes", c_char_p),
+        ("line", c_uint32),
+        ("runs", c_int),
+        ("share", c_double),
+        ("verdict", c_int),
+        ("default_schedule", c_char_p),
+        ("schedule", c_char_p),
+        *((number, c_double) for number in ("default_ms", "ms", "searched_ms", "space")),
+        *((count, c_int) for count in ("unfit", "tried", "failed", "tried_before")),
+    )
+
+
+ProgressFunction = CFUNCTYPE(c_bool, c_void_p, c_void_p)
 DeviceVisitor = CFUNCTYPE(None, POINTER(DeviceInfo), c_void_p)
 
-_library = CDLL(os.environ.get("TILEWRIGHT_LIBRARY") or str(Path(__file__).with_name("libtilewright.so")))
+_PATH = Path(os.environ.get("TILEWRIGHT_LIBRARY") or Path(__file__).with_name("libtilewright.so")).absolute()
+COMMAND = _PATH.with_name("tilewright")
+_library = CDLL(str(_PATH))
 
 
 def _plain(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
@@ -173,6 +191,10 @@ options_set_interchange = _checked("tw_options_set_interchange", c_void_p, c_int
 options_set_schedule = _checked("tw_options_set_schedule", c_void_p, c_char_p)
 options_set_specialize = _plain("tw_options_set_specialize", None, c_void_p, c_bool)
 options_set_tf32 = _plain("tw_options_set_tf32", None, c_void_p, c_bool)
+options_set_untuned = _plain("tw_options_set_untuned", None, c_void_p, c_bool)
+options_set_budget = _checked("tw_options_set_budget", c_void_p, c_double)
+options_set_progress = _plain("tw_options_set_progress", None, c_void_p, ProgressFunction, c_void_p)
+options_set_worker = _plain("tw_options_set_worker", None, c_void_p, c_char_p)
 options_bind_argument = _checked("tw_options_bind_argument", c_void_p, c_int, POINTER(DLTensor))
 options_bind_weight = _checked("tw_options_bind_weight", c_void_p, c_char_p, POINTER(DLTensor))
 options_donate = _checked("tw_options_donate", c_void_p, c_int)
@@ -197,5 +219,8 @@ call_statistics = _plain("tw_call_statistics", POINTER(Statistics), c_void_p)
 call_set_trace = _plain("tw_call_set_trace", None, c_void_p, c_int)
 call_explain = _making("tw_call_explain", _text, c_void_p, c_int)
 call_check = _making("tw_call_check", _text, c_void_p)
+
+tune = _making("tw_tune", _handle("tw_tuning_free"), c_void_p, c_void_p)
+tuning_kernel = _plain("tw_tuning_kernel", POINTER(TunedKernel), c_void_p, c_int)
 
 emit_source = _making("tw_emit_source", _text, c_void_p, c_char_p, c_char_p, c_void_p)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from . import _dlpack, _library
+from . import _dlpack, _library, _tuning
 from ._dlpack import DLTensor, Tensor, borrow, int64s
 from ._library import Error, Handle
 
@@ -96,6 +96,7 @@ def compile(
     schedule: str | None = None,
     specialize: bool = False,
     tf32: bool = False,
+    untuned: bool = False,
     threads: int = 0,
 ) -> "Program":
     """Compiles MLIR text, or the file of that name, for "cuda[:N]", "opencl[:N]", "cpu", "ref" or the best device.
@@ -126,6 +127,7 @@ def compile(
         _library.options_set_schedule(options, schedule.encode())
     _library.options_set_specialize(options, specialize)
     _library.options_set_tf32(options, tf32)
+    _library.options_set_untuned(options, untuned)
     return Program(module, options, frozenset(donate), device, threads)
 
 
@@ -194,6 +196,13 @@ class Program:
     def check(self, *inputs: Any) -> str:
         """Compares a run with the reference interpreter. Raises MismatchError, or says what was compared."""
         return str(_library.call_check(self.prepare(*inputs)._handle))
+
+    def tune(self, *inputs: Any, budget: float = 30) -> list[_tuning.TunedKernel]:
+        """Searches for `budget` seconds for faster schedules at these inputs' sizes, and lists the kernels it reached.
+
+        This program gets the winners, and so does every later one. No other thread may call it meanwhile.
+        """
+        return _tuning.tune(self.prepare(*inputs)._handle, budget)
 
     def explain(self, *inputs: Any, format: Literal["text", "json", "html"] = "text") -> str:
         """What is fused into each kernel, how it is tiled and why. Given inputs, it times the kernels too."""

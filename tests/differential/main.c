@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static const char usage[] =
     "usage: differential [OPTION]...\n"
@@ -17,6 +18,7 @@ static const char usage[] =
     "  --device D     where they run (default cpu)\n"
     "  --seed N       of the first program; the others count on from it (default 0)\n"
     "  --count N      how many programs (default 100)\n"
+    "  --seconds N    start no more of them after this long\n"
     "  --batch N      how many share one compiled module, up to 32 (default 8)\n"
     "  --tiled        run the text that `tilewright tile` prints for each, in place of the program\n"
     "  --oracle PATH  run the text with that program, in place of a device\n"
@@ -30,6 +32,7 @@ enum { SCHEDULE_TRIES = 4 };
 typedef struct {
     trial common;
     int64_t seed, count, batch;
+    time_t deadline; /* or 0 */
     const char *failures;
     bool keeps_going, prints;
 
@@ -46,22 +49,19 @@ static int64_t number_between(const char *text, int64_t lo, int64_t hi) {
 }
 
 static void read_options(session *s, int argc, char **argv) {
-    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
-                                            {"seed", required_argument, NULL, 's'},
-                                            {"count", required_argument, NULL, 'c'},
-                                            {"batch", required_argument, NULL, 'b'},
-                                            {"tiled", no_argument, NULL, 't'},
-                                            {"oracle", required_argument, NULL, 'o'},
-                                            {"failures", required_argument, NULL, 'f'},
-                                            {"keep-going", no_argument, NULL, 'k'},
-                                            {"print", no_argument, NULL, 'p'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {
+        {"device", required_argument, NULL, 'd'}, {"seed", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'c'},  {"seconds", required_argument, NULL, 'l'},
+        {"batch", required_argument, NULL, 'b'},  {"tiled", no_argument, NULL, 't'},
+        {"oracle", required_argument, NULL, 'o'}, {"failures", required_argument, NULL, 'f'},
+        {"keep-going", no_argument, NULL, 'k'},   {"print", no_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},         {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'd': s->common.device = optarg; break;
         case 's': s->seed = number_between(optarg, 0, INT64_MAX / 2); break;
         case 'c': s->count = number_between(optarg, 1, INT32_MAX); break;
+        case 'l': s->deadline = time(NULL) + number_between(optarg, 1, INT32_MAX); break;
         case 'b': s->batch = number_between(optarg, 1, MAX_BATCH); break;
         case 't': s->common.reads_back = true; break;
         case 'o':
@@ -173,7 +173,7 @@ int main(int argc, char **argv) {
     static session s = {.common.device = "cpu", .count = 100, .batch = 8, .failures = "failure"};
     read_options(&s, argc, argv);
     if (s.common.oracle || s.common.reads_back) s.batch = 1; /* so that a program is skipped only for its own sake */
-    while (s.count > 0 && (s.keeps_going || !s.failed)) {
+    while (s.count > 0 && (s.keeps_going || !s.failed) && (!s.deadline || time(NULL) < s.deadline)) {
         tw_context *ctx = tw_context_create(NULL);
         if (!ctx || tw_protect(ctx, run_batch, &s, NULL) != TW_OK) errx(2, "out of memory");
         tw_context_free(ctx);

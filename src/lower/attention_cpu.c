@@ -223,7 +223,7 @@ static void choose(const tw_nest *nest, int *knobs) {
     const tw_target *target = nest->target;
     const int lanes = (int)tw_max(tw_lanes_for(target, c.query->extent), 4);
     const int64_t vectors = tw_ceil_div(tw_size_estimate(c.query), lanes);
-    const int most = target->local_bytes < 1 << 18 ? 1 : target->registers >= 32 ? 3 : 2;
+    const int most = target->local_bytes < 1 << 18 ? 1 : target->registers >= 32 && c.query->extent->lo > 64 ? 3 : 2;
     const int width = (int)tw_ceil_div(vectors, tw_ceil_div(vectors, most));
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_THREAD_ROWS] = width * lanes;

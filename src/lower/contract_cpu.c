@@ -22,6 +22,8 @@ typedef struct {
     bool left_is_turned;           /* its panel has the rows innermost */
     const tw_buffer *partial;      /* the block's sums between steps, or NULL with one step */
     const tw_buffer *finished;     /* one register tile, for an epilogue that is too long to write out */
+    const tw_ix *main_columns;     /* those that tiles take; the few others are summed along the depth, from `stray` */
+    const tw_buffer *stray;
     tw_lookahead next_rows, next_left, next_right;
     int64_t bands;     /* rows of tiles that a block is likely to have */
     const tw_ix *band; /* the number, in the block, of the row of tiles in hand */
@@ -201,6 +203,47 @@ static void sum_products(const contraction *c, const tile *t) {
     tw_end(c->b);
 }
 
+static int stray_count(const contraction *c) { return (int)(c->p.column->extent->lo - c->main_columns->lo); }
+
+static const tw_ix *in_stray(const contraction *c, const tw_ix *column, const tw_ix *depth) {
+    return tw_ix_add(c->b->ctx, tw_ix_times(c->b->ctx, column, tw_round_up(c->step, c->lanes)), depth);
+}
+
+static void pack_stray_columns(const contraction *c) {
+    tw_context *ctx = c->b->ctx;
+    const tw_ix *column = tw_tile_axis(ctx, stray_count(c)), *depth = tw_tile_axis(ctx, tw_round_up(c->step, c->lanes));
+    const tw_ix *at_depth = tw_ix_add(ctx, c->depths.offset, depth);
+    const tw_scalar *value =
+        tw_product_operand(ctx, &c->p, true, c->batch, tw_ix_add(ctx, c->main_columns, column), at_depth);
+    tw_fill_panel(c->b, &(tw_panel){c->stray, column, depth, column->extent, c->depths.size, in_stray(c, column, depth),
+                                    c->lanes, tw_zero_unless_below(ctx, value, at_depth, c->p.depth)});
+}
+
+/* A few columns past the last whole vector would waste most of another, so their lanes lie along the depth instead. */
+static void sum_stray_products(const contraction *c, const tile *t) {
+    tw_kernel_builder *b = c->b;
+    tw_context *ctx = b->ctx;
+    const tw_product *p = &c->p;
+    const tw_scalar *zero = tw_scalar_zero(ctx, p->type);
+    tw_store_tile(b, c->finished, &t->sums->layout, (tw_element){in_tile(c, t->row, t->column), NULL, zero});
+    const tw_ix *column = tw_begin_for(b, tw_ix_const(ctx, stray_count(c)), 1), *lane = tw_tile_axis(ctx, c->lanes);
+    const tw_layout layout = tile_layout(c, t->row, lane), totals = tw_layout_without(&layout, lane);
+    const tw_buffer *sums = tw_register_tile(b, p->type, &layout);
+    tw_set(b, sums, zero);
+    const tw_ix *depth = tw_ix_add(ctx, tw_begin_steps(b, tw_whole(ctx, c->depths.size), c->lanes).offset, lane);
+    const tw_ix *at_depth = tw_ix_add(ctx, c->depths.offset, depth),
+                *at_row = tw_clamped(ctx, p->row, tw_ix_add(ctx, c->tile_row, t->row));
+    const tw_scalar *left =
+        tw_zero_unless_below(ctx, tw_product_operand(ctx, p, false, c->batch, at_row, at_depth), at_depth, p->depth);
+    tw_accumulate(b, sums, &layout, p->add,
+                  tw_scalar_binary(ctx, p->multiply, left, tw_load(ctx, c->stray, in_stray(c, column, depth))));
+    tw_end(b);
+    const tw_scalar *total = tw_combine_along(b, sums, lane, p->add);
+    tw_store_tile(b, c->finished, &totals, (tw_element){in_tile(c, t->row, column), NULL, total});
+    tw_end(b);
+    tw_set(b, t->sums, tw_load(ctx, c->finished, in_tile(c, t->row, t->column)));
+}
+
 /* A short epilogue of a whole tile is written out on the registers. */
 static void finish_tile(const contraction *c, const tile *t) {
     enum { SHORT = 4 };
@@ -224,7 +267,11 @@ static void finish_tile(const contraction *c, const tile *t) {
     tw_end(c->b);
 }
 
-static void multiply_tile(const contraction *c, const tw_ix *start, int width) {
+static int64_t partial_columns(const contraction *c) {
+    return c->block_columns + (stray_count(c) ? c->tile_columns : 0);
+}
+
+static void multiply_tile(const contraction *c, const tw_ix *start, int width, bool is_stray) {
     tw_kernel_builder *b = c->b;
     tw_context *ctx = b->ctx;
     tile t = {start, tw_tile_axis(ctx, c->tile_rows), tw_tile_axis(ctx, width), width};
@@ -234,14 +281,15 @@ static void multiply_tile(const contraction *c, const tw_ix *start, int width) {
     tw_begin_if(b, c->store_flags & TW_STORE_STREAMS ? tw_scalar_bool(ctx, false) : is_last);
     prefetch_results(c, tw_ix_add(ctx, c->columns.offset, start), width);
     tw_end(b);
-    sum_products(c, &t);
+    (is_stray ? sum_stray_products : sum_products)(c, &t);
     if (!c->partial) {
         finish_tile(c, &t);
         return;
     }
     /* Each step's sum is added to the earlier ones as a whole, which keeps long sums accurate. */
+    const tw_ix *in_band = is_stray ? tw_ix_const(ctx, c->block_columns) : start;
     const tw_ix *corner =
-        tw_ix_times(ctx, tw_ix_add(ctx, tw_ix_times(ctx, c->band, c->block_columns), start), c->tile_rows);
+        tw_ix_times(ctx, tw_ix_add(ctx, tw_ix_times(ctx, c->band, partial_columns(c)), in_band), c->tile_rows);
     const tw_ix *offset = tw_ix_add(ctx, corner, in_tile(c, t.row, t.column));
     tw_begin_if(b, tw_test_less(ctx, tw_ix_const(ctx, 0), c->depths.offset));
     tw_accumulate(b, t.sums, &layout, c->p.add, tw_load(ctx, c->partial, offset));
@@ -253,10 +301,14 @@ static void multiply_tile(const contraction *c, const tw_ix *start, int width) {
     tw_end(b);
 }
 
+static const tw_scalar *is_last_block(const contraction *c) {
+    return tw_test_less(c->b->ctx, c->main_columns, tw_ix_plus(c->b->ctx, c->columns.offset, c->block_columns + 1));
+}
+
 /* A static last run of columns that is narrower than the tile gets a tile of its own. */
 static void multiply_row_of_tiles(const contraction *c) {
     tw_context *ctx = c->b->ctx;
-    const tw_ix *extent = c->p.column->extent;
+    const tw_ix *extent = c->main_columns;
     const int64_t rest = tw_ix_is_const(extent) ? extent->constant % c->tile_columns : 0;
     const int narrow = (int)tw_round_up(rest, c->lanes) % c->tile_columns;
     const tw_span run = tw_begin_steps(c->b, tw_whole(ctx, c->columns.size), c->tile_columns);
@@ -264,10 +316,14 @@ static void multiply_row_of_tiles(const contraction *c) {
         narrow ? tw_test_less(ctx, tw_ix_plus(ctx, tw_ix_add(ctx, c->columns.offset, run.offset), narrow), extent)
                : tw_scalar_bool(ctx, true);
     tw_stmt *branch = tw_begin_if(c->b, is_wide);
-    if (!tw_is_false(is_wide)) multiply_tile(c, run.offset, c->tile_columns);
+    if (!tw_is_false(is_wide)) multiply_tile(c, run.offset, c->tile_columns, false);
     tw_begin_else(c->b, branch);
-    if (narrow) multiply_tile(c, run.offset, narrow);
+    if (narrow) multiply_tile(c, run.offset, narrow, false);
     tw_end(c->b);
+    tw_end(c->b);
+    if (!c->stray) return;
+    tw_begin_if(c->b, is_last_block(c));
+    multiply_tile(c, tw_ix_sub(ctx, extent, c->columns.offset), c->lanes, true);
     tw_end(c->b);
 }
 
@@ -277,7 +333,8 @@ static void allocate_panels(contraction *c, const int *knobs, int64_t block_tile
     const int64_t depths = tw_round_up(c->step, c->lanes);
     c->finished = tw_local_buffer(b, p->type, (int64_t)c->tile_rows * c->tile_columns, 1);
     if (p->depth->extent->hi > c->step)
-        c->partial = tw_local_buffer(b, p->type, block_tiles * c->tile_rows * c->block_columns, 1);
+        c->partial = tw_local_buffer(b, p->type, block_tiles * c->tile_rows * partial_columns(c), 1);
+    if (stray_count(c)) c->stray = tw_local_buffer(b, p->type, stray_count(c) * depths, 1);
     if (knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT || p->left->kind != TW_SCALAR_LOAD) {
         c->left_is_turned = tw_runs_along(b->ctx, p->left, p->row, p->depth);
         c->left = tw_local_buffer(
@@ -296,7 +353,7 @@ typedef struct {
 
 static position position_of(const contraction *c, const tw_ix *item, const tw_ix *step) {
     tw_context *ctx = c->b->ctx;
-    const tw_ix *blocks = tw_ix_ceil_div(ctx, c->p.column->extent, tw_ix_const(ctx, c->block_columns));
+    const tw_ix *blocks = tw_ix_ceil_div(ctx, c->main_columns, tw_ix_const(ctx, c->block_columns));
     return (position){tw_ix_div(ctx, item, blocks), tw_ix_times(ctx, tw_ix_mod(ctx, item, blocks), c->block_columns),
                       tw_ix_times(ctx, step, c->step)};
 }
@@ -340,13 +397,18 @@ static void multiply_block(contraction *c, position here, position next, tw_span
     tw_context *ctx = c->b->ctx;
     const tw_product *p = &c->p;
     c->batch = here.batch;
-    c->columns = (tw_span){here.column, tw_ix_min(ctx, tw_ix_const(ctx, c->block_columns),
-                                                  tw_ix_sub(ctx, p->column->extent, here.column))};
+    c->columns = (tw_span){
+        here.column, tw_ix_min(ctx, tw_ix_const(ctx, c->block_columns), tw_ix_sub(ctx, c->main_columns, here.column))};
     c->depths =
         (tw_span){here.depth, tw_ix_min(ctx, tw_ix_const(ctx, c->step), tw_ix_sub(ctx, p->depth->extent, here.depth))};
     const bool packs_here = c->right && c->right->space == TW_SPACE_LOCAL;
     c->right_start = packs_here ? tw_ix_const(ctx, 0) : in_packed_right(c, here);
     if (packs_here) pack_right(c, c->b, c->right_start, c->columns, c->depths);
+    if (c->stray) {
+        tw_begin_if(c->b, is_last_block(c));
+        pack_stray_columns(c);
+        tw_end(c->b);
+    }
     const bool looks_ahead =
         !c->nest->is_tiled && (double)tw_volume_estimate(c->nest->loops) * (double)tw_size_estimate(p->depth) > 1 << 22;
     if (looks_ahead) plan_next_block(c, next, tw_ix_times(ctx, tiles.offset, c->tile_rows));
@@ -371,8 +433,10 @@ static void lower(const tw_nest *nest, const int *knobs) {
                   (int64_t)c.tile_rows * (c.tile_columns / c.lanes) < nest->target->registers,
               "a thread tile of whole vectors that fits in the registers");
     c.step = (int)tw_min(knobs[TW_KNOB_STEP], tw_max(p->depth->extent->hi, 1));
-    c.block_columns =
-        tw_round_up(tw_min(knobs[TW_KNOB_BLOCK_COLUMNS], tw_max(p->column->extent->hi, 1)), c.tile_columns);
+    c.main_columns =
+        tw_ix_plus(ctx, p->column->extent,
+                   c.step % c.lanes && c.step < p->depth->extent->hi ? 0 : -tw_stray_columns(nest, p, c.lanes));
+    c.block_columns = tw_round_up(tw_min(knobs[TW_KNOB_BLOCK_COLUMNS], tw_max(c.main_columns->hi, 1)), c.tile_columns);
     c.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     const int64_t block_tiles = tw_ceil_div(knobs[TW_KNOB_BLOCK_ROWS], c.tile_rows);
     c.bands = tw_min(block_tiles, tw_ceil_div(tw_size_estimate(p->row), c.tile_rows));
@@ -385,9 +449,9 @@ static void lower(const tw_nest *nest, const int *knobs) {
     /* Items are shared out first. Rows are cut as far as the block asks, and further if some unit would have no work.
      */
     const tw_ix *items =
-        tw_ix_mul(ctx, p->batch->extent, tw_ix_ceil_div(ctx, p->column->extent, tw_ix_const(ctx, c.block_columns)));
+        tw_ix_mul(ctx, p->batch->extent, tw_ix_ceil_div(ctx, c.main_columns, tw_ix_const(ctx, c.block_columns)));
     const tw_ix *row_tiles = tw_ix_ceil_div(ctx, p->row->extent, tw_ix_const(ctx, c.tile_rows));
-    const tw_ix *units = tw_ix_const(ctx, nest->grid.count || nest->is_tiled ? 1 : nest->target->units);
+    const tw_ix *units = tw_ix_const(ctx, nest->grid.count ? 1 : tw_product_units(nest, p));
     const tw_ix *groups = tw_share_count(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
     const tw_span own_items = tw_begin_share(&b, items, groups);
     const tw_span tiles =

@@ -35,6 +35,28 @@ int64_t tw_short_depth_run(const tw_product *p, int lanes) {
                : 0;
 }
 
+int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes) {
+    const int64_t columns = p->column->extent->lo, stray = columns % lanes;
+    const bool pays = columns > lanes && columns < 32 * (int64_t)lanes && 4 * stray <= lanes &&
+                      p->depth->extent->lo >= 128 * stray && p->row->extent->lo >= 64;
+    return tw_ix_is_const(p->column->extent) && pays && is_plain(nest->ctx, p->left, p->depth) &&
+                   !tw_right_is_constant(nest, p)
+               ? (int)stray
+               : 0;
+}
+
+int tw_product_units(const tw_nest *nest, const tw_product *p) {
+    enum { WORTH_A_UNIT = 1 << 17 }; /* products, counting a store as a few */
+    const double work = (double)tw_ix_volume(nest->ctx, nest->loops)->hi * ((double)p->depth->extent->hi + 4);
+    return nest->is_tiled                                       ? 1
+           : work >= (double)WORTH_A_UNIT * nest->target->units ? nest->target->units
+                                                                : (int)tw_max((int64_t)work / WORTH_A_UNIT, 1);
+}
+
+static int64_t main_columns(const tw_nest *nest, const tw_product *p, int lanes) {
+    return tw_size_estimate(p->column) - tw_stray_columns(nest, p, lanes);
+}
+
 /* Fewer rows than this are a matrix-vector product, which is better off reading the large operand once, in place. */
 bool tw_cpu_product_pays(const tw_nest *nest) {
     enum { FEWEST_ROWS = 9, FEWEST_COLUMNS = 6 };
@@ -50,7 +72,7 @@ bool tw_cpu_product_pays(const tw_nest *nest) {
 /* The register tile that wastes least: on ragged edges, and on loads for each product. */
 static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int *knobs) {
     const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
-    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(tw_size_estimate(p->column), lanes);
+    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(main_columns(nest, p, lanes), lanes);
     double least = 0;
     for (int width = (int)tw_min(vectors, 4); width >= 1; width--)
         for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
@@ -81,7 +103,7 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
     const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = room_in(target);
     const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
     const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
-                  runs = tw_ceil_div(tw_size_estimate(p->column), width);
+                  runs = tw_ceil_div(main_columns(nest, p, knobs[TW_KNOB_VECTOR]), width);
     const double batches = (double)tw_size_estimate(p->batch) * (double)tw_max(knobs[TW_KNOB_SPLIT], 1);
     const bool has_partial = p->depth->extent->hi > step;
     double least = 0;
@@ -89,7 +111,8 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
         for (int64_t cuts = 1; cuts <= row_tiles; cuts += 1 + cuts / 4) {
             const int64_t down = tw_ceil_div(row_tiles, cuts), rows = down * height, columns = across * width;
             const int64_t bytes =
-                ((step + 32) * (columns + 16) + (has_partial ? rows * columns : 0) + height * width + 512) * size;
+                ((step + 32) * (columns + 20) + (has_partial ? rows * (columns + width) : 0) + height * width + 512) *
+                size;
             if (down > 1 && (bytes > target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room))) continue;
             const int64_t blocks = tw_ceil_div(runs, across);
             const bool left_stays = (rows * tw_size_estimate(p->depth) + 2 * columns * step) * size <= room * 3 / 4;
@@ -97,10 +120,9 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
             const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
             /* The last block of columns may be short, which leaves one unit with up to that much more. */
             const double uneven = blocks > 1 && runs % across ? (double)(down * (across * blocks - runs)) / 2 : 0;
-            const double cost =
-                (busiest(batches * (double)(blocks * cuts), each, nest->is_tiled ? 1 : target->units) + uneven) *
-                (1 + (packs_right ? 16.0 : 4.0) / (double)rows + left_cost / (double)columns +
-                 (rows <= 256 && !packs_right ? 0.02 : 0.002) * (double)across);
+            const double cost = (busiest(batches * (double)(blocks * cuts), each, tw_product_units(nest, p)) + uneven) *
+                                (1 + (packs_right ? 16.0 : 4.0) / (double)rows + left_cost / (double)columns +
+                                 (rows <= 256 && !packs_right ? 0.02 : 0.002) * (double)across);
             if (least && cost >= least) continue;
             least = cost;
             knobs[TW_KNOB_BLOCK_ROWS] = (int)rows;

@@ -79,7 +79,7 @@ def poor(trial: Trial) -> dict[str, str]:
     return {
         "start": f"`{slowest['schedule']}`",
         "start / default": f"{slowest['ms'] / history[0]['ms']:.2f}",
-        "found / default": f"{kernel['searched_ms'] / kernel['default_ms']:.3f}",
+        "found / default": f"{kernel['searched_ms'] / kernel['default_ms']:.3f}" if kernel["searched_ms"] else "none",
     }
 
 

@@ -34,7 +34,8 @@ static uint64_t remember(hasher *h, const void *node, uint64_t hash) {
 /* Writes a size down, and returns whether it is dynamic. A loop's extent may depend on other loops or on data. */
 static bool note_size(hasher *h, tw_text *sizes, const char *separator, const tw_ix *size) {
     TW_EACH (fact, h->query->dispatch->facts) size = tw_ix_substitute(h->ctx, size, fact->symbol, fact->value);
-    const bool is_known = !size->has_opaque && !tw_leaves_have_var(size->leaves);
+    const bool is_known =
+        tw_ix_is_const(size) || (h->query->symbols && !size->has_opaque && !tw_leaves_have_var(size->leaves));
     tw_text_printf(h->ctx, sizes, "%s%" PRId64, separator, is_known ? tw_ix_value(size, h->query->symbols) : 0);
     return !tw_ix_is_const(size);
 }

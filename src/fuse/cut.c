@@ -34,7 +34,9 @@ static bool same_point(const tw_node *node, const tw_use *a, const tw_use *b) {
 }
 
 static void add_use(tw_fusion *f, tw_node *node, tw_use use) {
-    TW_EACH (known, node->uses) {
+    /* A fill may have thousands of uses. With more than MAX_USES, a repeat that goes unnoticed changes nothing. */
+    for (int i = (int)tw_max(node->uses.count - 2 * MAX_USES, 0); i < node->uses.count; i++) {
+        tw_use *known = &node->uses.items[i];
         if (known->number != use.number || !same_point(node, known, &use)) continue;
         if (use.place.repeats > known->place.repeats) known->place.repeats = use.place.repeats;
         known->place.depth = (int)tw_max(known->place.depth, use.place.depth);
@@ -85,26 +87,29 @@ static bool uses_every_loop(const tw_group *group, tw_ix_list used) {
     return true;
 }
 
-/* Computes `node` inside `group` at each of its uses there. */
-static void join(tw_fusion *f, tw_node *node, tw_group *group) {
-    const tw_use *first = NULL;
-    TW_EACH (use, node->uses) {
-        if (use->group != group) continue;
-        if (!first) first = use;
-        group->cost += node->cost;
-        /* A stage runs once for its row, wherever its result is used. */
-        if (node->has_fold && node->attention != group) use->place.repeats = 1;
-        use_operands(f, node, use);
-    }
-    if (!first) return;
+/* Computes `node` inside a group at one use; `is_first` if that group has not had it before. */
+static void join(tw_fusion *f, tw_node *node, tw_use *use, bool is_first) {
+    tw_group *group = use->group;
+    const bool is_stage = node->has_fold && node->attention != group;
+    if (is_stage) use->place.repeats = 1; /* it runs once for its row, wherever its result is used */
+    group->cost += node->cost;
+    use_operands(f, node, use);
+    if (!is_first) return;
     TW_PUSH(f->ctx, group->nodes, node);
-    group->operand_count += node->is_from_indices ? -1 : node->accesses[first->number].count - 1;
-    node->point = first->point;
-    if (!node->has_fold || node->attention == group) return;
+    group->operand_count += node->is_from_indices ? -1 : node->accesses[use->number].count - 1;
+    node->point = use->point;
+    if (!is_stage) return;
     group->stage_count++;
-    group->row_loops = loops_in_point(f->ctx, node, first);
+    group->row_loops = loops_in_point(f->ctx, node, use);
     group->has_contraction |= node->is_contraction;
     if (node->is_contraction) tw_claim_attention(f, node, group);
+}
+
+/* Joins `only`, or with NULL every group that uses the node. */
+static void join_groups(tw_fusion *f, tw_node *node, const tw_group *only) {
+    tw_map joined = {0};
+    TW_EACH (use, node->uses)
+        if (!only || use->group == only) join(f, node, use, tw_map_visit(f->ctx, &joined, use->group));
 }
 
 /* Each of the functions named why_not_... gives the reason against fusing, or NULL. */
@@ -221,7 +226,7 @@ static void store_from(tw_fusion *f, tw_node *node, tw_group *group, const tw_ix
         add_use(f, node, (tw_use){group, i, point, {1, 0, !tw_is_true(guard)}});
     }
     node->home = group;
-    join(f, node, group);
+    join_groups(f, node, group);
     node->point = point;
 }
 
@@ -299,13 +304,10 @@ static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
 
 static void place(tw_fusion *f, tw_node *node) {
     const char *reason = why_not_inline(f, node);
-    if (reason) {
-        if (updates_in_place(f, node) || !store_from_consumer(f, node)) start_group(f, node, reason);
-        return;
-    }
-    tw_map joined = {0};
-    TW_EACH (use, node->uses)
-        if (tw_map_visit(f->ctx, &joined, use->group)) join(f, node, use->group);
+    if (!reason)
+        join_groups(f, node, NULL);
+    else if (updates_in_place(f, node) || !store_from_consumer(f, node))
+        start_group(f, node, reason);
 }
 
 void tw_cut(tw_fusion *f) {

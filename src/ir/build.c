@@ -247,5 +247,5 @@ const tw_tensor *tw_build_result(tw_graph_builder *b, tw_op *op, int number, int
 }
 
 const tw_tensor *tw_build_map(tw_graph_builder *b, int rank, const tw_ix *const *loops, const tw_scalar *value) {
-    return tw_build_result(b, tw_build_op(b, rank, loops, NULL, 1), 0, rank, loops, value);
+    return tw_build_reuse(b, tw_build_result(b, tw_build_op(b, rank, loops, NULL, 1), 0, rank, loops, value));
 }

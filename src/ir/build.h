@@ -10,10 +10,11 @@
 typedef struct {
     tw_context *ctx;
     tw_function *function;
-    tw_block *block;  /* where steps go: point it at a control step's block to fill that */
-    tw_loc loc;       /* of what is being built */
-    const char *name; /* of the source op that is being built */
-    tw_map *known;    /* for each scalar, the steps that have checked or defined it */
+    tw_block *block;        /* where steps go: point it at a control step's block to fill that */
+    tw_loc loc;             /* of what is being built */
+    const char *name;       /* of the source op that is being built */
+    tw_map *known;          /* for each scalar, the steps that have checked or defined it */
+    struct tw_reuse *reuse; /* what has been computed so far */
 } tw_graph_builder;
 
 tw_graph_builder tw_build_function(tw_context *ctx, const char *name, tw_loc loc);

@@ -24,6 +24,9 @@ tw_op *tw_build_op(tw_graph_builder *b, int loop_count, const tw_ix *const *loop
 const tw_tensor *tw_build_result(tw_graph_builder *b, tw_op *op, int number, int rank, const tw_ix *const *dims,
                                  const tw_scalar *value);
 
+/* An earlier tensor of this block that is computed in the same way, leaving the new op dead; or else `tensor`. */
+const tw_tensor *tw_build_reuse(tw_graph_builder *b, const tw_tensor *tensor);
+
 /* Output `number` of a structured op as an op of its own, whatever the output maps are. */
 const tw_tensor *tw_build_scattered(tw_graph_builder *b, const tw_structured *op, const tw_scalar *const *yields,
                                     int number);

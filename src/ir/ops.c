@@ -188,5 +188,9 @@ static tw_value apply_exactly(tw_opcode op, tw_type type, tw_type operand_type, 
 }
 
 tw_value tw_op_apply(tw_opcode op, tw_type type, tw_type operand_type, const tw_value *operands) {
+    const int64_t a = operands[0].integer, b = op == TW_OP_DOT_PAIRS ? operands[1].integer : 0;
+    if (op == TW_OP_DOT_PAIRS)
+        return tw_value_narrow(
+            type, (tw_value){operands[2].integer + (int64_t)(int16_t)a * (int16_t)b + (a >> 16) * (b >> 16)});
     return tw_value_narrow(type, apply_exactly(op, type, operand_type, operands));
 }

@@ -219,5 +219,6 @@ const tw_tensor **tw_build_structured_end(tw_graph_builder *b, const tw_structur
         build_regular(b, op, is_reduction, yields, results);
     else
         for (int k = 0; k < op->output_count; k++) results[k] = tw_build_scattered(b, op, yields, k);
+    if (op->output_count == 1) results[0] = tw_build_reuse(b, results[0]);
     return results;
 }

@@ -4,7 +4,7 @@
 
 typedef struct {
     tw_kernel_builder *b;
-    tw_map parameters; /* from a tensor to this kernel's buffer for it */
+    tw_map parameters; /* from a global buffer to this kernel's own */
     const tw_layout *layout;
     int number; /* of the register in hand */
 } expansion;
@@ -12,12 +12,12 @@ typedef struct {
 static const tw_buffer *own_buffer(expansion *x, const tw_buffer *buffer, bool is_written) {
     if (buffer->space != TW_SPACE_GLOBAL) return buffer;
     tw_kernel *kernel = x->b->kernel;
-    tw_buffer *own = tw_map_get(&x->parameters, buffer->tensor);
+    tw_buffer *own = tw_map_get(&x->parameters, buffer);
     if (!own) {
         own = TW_COPY(x->b->ctx, buffer, 1);
         own->number = kernel->globals.count;
         TW_PUSH(x->b->ctx, kernel->globals, own);
-        tw_map_put(x->b->ctx, &x->parameters, buffer->tensor, own);
+        tw_map_put(x->b->ctx, &x->parameters, buffer, own);
     }
     own->is_written |= is_written;
     return own;

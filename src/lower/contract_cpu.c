@@ -198,7 +198,7 @@ static void sum_products(const contraction *c, const tile *t) {
         right = tw_load(ctx, c->right,
                         tw_ix_add(ctx, tw_ix_add(ctx, c->right_start, tw_ix_times(ctx, t->start, c->right_depth)),
                                   in_tile(c, depth, t->column)));
-    tw_accumulate(c->b, t->sums, &t->sums->layout, p->add, tw_scalar_binary(ctx, p->multiply, left, right));
+    tw_accumulate(c->b, t->sums, &t->sums->layout, p->add, tw_product_term(ctx, p, left, right));
     tw_end(c->b);
     tw_end(c->b);
 }
@@ -236,7 +236,7 @@ static void sum_stray_products(const contraction *c, const tile *t) {
     const tw_scalar *left =
         tw_zero_unless_below(ctx, tw_product_operand(ctx, p, false, c->batch, at_row, at_depth), at_depth, p->depth);
     tw_accumulate(b, sums, &layout, p->add,
-                  tw_scalar_binary(ctx, p->multiply, left, tw_load(ctx, c->stray, in_stray(c, column, depth))));
+                  tw_product_term(ctx, p, left, tw_load(ctx, c->stray, in_stray(c, column, depth))));
     tw_end(b);
     const tw_scalar *total = tw_combine_along(b, sums, lane, p->add);
     tw_store_tile(b, c->finished, &totals, (tw_element){in_tile(c, t->row, column), NULL, total});

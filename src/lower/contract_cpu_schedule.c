@@ -18,7 +18,7 @@ bool tw_right_is_constant(const tw_nest *nest, const tw_product *p) {
         const bool *known = nest->options->constant_tensors;
         /* Packing narrow weights as wide ones would multiply what each run has to read. */
         if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
-            tw_type_size(tensor->type) < tw_type_size(p->type))
+            (tw_type_size(tensor->type) < tw_type_size(p->type) && p->multiply != TW_OP_DOT_PAIRS))
             return false;
     }
     for (int i = 0; i < p->right->leaves.count; i++)

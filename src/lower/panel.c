@@ -2,19 +2,17 @@
  */
 #include "lower/strategy.h"
 
+int64_t tw_stride_in_groups(tw_context *ctx, const tw_ix *offset, const tw_ix *var) {
+    const tw_ix *within = tw_tile_axis(ctx, 4),
+                *group = tw_ix_var(ctx, tw_ix_ceil_div(ctx, var->extent, within->extent));
+    return tw_stride_estimate(
+        ctx, tw_ix_substitute(ctx, offset, var, tw_ix_add(ctx, tw_ix_times(ctx, group, 4), within)), within);
+}
+
 bool tw_runs_along(tw_context *ctx, const tw_scalar *value, const tw_ix *row, const tw_ix *column) {
     const tw_scalar *load = tw_main_load(ctx, value);
-    if (!load) return false;
-    /* Asked of aligned groups, so that a merged loop counts as contiguous when its innermost part is long enough. */
-    int64_t strides[2];
-    for (int i = 0; i < 2; i++) {
-        const tw_ix *var = i ? column : row, *within = tw_tile_axis(ctx, 4);
-        const tw_ix *group = tw_ix_var(ctx, tw_ix_ceil_div(ctx, var->extent, within->extent));
-        const tw_ix *offset =
-            tw_ix_substitute(ctx, load->index[0], var, tw_ix_add(ctx, tw_ix_times(ctx, group, 4), within));
-        strides[i] = tw_stride_estimate(ctx, offset, within);
-    }
-    return strides[0] == 1 && strides[1] > 1;
+    return load && tw_stride_in_groups(ctx, load->index[0], row) == 1 &&
+           tw_stride_in_groups(ctx, load->index[0], column) > 1;
 }
 
 static tw_output_list panel_at(tw_context *ctx, const tw_panel *panel, const tw_ix *row, const tw_ix *column) {

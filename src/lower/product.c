@@ -75,6 +75,7 @@ tw_product tw_analyse_product(const tw_nest *nest) {
     const tw_scalar *total = tw_scalar_binary(ctx, p.add, tw_widen(ctx, tw_rewrite(&merger, stage.init)), p.sum);
     tw_bind_scalar(&merger, stage.result, tw_narrow(ctx, total, stage.result->type));
     p.outputs = tw_rewrite_outputs(&merger, nest->outputs);
+    if (tw_target_is_cpu(nest->target) && nest->target->vector_lanes >= 8) tw_pair_operands(ctx, &p);
     return p;
 }
 
@@ -97,4 +98,8 @@ const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool i
 const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position,
                                       const tw_ix *var) {
     return tw_scalar_if(ctx, tw_test_less(ctx, position, var->extent), value, tw_scalar_zero(ctx, value->type));
+}
+
+const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right) {
+    return tw_scalar_op(ctx, p->multiply, p->type, (const tw_scalar *[]){left, right, tw_scalar_zero(ctx, p->type)});
 }

@@ -26,4 +26,8 @@ const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, c
 /* Merges the loops of a sum in the order in which `value` meets them in memory. */
 const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value);
 
+const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right);
+/* If both operands are integers of at most 16 bits, makes each step of the depth a pair of them in one i32. */
+void tw_pair_operands(tw_context *ctx, tw_product *p);
+
 #endif

@@ -79,6 +79,9 @@ typedef struct {
 } tw_panel;
 
 void tw_fill_panel(tw_kernel_builder *b, const tw_panel *panel);
+/* The stride within aligned groups of four, so that a merged loop is contiguous if its innermost part is long enough.
+ */
+int64_t tw_stride_in_groups(tw_context *ctx, const tw_ix *offset, const tw_ix *var);
 /* Whether `value` is better read along `row` than along `column`. */
 bool tw_runs_along(tw_context *ctx, const tw_scalar *value, const tw_ix *row, const tw_ix *column);
 

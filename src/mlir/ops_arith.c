@@ -268,7 +268,7 @@ static void add_row(tw_context *ctx, tw_op_kinds *kinds, elementwise row) {
 static void add_table_op(tw_context *ctx, tw_op_kinds *kinds, tw_opcode opcode) {
     const tw_op_info *info = &tw_ops[opcode];
     const int unused = MAX_OPERANDS - info->arity;
-    if (strchr(info->name, ' ')) return; /* a predicate */
+    if (strchr(info->name, ' ')) return; /* a predicate, or no op of MLIR */
     for (int i = 0; i < TW_COUNT(special_rows); i++)
         if (!strcmp(info->name, special_rows[i].name)) return;
     elementwise row = {info->name, &"iii>i"[unused], same_format, plain, opcode};

@@ -66,6 +66,8 @@ TW_INLINE $M $H($T a, $T b) { return @eq(a, a) & @eq(b, b); }
 #define $H(x, bits) @to(tw_to_$U(x) << ($B - (bits)))
 //@ signed : int long : *
 #define $H(x, bits) (@raise(x, bits) >> ($B - (bits)))
+//@ dot_pairs : int : *
+#define $H(a, b, c) @add(c, @add(@mul(@signed(a, 16), @signed(b, 16)), @mul((a) >> 16, (b) >> 16)))
 //@ unsigned : int long : *
 #define $H(x, bits) ((x) & ($S)(~($u)0 >> ($B - (bits))))
 //@ count : int long : *

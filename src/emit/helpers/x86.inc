@@ -234,3 +234,12 @@ TW_INLINE void $H($A$S *p, $T x) {
 #define $H() __builtin_ia32_sfence()
 //@ prefetch : * : scalar : TW_SSE2
 #define $H(p) __builtin_prefetch((const void *)(ulong)(p), 0, 2)
+
+// Products of 16-bit pairs: one instruction with VNNI, and two without.
+
+//@ dot_pairs : int : 16 : TW_AVX512 && defined(__AVX512VNNI__)
+TW_INLINE $T $H($T a, $T b, $T c) { __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+//@ dot_pairs : int : 16 : TW_AVX512
+TW_INLINE $T $H($T a, $T b, $T c) { __asm__("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return @add(a, c); }
+//@ dot_pairs : int : 8 : TW_AVX2
+TW_INLINE $T $H($T a, $T b, $T c) { __asm__("vpmaddwd %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)); return @add(a, c); }

@@ -20,6 +20,7 @@ static const char usage[] =
     "  --count N      how many programs (default 100)\n"
     "  --seconds N    start no more of them after this long\n"
     "  --batch N      how many share one compiled module, up to 32 (default 8)\n"
+    "  --large        give every program large sizes, as a quarter of them have anyway\n"
     "  --tiled        run the text that `tilewright tile` prints for each, in place of the program\n"
     "  --oracle PATH  run the text with that program, in place of a device\n"
     "  --failures DIR where failures go, as DIR-SEED/program.mlir with its inputs (default failure)\n"
@@ -27,14 +28,17 @@ static const char usage[] =
     "  --print        print the programs and run nothing\n\n"
     "Exit status: 0 all passed, 1 some failed, 2 bad usage.\n";
 
-enum { SCHEDULE_TRIES = 4 };
+enum {
+    SCHEDULE_TRIES = 4,
+    TILED_SIZE_LIMIT = 33 /* tiled text runs each tile as a step of the host, so many tiles are slow */
+};
 
 typedef struct {
     trial common;
     int64_t seed, count, batch;
     time_t deadline; /* or 0 */
     const char *failures;
-    bool keeps_going, prints;
+    bool is_large, keeps_going, prints;
 
     int64_t passed, skipped, failed; /* programs */
     int64_t scheduled, refused;      /* schedules */
@@ -49,13 +53,19 @@ static int64_t number_between(const char *text, int64_t lo, int64_t hi) {
 }
 
 static void read_options(session *s, int argc, char **argv) {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'}, {"seed", required_argument, NULL, 's'},
-        {"count", required_argument, NULL, 'c'},  {"seconds", required_argument, NULL, 'l'},
-        {"batch", required_argument, NULL, 'b'},  {"tiled", no_argument, NULL, 't'},
-        {"oracle", required_argument, NULL, 'o'}, {"failures", required_argument, NULL, 'f'},
-        {"keep-going", no_argument, NULL, 'k'},   {"print", no_argument, NULL, 'p'},
-        {"help", no_argument, NULL, 'h'},         {0}};
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"seed", required_argument, NULL, 's'},
+                                            {"count", required_argument, NULL, 'c'},
+                                            {"seconds", required_argument, NULL, 'l'},
+                                            {"batch", required_argument, NULL, 'b'},
+                                            {"large", no_argument, NULL, 'L'},
+                                            {"tiled", no_argument, NULL, 't'},
+                                            {"oracle", required_argument, NULL, 'o'},
+                                            {"failures", required_argument, NULL, 'f'},
+                                            {"keep-going", no_argument, NULL, 'k'},
+                                            {"print", no_argument, NULL, 'p'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'd': s->common.device = optarg; break;
@@ -63,6 +73,7 @@ static void read_options(session *s, int argc, char **argv) {
         case 'c': s->count = number_between(optarg, 1, INT32_MAX); break;
         case 'l': s->deadline = time(NULL) + number_between(optarg, 1, INT32_MAX); break;
         case 'b': s->batch = number_between(optarg, 1, MAX_BATCH); break;
+        case 'L': s->is_large = true; break;
         case 't': s->common.reads_back = true; break;
         case 'o':
             if (!(s->common.oracle = realpath(optarg, NULL))) err(2, "%s", optarg);
@@ -152,7 +163,11 @@ static void run_batch(tw_context *ctx, void *data) {
     trial t = s->common;
     uint64_t random = tw_hash_mix(2, (uint64_t)s->seed);
     t.recipe_count = (int)tw_min(s->batch, s->count);
-    for (int i = 0; i < t.recipe_count; i++) t.recipes[i] = random_recipe((uint64_t)(s->seed + i));
+    for (int i = 0; i < t.recipe_count; i++) {
+        t.recipes[i] = random_recipe((uint64_t)(s->seed + i));
+        t.recipes[i].is_large |= s->is_large;
+        if (t.reads_back && !s->is_large) t.recipes[i].size_limit = TILED_SIZE_LIMIT;
+    }
     const int count = t.recipe_count;
     s->seed += count;
     s->count -= count;

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SMALL_ELEMENTS = 3000, LARGE_ELEMENTS = 60000 };
+enum { SMALL_ELEMENTS = 3000, LARGE_ELEMENTS = 140000 };
 
 int pick(writer *w, int lo, int hi) { return (int)random_between(&w->random, lo, hi); }
 
@@ -41,7 +41,7 @@ bool is_affordable(const writer *w, int64_t elements) {
 dimension fixed(int64_t size) { return (dimension){size}; }
 
 dimension pick_dimension(writer *w, int64_t other_elements) {
-    static const int round_sizes[] = {8, 16, 16, 32, 32, 48, 64, 64, 96, 128, 256, 1024, 4096};
+    static const int round_sizes[] = {8, 16, 16, 32, 32, 48, 64, 64, 96, 128, 256, 1024, 4096, 70000};
     const int kind = pick(w, 0, 99), round = PICK_FROM(w, round_sizes),
               odd = pick(w, 2, w->recipe->is_large ? 150 : 19);
     const int near = round + pick(w, -1, 1), round_share = w->recipe->is_large ? 50 : 15;

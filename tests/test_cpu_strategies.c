@@ -1,0 +1,78 @@
+/* Each special path of the CPU strategies, at sizes with ragged edges, against the reference. */
+#include "support/command.h"
+
+#include <stdio.h>
+
+static void check(const char *source, const char *schedule) {
+    write_scratch_text("program.mlir", source);
+    char command[256];
+    (void)snprintf(command, sizeof command, "tilewright run program.mlir --device cpu --check %s%s%s",
+                   *schedule ? "--schedule '" : "", schedule, *schedule ? "'" : "");
+    CU_ASSERT(command_prints("passed: every element", command));
+}
+
+#define TYPE(rows, columns, element) "tensor<" #rows "x" #columns "x" #element ">"
+#define TRANSPOSED                                                                                                    \
+    "indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, " \
+    "n)>]"
+#define TURNED                                                                                                        \
+    "indexing_maps = [affine_map<(m, n, k) -> (k, m)>, affine_map<(m, n, k) -> (k, n)>, affine_map<(m, n, k) -> (m, " \
+    "n)>]"
+#define MATMUL(maps, a, b, c)                                                                                         \
+    "func.func @main(%a: " a ", %b: " b ", %c: " c ") -> " c " {\n%r = linalg.matmul " maps " ins(%a, %b : " a ", " b \
+    ") outs(%c : " c ") -> " c "\nreturn %r : " c "}"
+
+static void columns_past_the_last_vector_are_summed_along_the_depth(void) {
+    const char *source = MATMUL("", TYPE(67, 301, f32), TYPE(301, 50, f32), TYPE(67, 50, f32));
+    check(source, "");
+    check(source, "contract block=20x16 thread=5x16 step=112 staged=2");
+}
+
+static void steps_and_groups_of_blocks_keep_their_partial_sums_apart(void) {
+    check(MATMUL(TRANSPOSED, TYPE(131, 257, f32), TYPE(203, 257, f32), TYPE(131, 203, f32)),
+          "contract block=40x64 thread=3x32 step=50 staged=3 group=3");
+    check(MATMUL(TURNED, TYPE(9001, 21, f32), TYPE(9001, 32, f32), TYPE(21, 32, f32)), "");
+}
+
+static void narrow_integers_multiply_in_pairs_at_even_and_odd_depths(void) {
+    check(MATMUL(TRANSPOSED, TYPE(19, 70, i8), TYPE(37, 70, i8), TYPE(19, 37, i32)), "");
+    check(MATMUL("{cast = #linalg.type_fn<cast_unsigned>}", TYPE(19, 71, i8), TYPE(71, 37, i8), TYPE(19, 37, i32)), "");
+}
+
+static void a_sweep_takes_a_few_lines_at_a_time(void) {
+    const char *source = MATMUL("", TYPE(3, 101, f32), TYPE(101, 1003, f32), TYPE(3, 1003, f32));
+    check(source, "");
+    check(source, "reduce block=200x7 thread=32x1 step=2 split=2");
+}
+
+static void a_long_row_is_read_as_several_streams(void) {
+    check(MATMUL(TRANSPOSED, TYPE(1, 70001, f32), TYPE(1, 70001, f32), TYPE(1, 1, f32)), "");
+}
+
+static void a_convolution_of_three_channels_is_packed_in_runs(void) {
+    check("func.func @main(%x: tensor<2x13x11x3xf32>, %w: tensor<5x5x3x20xf32>, %c: tensor<2x7x6x20xf32>) -> "
+          "tensor<2x7x6x20xf32> {\n"
+          "%one = arith.constant 1.0 : f32\n"
+          "%p = tensor.pad %x low[0, 2, 2, 0] high[0, 2, 2, 0] {\n"
+          "^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield %one : f32\n"
+          "} : tensor<2x13x11x3xf32> to tensor<2x17x15x3xf32>\n"
+          "%r = linalg.conv_2d_nhwc_hwcf {strides = dense<2> : vector<2xi64>} ins(%p, %w : tensor<2x17x15x3xf32>, "
+          "tensor<5x5x3x20xf32>)\n"
+          "  outs(%c : tensor<2x7x6x20xf32>) -> tensor<2x7x6x20xf32>\n"
+          "return %r : tensor<2x7x6x20xf32> }",
+          "");
+}
+
+static void a_schedule_that_cannot_work_is_refused_with_the_reason(void) {
+    write_scratch_text("program.mlir", MATMUL("", TYPE(64, 64, f32), TYPE(64, 64, f32), TYPE(64, 64, f32)));
+    CU_ASSERT(command_fails(2, "fits in the registers",
+                            "tilewright run program.mlir --device cpu --schedule 'contract thread=40x64'"));
+    CU_ASSERT(command_fails(2, "no softmax", "tilewright run program.mlir --device cpu --schedule attention"));
+    CU_ASSERT(command_fails(2, "'block=8'", "tilewright run program.mlir --device cpu --schedule 'contract block=8'"));
+}
+
+TEST_MAIN(TEST(columns_past_the_last_vector_are_summed_along_the_depth),
+          TEST(steps_and_groups_of_blocks_keep_their_partial_sums_apart),
+          TEST(narrow_integers_multiply_in_pairs_at_even_and_odd_depths), TEST(a_sweep_takes_a_few_lines_at_a_time),
+          TEST(a_long_row_is_read_as_several_streams), TEST(a_convolution_of_three_channels_is_packed_in_runs),
+          TEST(a_schedule_that_cannot_work_is_refused_with_the_reason))

@@ -172,6 +172,7 @@ void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_STAGED] =
         (is_plain(ctx, p.left, p.depth) || left_is_panel ? 0 : TW_STAGES_LEFT) | (right_in_place ? 0 : TW_STAGES_RIGHT);
     knobs[TW_KNOB_STEP] = choose_step(nest, &p, knobs, left_is_panel);
-    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % lanes == 0;
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % 16 == 0 &&
+                            knobs[TW_KNOB_THREAD_COLUMNS] % 16 == 0;
     choose_block(nest, &p, !right_in_place && !is_constant, knobs);
 }

@@ -106,7 +106,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row),
                   vectors = tw_ceil_div(columns, lanes);
     const bool holds_row =
-        tw_ix_is_const(m.column->extent) && vectors <= 4 && vectors * m.cost <= 2 * (int64_t)TILE_COST;
+        tw_ix_is_const(m.column->extent) && columns <= 64 && vectors * m.cost <= 2 * (int64_t)TILE_COST;
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (holds_row ? (int)vectors : 1);
     /* Windows of neighbouring rows overlap, and two rows at once share those loads. */
@@ -114,7 +114,10 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_THREAD_ROWS] =
         is_window && rows % 2 == 0 && m.cost <= 64 && tw_volume_estimate(nest->loops) > LEAST_WORK ? 2 : 1;
     knobs[TW_KNOB_STAGED] = m.turned.count > 0 && lanes > 1;
-    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
+    /* Rows that start inside a cache line would stream parts of lines. */
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) &&
+                            (tw_ix_divisor(m.column->extent) % 16 == 0 || tw_volume_estimate(nest->loops) == columns);
+    if (knobs[TW_KNOB_STREAM] && !holds_row && lanes > 1) knobs[TW_KNOB_THREAD_COLUMNS] = 16;
 
     const bool is_static = tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops));
     const double work = is_static ? (double)tw_volume_estimate(nest->loops) * m.cost / (4.0 * nest->target->units) : 0;

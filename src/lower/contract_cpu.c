@@ -47,7 +47,7 @@ static void pack_right(const contraction *c, tw_kernel_builder *b, const tw_ix *
         ctx, tw_product_operand(ctx, p, true, c->batch, at, tw_ix_add(ctx, depths.offset, depth)), at, p->column);
     const tw_ix *offset = tw_ix_add(ctx, start, panel_offset(ctx, depth, column, c->tile_columns, c->right_depth));
     tw_fill_panel(b, &(tw_panel){c->right, depth, column, depths.size, columns.size, offset, c->tile_columns, value,
-                                 tw_runs_along(ctx, p->right, p->depth, p->column)});
+                                 tw_runs_along(ctx, p->right, p->depth, p->column), tw_window_taps(ctx, p)});
 }
 
 static void pack_right_once(contraction *c) {

@@ -20,4 +20,8 @@ int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes);
 /* The units worth sharing the product among: one, if waking another would take as long as the work. */
 int tw_product_units(const tw_nest *nest, const tw_product *p);
 
+/* If the right operand is a padded window, as in an NCHW convolution: the innermost steps of the depth that make it up.
+ * Else 0. */
+int64_t tw_window_taps(tw_context *ctx, const tw_product *p);
+
 #endif

@@ -35,6 +35,20 @@ int64_t tw_short_depth_run(const tw_product *p, int lanes) {
                : 0;
 }
 
+int64_t tw_window_taps(tw_context *ctx, const tw_product *p) {
+    if (p->right->kind != TW_SCALAR_IF || !tw_leaves_have(p->right->args[0]->leaves, p->depth) ||
+        !tw_ix_is_const(p->depth->extent))
+        return 0;
+    for (int64_t taps = 2; taps <= TW_SHORT_FOLD; taps++) {
+        if (p->depth->extent->constant % taps) continue;
+        const tw_ix *channel = tw_tile_axis(ctx, p->depth->extent->constant / taps);
+        const tw_scalar *right =
+            tw_at(ctx, p->right, p->depth, tw_ix_add(ctx, tw_ix_times(ctx, channel, taps), tw_tile_axis(ctx, taps)));
+        if (right->kind == TW_SCALAR_IF && !tw_leaves_have(right->args[0]->leaves, channel)) return taps;
+    }
+    return 0;
+}
+
 int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes) {
     const int64_t columns = p->column->extent->lo, stray = columns % lanes;
     const bool pays = columns > lanes && columns < 32 * (int64_t)lanes && 4 * stray <= lanes &&
@@ -140,7 +154,9 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
 static int choose_step(const tw_nest *nest, const tw_product *p, const int *knobs, bool streams_both) {
     enum { LONGEST = 1024, WHILE_STREAMING = 64 };
     const int lanes = knobs[TW_KNOB_VECTOR];
-    const int64_t run = tw_short_depth_run(p, lanes), depth = tw_size_estimate(p->depth);
+    const int64_t taps = tw_window_taps(nest->ctx, p),
+                  run = taps ? taps * (p->depth->extent->lo > 16 * taps ? 16 : 1) : tw_short_depth_run(p, lanes),
+                  depth = tw_size_estimate(p->depth);
     const int64_t fitting =
         room_in(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
     const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting),

@@ -41,11 +41,12 @@ static void copy_rows(tw_kernel_builder *b, const tw_panel *panel) {
     const bool rows_outside = is_linear_in(ctx, panel->value, panel->column);
     const tw_ix *row = rows_outside ? tw_begin_for(b, panel->rows, 1) : NULL;
     const tw_span columns = tw_begin_steps(b, tw_whole(ctx, panel->columns), panel->width);
-    if (!row) row = tw_begin_for(b, panel->rows, 1);
+    const bool by_taps = !row && panel->taps > 1 && tw_ix_divisor(panel->rows) % panel->taps == 0;
+    const tw_ix *taps = tw_ix_const(ctx, by_taps ? panel->taps : 1), *tap = tw_begin_for(b, taps, 1);
+    if (!row) row = tw_ix_add(ctx, tw_ix_mul(ctx, tw_begin_for(b, tw_ix_div(ctx, panel->rows, taps), 1), taps), tap);
     tw_store_outputs(b, panel_at(ctx, panel, row, tw_ix_add(ctx, columns.offset, run)), &layout,
-                     tw_scalar_bool(ctx, true), TW_STORE_SPLITS_EDGES);
-    tw_end(b);
-    tw_end(b);
+                     tw_scalar_bool(ctx, true), by_taps ? 0 : TW_STORE_SPLITS_EDGES);
+    for (int i = 0; i < 3; i++) tw_end(b);
 }
 
 static void transpose(tw_kernel_builder *b, const tw_scalar *to, const tw_ix *to_pitch, const tw_scalar *from,

@@ -76,6 +76,7 @@ typedef struct {
     int width;
     const tw_scalar *value; /* guarded by the caller against columns past the end */
     bool is_transposed;     /* the value runs along rows in memory */
+    int64_t taps;           /* when above 1, the value's guards repeat with this period along the rows */
 } tw_panel;
 
 void tw_fill_panel(tw_kernel_builder *b, const tw_panel *panel);

@@ -2,6 +2,7 @@
 #include "backends.h"
 #include "cuda/architectures.h"
 #include "cuda/graph.h"
+#include "cuda/tensor_maps.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -139,7 +140,10 @@ tw_status tw_cuda_launch_on(tw_cuda_driver *driver, CUstream stream, const tw_la
                        launch->buffer_count + launch->symbol_count, MAX_PARAMETERS);
     void *parameters[MAX_PARAMETERS], **next = parameters;
     for (int i = 0; i < launch->buffer_count; i++) *next++ = (void *)&launch->buffers[i];
-    for (int i = 0; i < launch->symbol_count; i++) *next++ = (void *)&launch->symbols[i];
+    for (int i = 0; i < tw_launch_scalars(launch); i++) *next++ = (void *)&launch->symbols[i];
+    CUtensorMap maps[TW_MAX_TENSOR_MAPS];
+    TW_TRY(tw_cuda_tensor_maps(driver, launch, maps, error));
+    for (int i = 0; i < launch->map_count; i++) *next++ = &maps[i];
     CUresult result;
     TW_CUDA_CALL(result, driver,
                  launch((CUfunction)launch->entry, (unsigned)launch->workgroups, 1, 1, (unsigned)launch->threads, 1, 1,

@@ -92,6 +92,7 @@ tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver *
     if (!driver) return tw_fail_no_memory(error);
     tw_driver *base = &driver->base;
     *base = (tw_driver){.backend = &tw_cuda_backend, .is_gpu = true};
+    pthread_mutex_init(&driver->maps_lock, NULL);
     int version = 0;
     tw_status status = find_device(driver, number, &version, error);
     if (!status) status = describe_device(driver, error);
@@ -112,5 +113,6 @@ void tw_cuda_close(tw_driver *base) {
     CUresult ignored;
     if (driver->owns_stream) TW_CUDA_CALL(ignored, driver, destroy_stream(driver->stream));
     if (driver->context) driver->api.release_context(driver->device);
+    pthread_mutex_destroy(&driver->maps_lock);
     free(driver);
 }

@@ -5,6 +5,7 @@
 #include "cuda/compiler.h"
 
 #include <cuda.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 /* Each name is the exported one: cuda.h renames many by macro, and the plain symbols have an obsolete ABI. */
@@ -36,6 +37,7 @@
     X(read, cuMemcpyDtoHAsync_v2)                     \
     X(copy, cuMemcpyDtoDAsync_v2)                     \
     X(launch, cuLaunchKernel)                         \
+    X(encode_tensor_map, cuTensorMapEncodeTiled)      \
     X(begin_capture, cuStreamBeginCapture_v2)         \
     X(end_capture, cuStreamEndCapture)                \
     X(is_capturing, cuStreamIsCapturing)              \
@@ -48,6 +50,13 @@ typedef struct {
     TW_CUDA_SYMBOLS(TW_SYMBOL_FIELD)
 } tw_cuda_api;
 
+enum { TW_KNOWN_MAPS = 1024 };
+
+typedef struct {
+    int64_t key[TW_MAP_FIELDS];
+    char map[sizeof(CUtensorMap)];
+} tw_known_map;
+
 typedef struct {
     tw_driver base;
     tw_cuda_api api;
@@ -57,6 +66,8 @@ typedef struct {
     CUstream stream;
     bool owns_stream;
     atomic_bool refuses_cubins;
+    pthread_mutex_t maps_lock;
+    tw_known_map known_maps[TW_KNOWN_MAPS]; /* by hash */
 } tw_cuda_driver;
 
 tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error);

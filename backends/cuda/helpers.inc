@@ -53,3 +53,75 @@ TW_INLINE $T $H($T x, int distance, uint threads) {
 }
 //@ report : uint : scalar
 #define $H(status, id) atomicMin(status, (uint)(id))
+
+// What tensor-core kernels call.
+
+//@ shared_address : * : scalar
+TW_INLINE uint $H(const void *p) { return (uint)__cvta_generic_to_shared(p); }
+//@ sync_subgroup : * : scalar
+#define $H __syncwarp
+//@ warpgroup : * : scalar
+// The shuffle shows the compiler that the value is the same throughout a warp.
+TW_INLINE int $H() { return __shfl_sync(~0u, (int)threadIdx.x / 128, 0); }
+//@ exp2_flushed : * : scalar
+TW_INLINE float $H(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+//@ round_tf32 : * : scalar
+TW_INLINE int $H(int x) { int r; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(__int_as_float(x))); return r; }
+//@ pair_f16 : * : scalar : __CUDA_ARCH__ >= 800
+TW_INLINE int $H(float lo, float hi) { int r; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(hi), "f"(lo)); return r; }
+//@ pair_f16 : * : scalar
+TW_INLINE int $H(float lo, float hi) { return (int)(tw_to_f16_float(lo) | (uint)tw_to_f16_float(hi) << 16); }
+//@ pair_bf16 : * : scalar
+TW_INLINE int $H(float lo, float hi) { int r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(hi), "f"(lo)); return r; }
+
+//@ copy_async : * : scalar
+// Copies nothing unless is_wanted, and zeros unless is_inside. Only 16-byte copies may bypass the first cache.
+template <int bytes> TW_INLINE void $H(void *to, const void *from, bool is_inside, bool is_wanted) {
+  const uint shared = tw_shared_address(to), size = is_inside ? bytes : 0, wanted = is_wanted;
+  if (bytes == 16)
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+                 :: "r"(shared), "l"(__cvta_generic_to_global(from)), "r"(size), "r"(wanted) : "memory");
+  else
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @@p cp.async.ca.shared.global [%0], [%1], %4, %2; }"
+                 :: "r"(shared), "l"(__cvta_generic_to_global(from)), "r"(size), "r"(wanted), "n"(bytes) : "memory");
+}
+
+//@ tensor_map : * : scalar
+struct __align__(64) $H { ulong opaque[16]; };
+//@ prefetch_map : * : scalar
+TW_INLINE void $H(const tw_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
+//@ copy_box : * : scalar
+TW_INLINE void $H(void *to, const tw_tensor_map &map, int x, int y, int z, void *signal) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+               :: "r"(tw_shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(tw_shared_address(signal))
+               : "memory");
+}
+//@ signal_init : * : scalar
+TW_INLINE void $H(void *signal, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(tw_shared_address(signal)), "r"(arrivals) : "memory");
+}
+//@ signal_expect : * : scalar
+TW_INLINE void $H(void *signal, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(tw_shared_address(signal)), "r"(bytes) : "memory");
+}
+//@ signal_arrive : * : scalar
+TW_INLINE void $H(void *signal, bool is_wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               :: "r"(tw_shared_address(signal)), "r"((uint)is_wanted) : "memory");
+}
+//@ signal_wait : * : scalar
+TW_INLINE void $H(void *signal, int parity) {
+  asm volatile("{ .reg .pred done;\n"
+               "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+               "@@!done bra retry; }"
+               :: "r"(tw_shared_address(signal)), "r"(parity) : "memory");
+}
+//@ describe_matrix : * : scalar
+// wgmma's descriptor of the matrix `shift` + `offset` bytes after `tile`, in swizzled lines of `line` bytes whose panels lie
+// `panel` bytes apart. The address field cannot overflow, so only the lower word is ever computed.
+TW_INLINE ulong $H(const void *tile, int shift, int offset, int line, int panel) {
+  const uint lower = ((tw_shared_address(tile) + shift & 0x3ffff) >> 4) + ((panel >> 4 << 16) + (offset >> 4));
+  const uint upper = 8 * line >> 4 | (line == 128 ? 1u : line == 64 ? 2u : 3u) << 30;
+  return (ulong)upper << 32 | lower;
+}

@@ -10,7 +10,7 @@
  * `type` defines a type's own name. In a section, and in the spellings below:
  *     $T  the type       $I, $U  the signed and the unsigned type of its size     $H     the helper's name
  *     $S  its element    $u, $B  the unsigned element, and its bits               $O     its stem
- *     $M  its mask       $f      "f" for float, as in libm                        @stem  tw_stem_$T
+ *     $M  its mask       $f      "f" for float, as in libm                        @stem  tw_stem_$T; @@ is an @
  *     $N  its lanes, or nothing for a scalar          $[text]  the text for each lane #, with commas between
  *     $A, $L  the address space, and "local_" in the name of a helper for local memory that needs one */
 #ifndef TW_EMIT_DIALECT_H
@@ -23,7 +23,8 @@ enum { TW_MAX_LIBRARIES = 6 };
 struct tw_dialect {
     const char *prelude; /* defines TW_INLINE and TW_OUTLINE, which go before helper functions */
     const char *libraries[TW_MAX_LIBRARIES];
-    const char *signature; /* $0 the name, $1 the parameters, $2 the number of threads */
+    const char *signature;  /* $0 the name, $1 the parameters, $2 the number of threads, $3 the kernel's `resident` */
+    const char *tensor_map; /* optional; the parameter for map number $0 */
     /* Optional. An entry point that calls the function above: $0 the name, $1 arguments from `buffers`, `symbols`. */
     const char *wrapper;
     const char *more_parameters; /* optional; after the kernel's own */

@@ -34,6 +34,10 @@ static signature signature_of(tw_printer *p) {
     if (kernel->has_status) add_pointer(p, &s, "uint", "status", kernel->globals.count);
     for (int i = 0; i < kernel->symbols.count; i++)
         add_parameter(p, &s, tw_format(p->ctx, "long s%d", i), tw_format(p->ctx, "symbols[%d]", i));
+    for (int i = 0; i < kernel->maps.count; i++) {
+        const char *number = tw_format(p->ctx, "%d", i);
+        add_parameter(p, &s, tw_fill(p, tw_uniform(TW_C_INT), p->dialect->tensor_map, 1, &number), NULL);
+    }
     if (p->dialect->more_parameters) add_parameter(p, &s, p->dialect->more_parameters, NULL);
     return s;
 }
@@ -99,13 +103,14 @@ tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, co
     tw_printer p = {ctx, dialect, kernel, .scope = &outermost};
     const signature s = signature_of(&p);
     const char *body = print_function_body(&p), *threads = tw_format(ctx, "%d", kernel->threads);
-    const char *content = tw_format(ctx, "%s %s %s", threads, s.parameters.chars, body);
+    const char *resident = tw_format(ctx, "%d", kernel->resident);
+    const char *content = tw_format(ctx, "%s %s %s %s", threads, resident, s.parameters.chars, body);
     tw_printed_kernel printed = {tw_format(ctx, "kernel_%016" PRIx64, (uint64_t)XXH3_64bits(content, strlen(content)))};
     tw_find_helpers(ctx, dialect, content, &printed);
 
     const tw_c_type unused = tw_uniform(TW_C_INT);
-    const char *head =
-        tw_fill(&p, unused, dialect->signature, 3, (const char *[]){printed.name, s.parameters.chars, threads});
+    const char *head = tw_fill(&p, unused, dialect->signature, 4,
+                               (const char *[]){printed.name, s.parameters.chars, threads, resident});
     const char *wrapper =
         dialect->wrapper ? tw_fill(&p, unused, dialect->wrapper, 2, (const char *[]){printed.name, s.arguments.chars})
                          : "";

@@ -97,7 +97,10 @@ const char *tw_expand(tw_context *ctx, const tw_instance *instance, const char *
         tw_text_append(ctx, &e.out, text, plain);
         text += plain;
         if (!*text) return e.out.chars;
-        if (*text == '@') {
+        if (*text == '@' && text[1] == '@') {
+            put(&e, "@");
+            text += 2;
+        } else if (*text == '@') {
             text = put_helper(&e, text + 1);
         } else if (text[1] == '[') {
             text = put_each_lane(&e, text + 2);

@@ -31,7 +31,9 @@ static use_list uses_of(tw_context *ctx, const tw_stmt *stmt) {
 }
 
 static bool conflict(tw_context *ctx, const tw_local_use *a, const tw_local_use *b) {
-    if (a->buffer != b->buffer || (!a->is_write && !b->is_write)) return false;
+    if (!a->is_write && !b->is_write) return false;
+    if (a->buffer != b->buffer) return a->buffer->reuses_memory || b->buffer->reuses_memory;
+    if (a->buffer->is_per_subgroup) return false;
     const tw_ix *distance = a->step && b->step ? tw_ix_sub(ctx, a->step, b->step) : NULL;
     return !distance || !tw_ix_is_const(distance) || distance->constant % a->buffer->slots == 0;
 }
@@ -74,6 +76,7 @@ static void gather_uses(tw_context *ctx, const tw_body *body, use_list *uses) {
 
 static use_list place_in_loop(tw_context *ctx, tw_stmt *loop, use_list before) {
     use_list after = place(ctx, &loop->body, before);
+    if (tw_ix_equals(tw_ix_sub(ctx, loop->end, loop->begin), 1)) return seen_later(ctx, after, loop->var, NULL);
     /* Without a barrier on every path, uses from any earlier turn are still pending, and not just the last one's. */
     const tw_ix *previous = has_barrier(&loop->body) ? tw_ix_plus(ctx, loop->var, -1) : NULL;
     add_uses(ctx, &after, place(ctx, &loop->body, seen_later(ctx, after, loop->var, previous)));

@@ -198,6 +198,10 @@ const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *ext
     return loop->var;
 }
 
+const tw_ix *tw_begin_let(tw_kernel_builder *b, const tw_ix *value, const tw_ix *extent) {
+    return tw_begin_range(b, (tw_span){value, tw_ix_const(b->ctx, 1)}, extent);
+}
+
 /* A constant condition leaves a statement that is in no scope, so that tw_begin_else can tell. */
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition) {
     tw_stmt *branch = condition->kind == TW_SCALAR_CONST ? TW_NEW(b->ctx, tw_stmt, 1) : tw_append(b, TW_STMT_IF);

@@ -73,6 +73,8 @@ tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *p
 const tw_ix *tw_share_count(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units);
 /* A loop over `span`, which lies within 0 to `extent`. */
 const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *extent);
+/* A variable over `extent` that has `value`, which keeps the expressions built on it linear and bounded. */
+const tw_ix *tw_begin_let(tw_kernel_builder *b, const tw_ix *value, const tw_ix *extent);
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition);
 void tw_begin_else(tw_kernel_builder *b, tw_stmt *branch); /* in place of the if's tw_end */
 void tw_end(tw_kernel_builder *b);

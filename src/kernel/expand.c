@@ -110,4 +110,11 @@ static void expand_body(expansion *x, tw_body body) {
     }
 }
 
-void tw_expand_tiles(tw_kernel_builder *b) { expand_body(&(expansion){b}, b->kernel->body); }
+void tw_expand_tiles(tw_kernel_builder *b) {
+    expansion x = {b};
+    TW_EACH (map, b->kernel->maps) {
+        map->buffer = own_buffer(&x, map->buffer, false);
+        map->fields[TW_MAP_BUFFER] = tw_ix_const(b->ctx, map->buffer->number);
+    }
+    expand_body(&x, b->kernel->body);
+}

@@ -6,11 +6,14 @@
 
 static void allocate_local_memory(tw_kernel_builder *b) {
     tw_kernel *kernel = b->kernel;
+    int64_t end = 0;
     TW_EACH (each, kernel->locals) {
         tw_buffer *buffer = *each;
-        buffer->byte_offset = tw_round_up(kernel->local_bytes, tw_max(buffer->alignment, TW_LOCAL_ALIGNMENT));
-        kernel->local_bytes = buffer->byte_offset + buffer->size * buffer->slots * tw_type_size(buffer->type);
+        buffer->byte_offset =
+            buffer->reuses_memory ? 0 : tw_round_up(end, tw_max(buffer->alignment, TW_LOCAL_ALIGNMENT));
+        end = tw_max(end, buffer->byte_offset + buffer->size * buffer->slots * tw_type_size(buffer->type));
     }
+    kernel->local_bytes = end;
     if (kernel->local_bytes > kernel->target->local_bytes)
         tw_raise(b->ctx, TW_INVALID, b->loc,
                  "the schedule needs %" PRId64 " bytes of local memory, and the device has %" PRId64,

@@ -34,9 +34,11 @@ struct tw_buffer {
     int64_t size; /* elements in one slot; or registers of one thread */
 
     /* Local. */
-    int slots;           /* of a ring, else 1 */
-    int alignment;       /* bytes, when more than TW_LOCAL_ALIGNMENT */
-    int64_t byte_offset; /* in the workgroup's local memory */
+    int slots;            /* of a ring, else 1 */
+    int alignment;        /* bytes, when more than TW_LOCAL_ALIGNMENT */
+    int64_t byte_offset;  /* in the workgroup's local memory */
+    bool reuses_memory;   /* of the other buffers, none of which holds anything while this one does */
+    bool is_per_subgroup; /* each subgroup keeps to a part of its own and orders its accesses itself */
     /* The element at offset x is kept at x ^ (x >> swizzle_shift & swizzle_mask). */
     int swizzle_shift, swizzle_mask;
 
@@ -103,17 +105,38 @@ struct tw_stmt {
 
 typedef TW_LIST(tw_buffer *) tw_buffer_list;
 
-/* Its parameters are `globals`, then the status word if it has one, then `symbols` as 64-bit integers. */
+/* A tensor map shows a global buffer to the copy engine as three dimensions, innermost first. A copy takes a box of the
+ * first two, with zeros outside the extents, and swizzles its lines, which are 32, 64 or 128 bytes long. */
+typedef enum {
+    TW_MAP_BUFFER, /* its position among the kernel's globals, once the kernel is finished */
+    TW_MAP_ELEMENT_BYTES,
+    TW_MAP_EXTENTS,
+    TW_MAP_STRIDES = TW_MAP_EXTENTS + 3, /* of the outer two, in bytes */
+    TW_MAP_BOX = TW_MAP_STRIDES + 2,
+    TW_MAP_FIELDS = TW_MAP_BOX + 2
+} tw_map_field;
+
+enum { TW_MAX_TENSOR_MAPS = 4 };
+
+typedef struct {
+    const tw_buffer *buffer;
+    const tw_ix *fields[TW_MAP_FIELDS]; /* of symbols alone */
+} tw_tensor_map;
+
+/* Its parameters are `globals`, then the status word if it has one, then `symbols` as 64-bit integers, then `maps`,
+ * which an INSTRUCTION calls m0, m1, ... */
 typedef struct {
     const tw_target *target;
     tw_buffer_list globals, locals, registers;
     /* A FAULT lowers this 32-bit unsigned word to its check's id; it holds UINT32_MAX while all is well. */
     bool has_status;
     tw_ix_list symbols;
+    TW_LIST(tw_tensor_map) maps;
     const tw_ix *workgroup; /* a variable; its extent, of symbols alone, is the size of the linear grid */
     const tw_ix *thread;    /* a variable over `threads` */
     const tw_ix *lane;      /* a variable over `lanes`, or NULL when that is 1 */
     int threads, lanes;
+    int resident; /* workgroups whose registers must fit on one unit together; 0 leaves that to the compiler */
     int64_t local_bytes;
     tw_body body;
 } tw_kernel;

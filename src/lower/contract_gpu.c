@@ -1,144 +1,224 @@
-/* The contraction on a GPU's FMA units: both operands are staged in local memory in the order that they have in global
- * memory, and each thread sums a register tile from 16-byte reads of them. */
-#include "lower/product.h"
-#include "lower/staging.h"
+/* The contraction on a GPU. A workgroup stages both factors of a block through rings in local memory, and sums their
+ * products in registers, with FMA units or a matrix instruction.
+ *
+ * The thread tile is for FMA units and the subgroup tile for matrix instructions. `staged` says which factors are first
+ * packed, by a kernel of their own, into aligned rows that the fastest copies can take. */
+#include "lower/contract_gpu.h"
 
-enum { BANKS = 32, CHUNK = 4 }; /* 32-bit elements in local memory's banks, and in one read */
+static bool is_constant(const tw_nest *nest, const tw_scalar *value) {
+    const tw_scalar_list loads = tw_loads_in(nest->ctx, value);
+    const bool *known = nest->options->constant_tensors;
+    TW_EACH (load, loads) {
+        const tw_tensor *tensor = (*load)->buffer->tensor;
+        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id]))) return false;
+    }
+    return true;
+}
+
+static tw_factor pack(const tw_nest *nest, tw_factor factor, int major, bool adds_launch) {
+    tw_context *ctx = nest->ctx;
+    const tw_ix *along = factor.loops[major],
+                *unit = tw_ix_const(ctx, TW_SWIZZLE_BYTES / tw_type_size(factor.value->type));
+    const tw_ix *padded = tw_ix_var(ctx, tw_ix_mul(ctx, tw_ix_ceil_div(ctx, along->extent, unit), unit));
+    const tw_ix *loops[] = {factor.batch, factor.loops[!major], padded},
+                *shape[] = {loops[0]->extent, loops[1]->extent, padded->extent},
+                *offset = tw_ix_linearise(ctx, 3, loops, shape);
+    const tw_buffer *packed = tw_scratch_buffer(nest, factor.value->type, tw_ix_product(ctx, 3, shape));
+    if (adds_launch) {
+        const tw_scalar *value = tw_zero_unless_below(ctx, tw_at(ctx, factor.value, along, padded), padded, along);
+        tw_nest packing = *nest;
+        packing.loops = tw_filter_loops(ctx, (tw_ix_list){loops, 3, 3}, offset->leaves, true);
+        packing.outputs = (tw_output_list){&(tw_output){packed, {offset, tw_scalar_bool(ctx, true), value}}, 1, 1};
+        int knobs[TW_KNOB_COUNT] = {0};
+        tw_map_gpu.choose(&packing, knobs);
+        tw_map_gpu.lower(&packing, knobs);
+        tw_launch_plan *launch = &nest->lowered->launches.items[nest->lowered->launches.count - 1];
+        launch->is_constant =
+            is_constant(nest, value) && !launch->kernel->symbols.count && tw_ix_is_const(packed->tensor->shape[0]);
+    }
+    factor.value = tw_load(ctx, packed, tw_ix_substitute(ctx, offset, padded, along));
+    return factor;
+}
+
+const char *tw_prepare_gpu_product(const tw_nest *nest, const int *knobs, bool adds_launches, tw_gpu_product *out) {
+    tw_nest trial = *nest;
+    if (!adds_launches) trial.lowered = TW_NEW(nest->ctx, tw_lowered, 1);
+    const tw_product p = out->product = tw_analyse_product(nest);
+    tw_factor factors[] = {{p.left, p.batch, {p.row, p.depth}}, {p.right, p.batch, {p.column, p.depth}}};
+    const char *reason = tw_find_multiplier(nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], 2, factors, &out->multiplier);
+    for (int i = 0; i < 2 && !reason; i++) {
+        const int own = knobs[TW_KNOB_BLOCK_ROWS + i], step = knobs[TW_KNOB_STEP];
+        out->sides[i] = tw_stage_for(nest, &out->multiplier, &factors[i], own, step, TW_DEPTH);
+        if (!(knobs[TW_KNOB_STAGED] >> i & 1)) continue;
+        const tw_factor packed = pack(&trial, factors[i], out->sides[i].copy.major, adds_launches);
+        out->sides[i] = tw_stage_for(nest, &out->multiplier, &packed, own, step, TW_DEPTH);
+    }
+    return reason;
+}
 
 typedef struct {
-    const tw_ix *axis;   /* the block's rows or columns */
-    bool is_depth_major; /* contiguous along the depth */
-    int pitch;
-    tw_staged staged;
-} side;
-
-typedef struct {
-    tw_product p;
-    side sides[2];
-    int step;
-    const tw_buffer *sums;
+    tw_kernel_builder *b;
+    tw_gpu_product g;
+    tw_sums sums;
+    tw_feed feed;
+    int group;
+    const tw_ix *counts[3];          /* of batches, and of blocks down and across */
+    const tw_ix *workgroup, *blocks; /* a variable; and how many blocks there are */
 } contraction;
 
-static const tw_ix *local_offset(tw_context *ctx, const side *s, const tw_ix *depth) {
-    return s->is_depth_major ? tw_ix_add(ctx, tw_ix_times(ctx, s->axis, s->pitch), depth)
-                             : tw_ix_add(ctx, tw_ix_times(ctx, depth, s->pitch), s->axis);
+/* `group` rows of blocks are walked column by column, so that workgroups which run together share factors in cache. */
+static void locate_block(const contraction *c, const tw_ix *number, const tw_ix *at[3]) {
+    tw_context *ctx = c->b->ctx;
+    const tw_ix *const *counts = c->counts, *group = tw_ix_const(ctx, c->group);
+    const tw_ix **plain = tw_ix_delinearise(ctx, number, 3, counts);
+    for (int i = 0; i < 3; i++) at[i] = plain[i];
+    if (c->group <= 1 || counts[1]->hi <= 1 || counts[2]->hi <= 1) return;
+    const tw_ix *first = tw_ix_mul(ctx, tw_ix_div(ctx, plain[1], group), group);
+    const tw_ix *in_group = tw_ix_add(ctx, tw_ix_mul(ctx, tw_ix_mod(ctx, plain[1], group), counts[2]), plain[2]);
+    const tw_ix *height =
+        tw_ix_divisor(counts[1]) % c->group ? tw_ix_min(ctx, group, tw_ix_sub(ctx, counts[1], first)) : group;
+    at[1] = tw_ix_add(ctx, first, tw_ix_mod(ctx, in_group, height));
+    at[2] = tw_ix_div(ctx, in_group, height);
 }
 
-/* Threads take vectors along the operand's lines. Short lines that share a wavefront are picked so far apart that their
- * padded rows tile the banks. */
-static tw_layout copy_layout(const tw_ix *along, const tw_ix *across, int vector, int threads) {
-    const int length = (int)along->extent->constant, lines = (int)across->extent->constant;
-    const int line_threads = (int)tw_min(length / vector, threads),
-              at_once = (int)tw_min(threads / line_threads, lines);
-    const int together = length < BANKS && length >= 8 && at_once >= 8 ? BANKS / length : 1;
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, along, vector);
-    tw_layout_add(&layout, TW_LEVEL_THREAD, along, line_threads);
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, along, length / vector / line_threads);
-    if (together > 1) {
-        layout.digits[layout.count++] = (tw_digit){TW_LEVEL_THREAD, across, together, 8 / together};
-        layout.digits[layout.count++] = (tw_digit){TW_LEVEL_THREAD, across, 8 / together, 1};
+static void sum_block(contraction *c) {
+    tw_kernel_builder *b = c->b;
+    const tw_multiplier *m = &c->g.multiplier;
+    const int step = c->g.sides[0].extents[TW_DEPTH], early = m->level == TW_MATRIX_WARP ? tw_slice_depth(m) : 0;
+    tw_set(b, c->sums.tile, tw_scalar_zero(b->ctx, m->sum_type));
+    tw_begin_feed(b, &c->feed);
+    tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, 0, early});
+    tw_refill(b, &c->feed);
+    tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, early, step});
+    tw_await_products(b, m, NULL);
+    tw_end_feed(b, &c->feed);
+    tw_await_products(b, m, &c->sums);
+    tw_release_last(b, &c->feed);
+}
+
+/* A workgroup takes the blocks whose numbers leave its own as their remainder. */
+static void walk(void *data, bool supplies) {
+    contraction *c = data;
+    tw_kernel_builder *b = c->b;
+    tw_context *ctx = b->ctx;
+    const tw_ix *workgroups = c->workgroup->extent, *at[3];
+    const tw_ix *round =
+        tw_begin_for(b,
+                     workgroups == c->blocks ? tw_ix_const(ctx, 1)
+                                             : tw_ix_ceil_div(ctx, tw_ix_sub(ctx, c->blocks, c->workgroup), workgroups),
+                     1);
+    locate_block(c, tw_begin_let(b, tw_ix_add(ctx, tw_ix_mul(ctx, round, workgroups), c->workgroup), c->blocks), at);
+    for (int i = 0; i < 3; i++) at[i] = tw_begin_let(b, at[i], c->counts[i]);
+    for (int i = 0; i < 2; i++) {
+        c->g.sides[i].batch = at[0];
+        c->g.sides[i].origin = at[1 + i] = tw_ix_mul(ctx, at[1 + i], c->sums.axes[i]->extent);
     }
-    tw_layout_add(&layout, TW_LEVEL_THREAD, across, together > 1 ? at_once / 8 : at_once);
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, across, lines / at_once);
-    tw_layout_add(&layout, TW_LEVEL_THREAD, NULL, threads / line_threads / at_once);
-    return layout;
+    c->feed.turns_before = tw_ix_mul(ctx, round, c->feed.steps.size);
+    if (supplies) {
+        tw_supply(b, &c->feed);
+    } else {
+        sum_block(c);
+        tw_store_results(b, &c->g.multiplier, &c->g.product, &c->sums, at);
+    }
+    for (int scope = 0; scope < 5; scope++) tw_end(b);
 }
 
-static int copy_vector(tw_context *ctx, const tw_scalar *operand, const tw_ix *along, int most) {
-    const tw_ix *within = tw_tile_axis(ctx, CHUNK),
-                *chunk = tw_ix_var(ctx, tw_ix_div(ctx, along->extent, within->extent));
-    const tw_scalar *chunked = tw_at(ctx, operand, along, tw_ix_add(ctx, tw_ix_times(ctx, chunk, CHUNK), within));
-    const int vector =
-        tw_ix_divisor(along->extent) % CHUNK ? 1 : tw_aligned_vector(ctx, tw_loads_in(ctx, chunked), within);
-    return (int)tw_min(tw_min(vector, CHUNK), tw_max(most, 1));
+/* With a supplier, workgroups stay for many blocks, so that it fills the rings while the last block is stored. */
+static void share_blocks(const tw_nest *nest, contraction *c, const int *knobs) {
+    tw_context *ctx = nest->ctx;
+    const tw_product *p = &c->g.product;
+    tw_kernel *kernel = c->b->kernel;
+    c->counts[0] = p->batch->extent;
+    c->counts[1] = tw_ix_ceil_div(ctx, p->row->extent, c->sums.axes[0]->extent);
+    c->counts[2] = tw_ix_ceil_div(ctx, p->column->extent, c->sums.axes[1]->extent);
+    c->blocks = tw_ix_product(ctx, 3, c->counts);
+    const tw_ix *workgroups = nest->is_tiled ? tw_ix_const(ctx, 1) : c->blocks;
+    if (c->g.multiplier.warpgroup) {
+        const bool pairs = kernel->threads == 2 * TW_WARPGROUP &&
+                           tw_warpgroup_local_bytes(&c->g.multiplier, knobs) <= tw_half_local_bytes(nest->target);
+        kernel->resident = pairs ? 2 : 1;
+        workgroups = tw_ix_min(ctx, workgroups, tw_ix_const(ctx, (int64_t)kernel->resident * nest->target->units));
+    }
+    c->workgroup = tw_ix_var(ctx, workgroups);
+    TW_PUSH(ctx, c->b->grid, c->workgroup);
 }
 
-static void plan_side(tw_kernel_builder *b, contraction *c, bool is_right, const tw_ix *batch, const tw_ix *position,
-                      int slots) {
-    tw_context *ctx = b->ctx;
-    const tw_product *p = &c->p;
-    side *s = &c->sides[is_right];
-    const tw_ix *own = is_right ? p->column : p->row, *depth = tw_tile_axis(ctx, c->step);
-    const tw_scalar *operand = is_right ? p->right : p->left;
-    const int extent = (int)s->axis->extent->constant, threads = b->kernel->threads;
-    const int vector = copy_vector(ctx, operand, s->is_depth_major ? p->depth : own, extent * c->step / threads);
-    s->pitch = s->is_depth_major ? c->step + CHUNK : extent;
-
-    const tw_ix *step = tw_ix_var(ctx, tw_ix_ceil_div(ctx, p->depth->extent, depth->extent));
-    const tw_ix *at_depth = tw_ix_add(ctx, tw_ix_times(ctx, step, c->step), depth);
-    const tw_scalar *value = tw_product_operand(ctx, p, is_right, batch, position, at_depth);
-    s->staged = (tw_staged){
-        tw_local_buffer(b, p->type, (int64_t)s->pitch * (s->is_depth_major ? extent : c->step), slots), step,
-        tw_zero_unless_below(ctx, tw_zero_unless_below(ctx, value, at_depth, p->depth), position, own),
-        local_offset(ctx, s, depth),
-        s->is_depth_major ? copy_layout(depth, s->axis, vector, threads)
-                          : copy_layout(s->axis, depth, vector, threads)};
+int64_t tw_warpgroup_local_bytes(const tw_multiplier *m, const int *knobs) {
+    const int64_t lines = knobs[TW_KNOB_BLOCK_ROWS] + knobs[TW_KNOB_BLOCK_COLUMNS];
+    return lines * knobs[TW_KNOB_STEP] * tw_type_size(m->type) * knobs[TW_KNOB_STAGES] + TW_SIGNAL_BYTES +
+           tw_result_bytes(knobs[TW_KNOB_BLOCK_ROWS] / knobs[TW_KNOB_SUBGROUP_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
 }
 
-static void multiply(tw_kernel_builder *b, const tw_ix *step, void *data) {
-    tw_context *ctx = b->ctx;
-    const contraction *c = data;
-    const tw_ix *within = tw_tile_axis(ctx, CHUNK);
-    const tw_ix *depth = tw_ix_add(
-        ctx, tw_ix_times(ctx, tw_begin_for(b, tw_ix_const(ctx, c->step / CHUNK), c->step / CHUNK), CHUNK), within);
-    tw_layout layout = c->sums->layout;
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, within, CHUNK);
-    const tw_scalar *factors[2];
+static void check_knobs(const tw_nest *nest, const tw_multiplier *m, const int *knobs) {
+    const int *block = knobs + TW_KNOB_BLOCK_ROWS,
+              *each = knobs + (m->instruction ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS);
+    const int step = knobs[TW_KNOB_STEP], least = m->instruction ? 16 : 1, sums = m->instruction ? 128 * TW_WARP : 128;
     for (int i = 0; i < 2; i++)
-        factors[i] = tw_load_ring(ctx, c->sides[i].staged.ring, step, local_offset(ctx, &c->sides[i], depth));
-    tw_accumulate(b, c->sums, &layout, c->p.add, tw_scalar_binary(ctx, c->p.multiply, factors[0], factors[1]));
-    tw_end(b);
+        tw_insist(nest, tw_is_power_of_two_in(block[i], least, 256) && tw_is_power_of_two_in(each[i], least, block[i]),
+                  "a block of powers of two up to 256, that holds whole thread tiles, or subgroup tiles of 16 or more");
+    tw_insist(nest, each[0] * each[1] <= sums, "at most 128 sums in a thread");
+    tw_insist(nest, tw_is_power_of_two_in(step, tw_slice_depth(m), 256 / tw_type_size(m->type)),
+              "a step that is a power of two, from 16 bytes (32 with a matrix instruction) to 256");
+    tw_insist(nest, knobs[TW_KNOB_STAGES] <= TW_MOST_STAGES, "at most 8 stages");
+    if (m->level != TW_MATRIX_WARPGROUP) return;
+    const int warps = block[0] / each[0];
+    tw_insist(nest, each[1] == block[1] && (warps == 4 || warps == 8) && knobs[TW_KNOB_STAGES] >= 2,
+              "4 or 8 subgroups, each as wide as the block, and two stages or more, for wgmma");
 }
 
-/* A thread's elements are adjacent where one read of local memory, and one store of the result, can take them together.
- */
-static void lay_out_side(tw_layout *layout, const side *s, int each, int vector) {
-    const int adjacent = s->is_depth_major ? 1 : (int)tw_min(each, vector);
-    tw_layout_add(layout, TW_LEVEL_REGISTER, s->axis, adjacent);
-    tw_layout_add(layout, TW_LEVEL_THREAD, s->axis, (int)s->axis->extent->constant / each);
-    tw_layout_add(layout, TW_LEVEL_REGISTER, s->axis, each / adjacent);
+static tw_layout lay_out_sums(tw_context *ctx, const contraction *c, const int *knobs) {
+    const tw_multiplier *m = &c->g.multiplier;
+    if (m->instruction) return tw_fragment_layout(m, c->sums.axes, knobs + TW_KNOB_SUBGROUP_ROWS);
+    /* A thread's elements are adjacent where one read of local memory, and one store, can take them together. */
+    int adjacent[2];
+    for (int i = 0; i < 2; i++) adjacent[i] = c->g.sides[i].copy.major == TW_OWN ? tw_slice_depth(m) : 1;
+    const int vector = tw_result_vector(ctx, &c->g.product);
+    adjacent[1] = (int)tw_min(adjacent[1], vector);
+    return tw_thread_tile_layout(c->sums.axes, knobs + TW_KNOB_THREAD_ROWS, adjacent,
+                                 adjacent[1] < tw_slice_depth(m) ? 16 : 8);
 }
 
-static bool is_power_of_two(int n) { return n > 0 && !(n & (n - 1)); }
+static void note_missed_paths(const tw_nest *nest, const contraction *c, const int *knobs) {
+    tw_context *ctx = nest->ctx;
+    const tw_matrix_level level = c->g.multiplier.level;
+    const unsigned abilities = nest->target->abilities;
+    tw_gpu_product faster;
+    const int faster_knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = (int)level + 1};
+    const char *reason = level < TW_MATRIX_WARPGROUP && abilities & (level ? TW_CAN_MMA_WARPGROUP : TW_CAN_MMA_SM75)
+                             ? tw_prepare_gpu_product(nest, faster_knobs, false, &faster)
+                             : NULL;
+    if (reason) tw_note(nest, tw_format(ctx, "no %s instruction: %s", level ? "wgmma" : "matrix", reason));
+    for (int i = 0; i < 2; i++) {
+        const tw_staged *s = &c->g.sides[i];
+        const char *side = i ? "columns'" : "rows'";
+        if (knobs[TW_KNOB_STAGED] >> i & 1)
+            tw_note(nest, tw_format(ctx, "the %s operand is packed into aligned rows first", side));
+        reason = level == TW_MATRIX_WARP && abilities & TW_CAN_MMA_WARPGROUP ? tw_why_not_tensor_copy(nest, s) : NULL;
+        if (reason) tw_note(nest, tw_format(ctx, "no TMA for the %s operand, and so no wgmma: %s", side, reason));
+        reason = abilities & TW_CAN_COPY_ASYNC ? tw_why_slow_copy(nest, &s->factor, &s->copy) : NULL;
+        if (reason) tw_note(nest, tw_format(ctx, "no 16-byte cp.async for the %s operand: %s", side, reason));
+    }
+}
 
 static void lower(const tw_nest *nest, const int *knobs) {
     tw_context *ctx = nest->ctx;
-    contraction c = {tw_analyse_product(nest), .step = knobs[TW_KNOB_STEP]};
-    const tw_product *p = &c.p;
-    const int *block = knobs + TW_KNOB_BLOCK_ROWS, *each = knobs + TW_KNOB_THREAD_ROWS;
-    for (int i = 0; i < 2; i++)
-        tw_insist(nest,
-                  is_power_of_two(block[i]) && is_power_of_two(each[i]) && each[i] <= tw_min(block[i], 16) &&
-                      block[i] <= 512,
-                  "a block and a thread tile of powers of two, the second within the first");
-    tw_insist(nest, is_power_of_two(c.step) && c.step >= CHUNK && c.step <= 64 && each[0] * each[1] <= 128,
-              "a step of 4 to 64 that is a power of two, and at most 128 sums in a thread");
-    tw_insist(nest, knobs[TW_KNOB_STAGES] <= 2 && !knobs[TW_KNOB_MATRIX],
-              "at most two stages and no matrix instruction");
-    tw_kernel_builder b = tw_start_launch(nest, block[0] / each[0] * (block[1] / each[1]), 1);
-
-    const tw_ix *at[3] = {tw_begin_blocks(&b, p->batch->extent, 1).offset};
-    tw_staged staged[2];
-    for (int i = 0; i < 2; i++) {
-        const tw_ix *own = i ? p->column : p->row;
-        c.sides[i] = (side){tw_tile_axis(ctx, block[i]), !tw_runs_along(ctx, i ? p->right : p->left, own, p->depth)};
-        at[1 + i] = tw_ix_add(ctx, tw_begin_blocks(&b, own->extent, block[i]).offset, c.sides[i].axis);
-        plan_side(&b, &c, i, at[0], at[1 + i], knobs[TW_KNOB_STAGES]);
-        staged[i] = c.sides[i].staged;
-    }
-    tw_layout layout = {0};
-    lay_out_side(&layout, &c.sides[1], each[1],
-                 copy_vector(ctx, tw_load(ctx, p->outputs.items[0].buffer, p->outputs.items[0].element.offset),
-                             p->column, CHUNK));
-    lay_out_side(&layout, &c.sides[0], each[0], CHUNK);
-    c.sums = tw_register_tile(&b, p->type, &layout);
-    tw_set(&b, c.sums, tw_identity(ctx, p->add, p->type));
-    tw_pipeline(&b, 2, staged, staged[0].step->extent, multiply, &c);
-
-    const tw_scalar *guard =
-        tw_test_and(ctx, tw_test_less(ctx, at[1], p->row->extent), tw_test_less(ctx, at[2], p->column->extent));
-    tw_store_outputs(&b, tw_product_outputs(ctx, p, at, tw_tile_value(ctx, c.sums)), &layout, guard, 0);
+    contraction c = {.group = knobs[TW_KNOB_GROUP]};
+    tw_insist(nest, !knobs[TW_KNOB_STAGED] || (!nest->grid.count && !nest->is_tiled),
+              "no split and no tile sizes, to pack an operand");
+    tw_insist(nest, !tw_prepare_gpu_product(nest, knobs, true, &c.g), "a matrix instruction that takes these factors");
+    tw_multiplier *m = &c.g.multiplier;
+    check_knobs(nest, m, knobs);
+    for (int i = 0; i < 2; i++) c.sums.axes[i] = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS + i]);
+    const tw_layout layout = lay_out_sums(ctx, &c, knobs);
+    tw_kernel_builder b = tw_start_products(nest, m, tw_layout_count(&layout, TW_LEVEL_THREAD));
+    c.b = &b;
+    c.sums.tile = tw_register_tile(&b, m->sum_type, &layout);
+    const tw_ix *steps = tw_ix_ceil_div(ctx, c.g.product.depth->extent, tw_ix_const(ctx, knobs[TW_KNOB_STEP]));
+    c.feed = (tw_feed){2, c.g.sides, knobs[TW_KNOB_STAGES], true, tw_whole(ctx, steps)};
+    tw_allocate_feed(nest, &b, &c.feed, m->warpgroup);
+    share_blocks(nest, &c, knobs);
+    tw_run_roles(&b, 1, &c.feed, m->warpgroup, walk, &c);
+    note_missed_paths(nest, &c, knobs);
     tw_add_launch(nest, &b, false);
 }
 
@@ -148,34 +228,4 @@ static bool pays(const tw_nest *nest) {
     return p.row->extent->hi >= FEWEST && p.column->extent->hi >= FEWEST;
 }
 
-static int64_t local_bytes(const tw_product *p, const int *knobs) {
-    return (int64_t)(knobs[TW_KNOB_BLOCK_ROWS] + knobs[TW_KNOB_BLOCK_COLUMNS]) * (knobs[TW_KNOB_STEP] + CHUNK) *
-               knobs[TW_KNOB_STAGES] * tw_type_size(p->type) +
-           TW_LOCAL_ALIGNMENT;
-}
-
-static void choose(const tw_nest *nest, int *knobs) {
-    const tw_product p = tw_analyse_product(nest);
-    const tw_target *target = nest->target;
-    const int64_t extents[] = {tw_size_estimate(p.row), tw_size_estimate(p.column)}, depth = tw_size_estimate(p.depth);
-    const bool is_heavy = tw_type_size(p.type) > 4 || tw_scalar_cost(nest->ctx, p.outputs.items[0].element.value) > 64;
-    int *block = knobs + TW_KNOB_BLOCK_ROWS, *each = knobs + TW_KNOB_THREAD_ROWS;
-    const bool fills_device = (double)tw_volume_estimate(nest->loops) >= 128.0 * 128 * target->units;
-    for (int i = 0; i < 2; i++) {
-        block[i] = fills_device && !is_heavy ? 128 : 64;
-        while (block[i] > 16 && (block[i] / 2 >= extents[i] || block[0] * block[i] > 64 * target->max_threads))
-            block[i] /= 2;
-        each[i] = (int)tw_max(block[i] / 16, 2);
-    }
-    while (block[0] / each[0] * (block[1] / each[1]) > target->max_threads) each[each[1] < each[0]] *= 2;
-    knobs[TW_KNOB_STEP] = depth <= 8 || (nest->step && nest->step <= 8) ? 8 : 16;
-    knobs[TW_KNOB_STAGES] = 2;
-    if (local_bytes(&p, knobs) > target->local_bytes) knobs[TW_KNOB_STEP] = 8;
-    if (local_bytes(&p, knobs) > target->local_bytes) knobs[TW_KNOB_STAGES] = 1;
-    const int64_t workgroups =
-        tw_size_estimate(p.batch) * tw_ceil_div(extents[0], block[0]) * tw_ceil_div(extents[1], block[1]);
-    if (2 * workgroups <= target->units)
-        knobs[TW_KNOB_SPLIT] = (int)tw_min(2 * (int64_t)target->units / workgroups, depth / 1024);
-}
-
-const tw_form tw_contract_gpu = {tw_why_not_product, pays, choose, lower};
+const tw_form tw_contract_gpu = {tw_why_not_product, pays, tw_choose_gpu_product, lower, tw_complete_gpu_product};

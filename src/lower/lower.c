@@ -6,7 +6,7 @@ static const tw_form *form_of(const tw_nest *nest, tw_strategy strategy) {
         [TW_STRATEGY_MAP] = {&tw_map_gpu, &tw_map_cpu},
         [TW_STRATEGY_REDUCE] = {&tw_reduce_gpu, &tw_reduce_cpu},
         [TW_STRATEGY_CONTRACT] = {&tw_contract_gpu, &tw_contract_cpu},
-        [TW_STRATEGY_ATTENTION] = {NULL, &tw_attention_cpu},
+        [TW_STRATEGY_ATTENTION] = {&tw_attention_gpu, &tw_attention_cpu},
     };
     return forms[strategy][tw_target_is_cpu(nest->target)];
 }
@@ -73,7 +73,10 @@ tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower
         tw_raise(ctx, TW_INVALID, nest.loc, "the %s strategy cannot run this op: %s",
                  tw_strategy_name(schedule->strategy), reason);
     tw_schedule whole = *schedule;
-    complete(&nest, form, whole.knobs);
+    if (form->complete)
+        form->complete(&nest, whole.knobs);
+    else
+        complete(&nest, form, whole.knobs);
     if (whole.knobs[TW_KNOB_SPLIT] > 1)
         lower_split(&nest, form, whole.knobs);
     else

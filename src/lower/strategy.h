@@ -11,6 +11,8 @@ typedef struct {
     void (*choose)(const tw_nest *nest, int *knobs); /* the default schedule; the knobs start as 0 */
     /* Adds launches to nest->lowered. A split has been dealt with, so the nest is one part of it. */
     void (*lower)(const tw_nest *nest, const int *knobs);
+    /* Fills the sizes that a schedule leaves at 0, to suit those that it gives. NULL: they are the default's. */
+    void (*complete)(const tw_nest *nest, int *knobs);
 } tw_form;
 
 extern const tw_form tw_map_cpu, tw_map_gpu, tw_reduce_cpu, tw_reduce_gpu, tw_contract_cpu, tw_contract_gpu,

@@ -6,7 +6,8 @@ enum { ALIGNED_CLASS = 0x80, ALIGNMENT = 16 };
 
 static const struct {
     int64_t lo, hi;
-} ranges[] = {{0, 0} /* the general class */, {1, 8}, {9, 1024}, {1025, 32768}, {32769, TW_MAX_SIZE}};
+} ranges[] = {{0, 0} /* the general class */, {1, 8}, {9, 1024}, {1025, 32768}, {32769, 1 << 30},
+              {(1 << 30) + 1, TW_MAX_SIZE}};
 
 /* Offsets and strides that the program computes get no class: they change from run to run and decide nothing. */
 void tw_classify_symbols(const tw_dispatch *dispatch, const tw_target *target, const int64_t *symbols,

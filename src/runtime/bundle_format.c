@@ -233,6 +233,7 @@ static void walk_launch(tw_stream *s, const tw_host_plan *plan, const tw_variant
     INDEX(s, launch->workgroups, variant->code.nodes.count);
     walk_numbers(s, &launch->tensors, MAX_ARGUMENTS, -variant->scratch.count, plan->tensor_count);
     walk_numbers(s, &launch->symbols, MAX_ARGUMENTS, 0, variant->code.nodes.count);
+    NUMBER(s, launch->map_count, 0, tw_min(launch->symbols.count / TW_MAP_FIELDS, TW_MAX_TENSOR_MAPS));
     FLAG(s, launch->has_status);
     FLAG(s, launch->is_constant);
 }

@@ -47,8 +47,13 @@ typedef struct {
     int64_t local_bytes;
     int buffer_count, symbol_count;
     const tw_memory *buffers; /* the status word among them */
-    const int64_t *symbols;
+    const int64_t *symbols;   /* the kernel's own, then TW_MAP_FIELDS for each tensor map */
+    int map_count;
 } tw_launch;
+
+static inline int tw_launch_scalars(const tw_launch *launch) {
+    return launch->symbol_count - launch->map_count * TW_MAP_FIELDS;
+}
 
 /* Copies and launches run in order. They may return early, except for `read`; `write` is done with `source`. */
 struct tw_backend {

@@ -115,7 +115,8 @@ tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_pl
                               .buffer_count = buffer_count + planned->has_status,
                               .symbol_count = symbol_count,
                               .buffers = memories,
-                              .symbols = symbols};
+                              .symbols = symbols,
+                              .map_count = planned->map_count};
 
     TW_TRY(submit(call, variant, &launch, planned->is_constant, error));
     for (int i = 0; i < buffer_count && call->heap.is_guarded; i++)

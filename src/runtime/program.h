@@ -20,7 +20,8 @@ typedef struct {
     int64_t local_bytes;
     int workgroups;      /* expression */
     tw_int_list tensors; /* the plan's, or -1 - n for the variant's scratch buffer n */
-    tw_int_list symbols; /* expressions */
+    tw_int_list symbols; /* expressions, as tw_launch has them */
+    int map_count;
     bool has_status;
     bool is_constant; /* only the first run needs it */
     tw_entry *entry;

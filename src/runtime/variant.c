@@ -55,10 +55,13 @@ static tw_planned_launch plan_launch(tw_host_translator *code, const tw_kernel *
                                 .threads = kernel->threads,
                                 .local_bytes = kernel->local_bytes,
                                 .workgroups = tw_host_index(code, kernel->workgroup->extent),
+                                .map_count = kernel->maps.count,
                                 .has_status = kernel->has_status,
                                 .is_constant = is_constant};
     TW_EACH (buffer, kernel->globals) TW_PUSH(code->ctx, launch.tensors, (*buffer)->tensor->id);
     TW_EACH (symbol, kernel->symbols) TW_PUSH(code->ctx, launch.symbols, tw_host_index(code, *symbol));
+    TW_EACH (map, kernel->maps)
+        for (int i = 0; i < TW_MAP_FIELDS; i++) TW_PUSH(code->ctx, launch.symbols, tw_host_index(code, map->fields[i]));
     return launch;
 }
 

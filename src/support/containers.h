@@ -48,6 +48,14 @@ char *tw_format(tw_context *ctx, const char *format, ...) TW_PRINTF(2);
 static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tw_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+static inline bool tw_is_power_of_two_in(int n, int least, int most) {
+    return n >= least && n <= most && !(n & (n - 1));
+}
+/* `least` doubled until it reaches `n`, but not beyond `most`. */
+static inline int tw_power_of_two_from(int64_t n, int least, int most) {
+    while (least < n && least <= most / 2) least *= 2;
+    return least;
+}
 static inline int64_t tw_round_up(int64_t a, int64_t b) { return tw_ceil_div(a, b) * b; }
 
 #endif

@@ -33,8 +33,11 @@ static void put_launch(tw_message *m, const tw_candidate_maker *maker, tw_launch
     tw_put_integer(m, kernel->globals.count + kernel->has_status);
     TW_EACH (buffer, kernel->globals) put_buffer(m, maker->subject, (*buffer)->tensor->id);
     if (kernel->has_status) put_buffer(m, maker->subject, TW_STATUS_TENSOR);
-    tw_put_integer(m, kernel->symbols.count);
+    tw_put_integer(m, kernel->symbols.count + kernel->maps.count * TW_MAP_FIELDS);
     TW_EACH (symbol, kernel->symbols) tw_put_integer(m, value_of(maker, *symbol));
+    TW_EACH (map, kernel->maps)
+        for (int i = 0; i < TW_MAP_FIELDS; i++) tw_put_integer(m, value_of(maker, map->fields[i]));
+    tw_put_integer(m, kernel->maps.count);
 }
 
 static void lower(tw_context *ctx, void *data) {

@@ -137,6 +137,7 @@ static step take_step(worker *w, const holding *h) {
         buffers[i] = buffer_at(w, h, tw_take_below(m, w->tensor_count + h->buffers.count))->allocation.memory;
     int64_t *symbols = TW_NEW(h->ctx, int64_t, launch->symbol_count = tw_take_below(m, MAX_COUNT));
     for (int i = 0; i < launch->symbol_count; i++) symbols[i] = tw_take_integer(m);
+    launch->map_count = tw_take_below(m, TW_MAX_TENSOR_MAPS + 1);
     launch->buffers = buffers;
     launch->symbols = symbols;
     must(w, DRIVER(w, find, h->code, name, launch->threads, launch->local_bytes, &launch->entry, &w->error));

@@ -1,0 +1,272 @@
+/* Attention on a GPU. A workgroup keeps a block of queries in local memory and walks the keys and values through a
+ * ring. Scores, weights and sums stay in registers, in the layouts of whatever multiplies them.
+ *
+ * `step` counts keys. With FMA units the thread tile is queries by keys; with a matrix instruction a subgroup has
+ * `subgroup` queries and all keys. */
+#include "lower/attention_gpu.h"
+
+#include "kernel/instruction.h"
+
+#include <math.h>
+
+typedef struct {
+    tw_kernel_builder *b;
+    tw_gpu_chain g;
+    tw_feed feeds[2]; /* of the queries, and of the keys and values */
+    tw_sums scores, sums;
+    tw_layout row;                    /* one value for each query */
+    const tw_buffer *largest, *total; /* `total` is of the thread's own keys */
+    const tw_ix *batch, *first_query;
+} attention;
+
+const char *tw_prepare_gpu_chain(const tw_nest *nest, const int *knobs, tw_gpu_chain *out) {
+    const tw_chain c = out->chain = tw_analyse_chain(nest);
+    const tw_multiplier *m = &out->multiplier;
+    tw_factor factors[] = {{c.queries, c.batch, {c.query, c.depth}},
+                           {c.keys, c.batch, {c.key, c.depth}},
+                           {c.values, c.batch, {c.column, c.key}}};
+    const char *reason = tw_find_multiplier(nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], 3, factors, &out->multiplier);
+    if (reason) return reason;
+    if (m->instruction && (tw_type_size(m->type) != 2 || m->type != c.weight_type))
+        return "its weights are not of the same 16-bit type as its operands";
+    const int keys = knobs[TW_KNOB_STEP],
+              depth = tw_power_of_two_from(c.depth->extent->hi, tw_slice_depth(m), INT32_MAX);
+    const int across = m->instruction ? 16 : keys / (int)tw_max(knobs[TW_KNOB_THREAD_COLUMNS], 1);
+    out->stages[TW_QUERIES] = tw_stage_for(nest, m, &factors[0], knobs[TW_KNOB_BLOCK_ROWS], depth, TW_DEPTH);
+    out->stages[TW_KEYS] = tw_stage_for(nest, m, &factors[1], keys, depth, TW_OWN);
+    out->stages[TW_VALUES] =
+        tw_stage_for(nest, m, &factors[2],
+                     tw_power_of_two_from(c.column->extent->hi, (int)tw_max(across, 4), INT32_MAX), keys, TW_DEPTH);
+    return NULL;
+}
+
+static const tw_ix *at_query(const attention *a) { return tw_ix_add(a->b->ctx, a->first_query, a->scores.axes[0]); }
+
+static const tw_scalar *in_block(const attention *a, const tw_scalar *value) {
+    return tw_at_both(a->b->ctx, value, a->g.chain.batch, a->batch, a->g.chain.query, at_query(a));
+}
+
+/* Past the last query nothing may be loaded, and any value will do. */
+static const tw_scalar *for_queries(const attention *a, const tw_scalar *value) {
+    tw_context *ctx = a->b->ctx;
+    value = in_block(a, value);
+    return tw_loads_in(ctx, value).count ? tw_zero_unless_below(ctx, value, at_query(a), a->g.chain.query) : value;
+}
+
+static const tw_ix *at_key(const attention *a, const tw_ix *step) {
+    return tw_ix_add(a->b->ctx, tw_ix_mul(a->b->ctx, step, a->scores.axes[1]->extent), a->scores.axes[1]);
+}
+
+typedef struct {
+    const tw_scalar *score, *is_hidden, *is_unmasked;
+    tw_rewriter inside;
+} masking;
+
+static masking mask_at(const attention *a, const tw_ix *step) {
+    tw_context *ctx = a->b->ctx;
+    masking m = {tw_at(ctx, a->g.chain.score, a->g.chain.key, at_key(a, step)), .inside = {ctx}};
+    m.is_hidden = tw_chain_masks(ctx, in_block(a, m.score),
+                                 (tw_ix_list){(const tw_ix *[]){a->scores.axes[0], a->scores.axes[1]}, 2, 2},
+                                 &m.is_unmasked, &m.inside);
+    return m;
+}
+
+/* Leaves out the steps that a mask hides at either end. Returns whether that is all that it hides. */
+static bool bound_steps(const attention *a, tw_span *steps) {
+    tw_context *ctx = a->b->ctx;
+    const tw_ix *count = tw_ix_ceil_div(ctx, a->g.chain.key->extent, a->scores.axes[1]->extent),
+                *step = tw_ix_var(ctx, count), *zero = tw_ix_const(ctx, 0);
+    const tw_scalar *is_hidden = mask_at(a, step).is_hidden;
+    const tw_ix *slope = is_hidden->kind == TW_SCALAR_TEST ? tw_ix_stride(ctx, is_hidden->index[0], step) : NULL;
+    *steps = tw_whole(ctx, count);
+    if (!slope || !tw_ix_is_const(slope) || !slope->constant) return tw_is_false(is_hidden);
+    const tw_ix *start = tw_ix_substitute(ctx, is_hidden->index[0], step, zero);
+    const tw_ix *edge = slope->constant > 0 ? tw_ix_ceil_div(ctx, tw_ix_times(ctx, start, -1), slope)
+                                            : tw_ix_plus(ctx, tw_ix_div(ctx, start, tw_ix_times(ctx, slope, -1)), 1);
+    edge = tw_ix_min(ctx, tw_ix_max(ctx, edge, zero), count);
+    *steps = slope->constant > 0 ? tw_whole(ctx, edge) : (tw_span){edge, tw_ix_sub(ctx, count, edge)};
+    return true;
+}
+
+/* Tiles that no mask and no end of the keys touches take a path without tests. */
+static void score_products(const attention *a, const tw_ix *step, masking *m) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_chain *c = &a->g.chain;
+    const tw_scalar *product = tw_tile_value(ctx, a->scores.tile);
+    tw_rewriter known = {ctx};
+    tw_bind_scalar(&known, c->product, product);
+    tw_bind_scalar(&known, tw_scalar_binary(ctx, TW_OP_ADDF, c->product, tw_scalar_zero(ctx, TW_F32)), product);
+    const tw_scalar *score = for_queries(a, m->score), *bare = tw_rewrite(&m->inside, score);
+    const tw_ix *end = tw_ix_mul(ctx, tw_ix_plus(ctx, step, 1), a->scores.axes[1]->extent);
+    const bool is_even = tw_ix_divisor(c->key->extent) % a->scores.axes[1]->extent->constant == 0;
+    const tw_scalar *is_whole =
+        is_even ? tw_scalar_bool(ctx, true) : tw_test_nonnegative(ctx, tw_ix_sub(ctx, c->key->extent, end));
+    tw_stmt *branch = tw_begin_if(b, bare == score ? is_whole : tw_test_and(ctx, is_whole, m->is_unmasked));
+    tw_set(b, a->scores.tile, tw_rewrite(&known, bare));
+    tw_begin_else(b, branch);
+    score = tw_rewrite(&known, score);
+    tw_set(b, a->scores.tile,
+           is_even ? score
+                   : tw_scalar_if(ctx, tw_test_less(ctx, at_key(a, step), c->key->extent), score,
+                                  tw_scalar_float(ctx, TW_F32, -INFINITY)));
+    tw_end(b);
+}
+
+/* tile = exp(exponent). Weights that are rounded to 16 bits take the hardware's exponential as it is. */
+static void set_exponential(const attention *a, const tw_buffer *tile, const tw_scalar *exponent) {
+    tw_kernel_builder *b = a->b;
+    if (!a->g.multiplier.instruction) {
+        tw_set(b, tile, tw_scalar_unary(b->ctx, TW_OP_EXP, TW_F32, exponent));
+        return;
+    }
+    tw_set(b, tile, tw_scalar_binary(b->ctx, TW_OP_MULF, exponent, tw_scalar_float(b->ctx, TW_F32, M_LOG2E)));
+    for (int i = 0; i < tile->size; i++)
+        tw_instruction(b, "$0 = tw_exp2_flushed($0)", TW_OPERANDS(tw_register_value(b, tile, i)));
+}
+
+static void scale(tw_kernel_builder *b, const tw_buffer *tile, const tw_scalar *factor) {
+    tw_set(b, tile, tw_scalar_binary(b->ctx, TW_OP_MULF, tw_tile_value(b->ctx, tile), factor));
+}
+
+/* Turns the scores into weights, and brings the earlier sums to the new maximum. A NaN score reaches the result through
+ * its weight, so the maximum may pass it over. */
+static void weigh_scores(const attention *a) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_buffer *scores = a->scores.tile, *factor = tw_register_tile(b, TW_F32, &a->row);
+    const tw_scalar *largest = tw_tile_value(ctx, a->largest), *earlier = tw_keep(b, &a->row, largest);
+    tw_set(b, a->largest,
+           tw_scalar_binary(ctx, a->g.chain.max_op, earlier,
+                            tw_combine_along(b, scores, a->scores.axes[1], TW_OP_MAXNUMF)));
+    const tw_scalar *shift = tw_keep(b, &a->row, tw_chain_shift(ctx, largest)), *weight = tw_tile_value(ctx, scores);
+    set_exponential(a, factor, tw_scalar_binary(ctx, TW_OP_SUBF, earlier, shift));
+    set_exponential(a, scores, tw_scalar_binary(ctx, TW_OP_SUBF, weight, shift));
+    scale(b, a->total, tw_tile_value(ctx, factor));
+    scale(b, a->sums.tile, tw_tile_value(ctx, factor));
+    tw_accumulate(b, a->total, &scores->layout, TW_OP_ADDF, weight);
+    if (!a->g.multiplier.instruction) tw_set(b, scores, tw_widen(ctx, tw_narrow(ctx, weight, a->g.chain.weight_type)));
+}
+
+static void take_keys(attention *a, bool are_all_seen) {
+    tw_kernel_builder *b = a->b;
+    const tw_multiplier *m = &a->g.multiplier;
+    const tw_staged *stages = a->g.stages;
+    const tw_ix *step = tw_begin_feed(b, &a->feeds[1]);
+    masking mask = mask_at(a, step);
+    if (!are_all_seen) tw_refill(b, &a->feeds[1]);
+    tw_begin_if(b, are_all_seen ? tw_scalar_bool(b->ctx, true) : tw_test_not(b->ctx, mask.is_hidden));
+    const int depth = (int)tw_round_up(tw_max(a->g.chain.depth->extent->hi, 1), tw_slice_depth(m));
+    tw_multiply(b, m, &(tw_multiplication){&a->scores, {&stages[TW_QUERIES], &stages[TW_KEYS]}, 0, depth, true});
+    if (are_all_seen) tw_refill(b, &a->feeds[1]);
+    tw_await_products(b, m, &a->scores);
+    score_products(a, step, &mask);
+    weigh_scores(a);
+    const tw_staged weights = tw_stage_sums(b, m, &a->scores);
+    tw_multiply(b, m, &(tw_multiplication){&a->sums, {&weights, &stages[TW_VALUES]}, 0, weights.extents[TW_DEPTH]});
+    tw_await_products(b, m, &a->sums);
+    tw_end(b);
+    tw_end_feed(b, &a->feeds[1]);
+}
+
+static void store_results(const attention *a) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_chain *c = &a->g.chain;
+    const tw_scalar *total = tw_combine_along(b, a->total, a->scores.axes[1], TW_OP_ADDF);
+    const tw_scalar *divisor =
+        tw_chain_divisor(ctx, c, tw_tile_value(ctx, a->largest), total, for_queries(a, c->sum_init));
+    scale(b, a->sums.tile,
+          tw_keep(b, &a->row, tw_scalar_binary(ctx, TW_OP_DIVF, tw_scalar_float(ctx, TW_F32, 1), divisor)));
+    const tw_product result = {c->batch, c->query, c->column, .sum = c->sum, .outputs = c->outputs};
+    tw_store_results(b, &a->g.multiplier, &result, &a->sums,
+                     (const tw_ix *[]){a->batch, a->first_query, tw_ix_const(ctx, 0)});
+}
+
+static void walk(void *data, bool supplies) {
+    attention *a = data;
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const bool are_all_seen = bound_steps(a, &a->feeds[1].steps);
+    if (supplies) {
+        for (int i = 0; i < 2; i++) tw_supply(b, &a->feeds[i]);
+        return;
+    }
+    tw_begin_feed(b, &a->feeds[0]);
+    tw_end_feed(b, &a->feeds[0]);
+    const tw_scalar *least = tw_scalar_float(ctx, TW_F32, -INFINITY);
+    tw_set(b, a->largest, tw_scalar_binary(ctx, a->g.chain.max_op, for_queries(a, a->g.chain.max_init), least));
+    tw_set(b, a->total, tw_scalar_zero(ctx, TW_F32));
+    tw_set(b, a->sums.tile, tw_scalar_zero(ctx, TW_F32));
+    take_keys(a, are_all_seen);
+    store_results(a);
+}
+
+/* The scores and the sums give each thread the same queries. */
+static tw_layout lay_out(const attention *a, const tw_sums *sums, const tw_staged *right, const int *knobs) {
+    const tw_multiplier *m = &a->g.multiplier;
+    const int columns = right->extents[TW_OWN];
+    if (m->instruction) return tw_fragment_layout(m, sums->axes, (int[]){knobs[TW_KNOB_SUBGROUP_ROWS], columns});
+    const int across = knobs[TW_KNOB_STEP] / knobs[TW_KNOB_THREAD_COLUMNS];
+    return tw_thread_tile_layout(sums->axes, (int[]){knobs[TW_KNOB_THREAD_ROWS], columns / across},
+                                 (int[]){1, right->copy.major == TW_OWN ? tw_slice_depth(m) : 1}, across);
+}
+
+static void check_knobs(const tw_nest *nest, const int *knobs) {
+    const tw_matrix_level level = (tw_matrix_level)knobs[TW_KNOB_MATRIX];
+    const int queries = knobs[TW_KNOB_BLOCK_ROWS], keys = knobs[TW_KNOB_STEP],
+              each = knobs[level ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS];
+    tw_insist(nest,
+              tw_is_power_of_two_in(queries, 1, 256) && tw_is_power_of_two_in(keys, level ? 16 : 4, 256) &&
+                  knobs[TW_KNOB_STAGES] <= TW_MOST_STAGES,
+              "a block and a step that are powers of two up to 256, the step from 4 (16 with a matrix instruction), "
+              "and at most 8 stages");
+    tw_insist(nest,
+              tw_is_power_of_two_in(each, level ? 16 : 1, (int)tw_min(queries, level ? 32 : 16)) &&
+                  (level || tw_is_power_of_two_in(knobs[TW_KNOB_THREAD_COLUMNS], 1, (int)tw_min(keys, 16))),
+              "a thread tile of powers of two up to 16, or subgroups of 16 or 32 queries, within the block");
+    tw_insist(nest, level != TW_MATRIX_WARPGROUP || (!nest->is_tiled && (queries == 4 * each || queries == 8 * each)),
+              "4 or 8 subgroups and no tile sizes, for wgmma");
+}
+
+static void lower(const tw_nest *nest, const int *knobs) {
+    enum { MOST_SUMS = 192 };
+    tw_context *ctx = nest->ctx;
+    attention a = {0};
+    check_knobs(nest, knobs);
+    tw_insist(nest, !tw_prepare_gpu_chain(nest, knobs, &a.g), "a matrix instruction that takes these factors");
+    tw_staged *stages = a.g.stages;
+    const tw_ix *query = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS]);
+    a.scores = (tw_sums){{query, tw_tile_axis(ctx, knobs[TW_KNOB_STEP])}};
+    a.sums = (tw_sums){{query, tw_tile_axis(ctx, stages[TW_VALUES].extents[TW_OWN])}};
+    const tw_layout of_scores = lay_out(&a, &a.scores, &stages[TW_KEYS], knobs),
+                    of_sums = lay_out(&a, &a.sums, &stages[TW_VALUES], knobs);
+    const tw_layout of_totals = tw_layout_without_level(&of_scores, a.scores.axes[1], TW_LEVEL_REGISTER);
+    tw_kernel_builder b = tw_start_products(nest, &a.g.multiplier, tw_layout_count(&of_scores, TW_LEVEL_THREAD));
+    a.b = &b;
+    a.row = tw_layout_without(&of_scores, a.scores.axes[1]);
+    a.scores.tile = tw_register_tile(&b, TW_F32, &of_scores);
+    a.sums.tile = tw_register_tile(&b, TW_F32, &of_sums);
+    a.largest = tw_register_tile(&b, TW_F32, &a.row);
+    a.total = tw_register_tile(&b, TW_F32, &of_totals);
+    tw_insist(nest, a.scores.tile->size + a.sums.tile->size <= MOST_SUMS, "at most 192 scores and sums in a thread");
+
+    /* The last queries come first, since under a causal mask they take longest. */
+    const tw_ix *blocks = tw_ix_ceil_div(ctx, a.g.chain.query->extent, query->extent);
+    a.batch = tw_begin_blocks(&b, a.g.chain.batch->extent, 1).offset;
+    const tw_ix *block = tw_ix_sub(ctx, tw_ix_plus(ctx, blocks, -1), tw_begin_blocks(&b, blocks, 1).offset);
+    a.first_query = tw_ix_mul(ctx, tw_begin_let(&b, block, blocks), query->extent);
+    for (int i = 0; i < TW_COUNT(a.g.stages); i++) {
+        stages[i].batch = a.batch;
+        stages[i].origin = i == TW_QUERIES ? a.first_query : tw_ix_const(ctx, 0);
+    }
+    a.feeds[0] = (tw_feed){1, &stages[TW_QUERIES], 1, .steps = tw_whole(ctx, tw_ix_const(ctx, 1))};
+    a.feeds[1] = (tw_feed){2, &stages[TW_KEYS], knobs[TW_KNOB_STAGES]};
+    for (int i = 0; i < 2; i++) tw_allocate_feed(nest, &b, &a.feeds[i], a.g.multiplier.warpgroup);
+    tw_run_roles(&b, 2, a.feeds, a.g.multiplier.warpgroup, walk, &a);
+    tw_note_gpu_chain(nest, knobs);
+    tw_add_launch(nest, &b, false);
+}
+
+const tw_form tw_attention_gpu = {tw_why_not_chain, tw_gpu_chain_fits, tw_choose_gpu_chain, lower,
+                                  tw_complete_gpu_chain};

@@ -76,6 +76,19 @@ static void an_activation_between_products_is_the_first_ones_epilogue(tw_context
                    "contract contract");
 }
 
+#define PLANES "tensor<1x32x32x32xf32>"
+#define WINDOW_OVER_TRANSPOSE(permutation)                                                             \
+    "func.func @main(%x: " PLANES                                                                      \
+    ", %w: tensor<32x5x5xf32>, %bias: tensor<1x32x28x28xf32>) -> tensor<1x32x28x28xf32> {\n"           \
+    "%t = linalg.transpose ins(%x : " PLANES ") outs(%x : " PLANES ") permutation = " permutation "\n" \
+    "%y = linalg.depthwise_conv_2d_nchw_chw ins(%t, %w : " PLANES ", tensor<32x5x5xf32>)\n"            \
+    "outs(%bias : tensor<1x32x28x28xf32>) -> tensor<1x32x28x28xf32>\nreturn %y : tensor<1x32x28x28xf32>}"
+
+static void a_transpose_under_a_window_is_stored_if_it_turns_the_rows(tw_context *ctx) {
+    expect_kernels(ctx, WINDOW_OVER_TRANSPOSE("[0, 3, 1, 2]"), "map map");
+    expect_kernels(ctx, WINDOW_OVER_TRANSPOSE("[0, 2, 1, 3]"), "map");
+}
+
 static void equal_ops_are_computed_once(tw_context *ctx) {
     expect_kernels(ctx,
                    PROGRAM(SQUARE, MATMUL("c", "a", "b") MATMUL("d", "a", "b") "%e = arith.mulf %c, %d : " SQUARE
@@ -143,6 +156,7 @@ static void schedules_print_as_they_parse(tw_context *ctx) {
 TEST_MAIN(CONTEXT_TEST(each_workload_is_one_dispatch_of_the_fitting_strategy),
           CONTEXT_TEST(a_cheap_prologue_is_fused_and_a_costly_one_is_stored),
           CONTEXT_TEST(an_activation_between_products_is_the_first_ones_epilogue),
+          CONTEXT_TEST(a_transpose_under_a_window_is_stored_if_it_turns_the_rows),
           CONTEXT_TEST(equal_ops_are_computed_once),
           CONTEXT_TEST(a_product_that_is_also_returned_is_stored_by_its_consumer),
           CONTEXT_TEST(attention_is_one_kernel_unless_its_weights_are_wanted),

@@ -193,6 +193,31 @@ static const char *why_not_recompute(tw_fusion *f, const tw_node *node) {
                : NULL;
 }
 
+/* The entry of `index` for the last dimension of `tensor` that has more than one element, or NULL. */
+static const tw_ix *innermost(const tw_tensor *tensor, const tw_ix *const *index) {
+    for (int d = tensor->rank - 1; d >= 0; d--)
+        if (!tw_ix_equals(tensor->shape[d], 1)) return index[d];
+    return NULL;
+}
+
+/* Whether a window slides along the rows of the view `node`, where those run across the rows of its source. Fused, each
+ * step of the window would gather its elements anew. */
+static bool turns_under_window(tw_fusion *f, const tw_node *node, const tw_use *use) {
+    const tw_access_list accesses = node->accesses[use->number];
+    const tw_result *view = &node->op->results[use->number], *result = use->group->last->op->results;
+    if (node->cost || accesses.count != 1 || node->is_from_indices || node->size * use->place.repeats < LAUNCH_COST)
+        return false;
+    const tw_scalar *read = accesses.items[0].read;
+    const tw_ix *along_view = innermost(view->tensor, view->dims), *along_source = innermost(read->tensor, read->index);
+    if (!along_view || !along_source || tw_leaves_have(along_source->leaves, along_view)) return false;
+    const tw_ix *column = innermost(view->tensor, tw_op_index(f->ctx, node->op, use->number, use->point));
+    const tw_ix *along_result =
+        innermost(result->tensor, tw_op_index(f->ctx, use->group->last->op, 0, use->group->last->loops));
+    const tw_ix_list loops = use->group->loops;
+    return along_result && tw_leaves_have(column->leaves, along_result) &&
+           tw_leaves_have_var(tw_leaves_without(f->ctx, column->leaves, loops.count, loops.items));
+}
+
 static bool is_wanted(const tw_node *node) {
     for (int i = 0; i < node->op->result_count; i++)
         if (node->is_wanted[i]) return true;
@@ -205,6 +230,7 @@ static const char *why_not_inline(tw_fusion *f, const tw_node *node) {
     TW_EACH (use, node->uses) {
         const char *reason = why_not_grow(node, use);
         if (reason) return reason;
+        if (!node->has_fold && turns_under_window(f, node, use)) return "a window slides across its source's rows";
     }
     if (!node->has_fold) return why_not_recompute(f, node);
     return is_in_one_group(node) ? why_not_stage(f, node, &node->uses.items[0]) : "several kernels use it";

@@ -1,5 +1,6 @@
-/* Gathers and scatters of whole slices. The graph only ever reads, so each element of a scatter's result goes through
- * the updates in order and takes those that fall on it. */
+/* Gathers and scatters of whole slices. The graph only ever reads, so each element of a scatter's result has to find
+ * the updates that fall on it. */
+#include "ir/reduction.h"
 #include "mlir/translate.h"
 
 enum { ABSENT = -1 };
@@ -76,33 +77,117 @@ static void gather(tw_translator *t, const tw_mlir_op *op, const slicing *s, int
     tw_give_tensor(t, op, tw_build_map(t->b, rank, loops, value));
 }
 
+/* A scatter, with its slices numbered in row-major order. */
+typedef struct {
+    tw_translator *t;
+    const tw_mlir_op *op;
+    const slicing *s;
+    const tw_tensor *updates;
+    const tw_ix *count;
+    /* For each indexed dimension and each position along it, the first slice that reaches there, or else `count`. */
+    const tw_tensor *firsts[TW_MAX_RANK];
+} scattering;
+
+static const tw_ix **batch_of(const scattering *c, const tw_ix *slice) {
+    return tw_ix_delinearise(c->t->ctx, slice, c->s->batch_rank, c->updates->shape);
+}
+
+static const tw_ix *start_of(const scattering *c, const tw_ix *slice, int d) {
+    return slice_start(c->t->ctx, c->s, batch_of(c, slice), d);
+}
+
+static const tw_ix *slice_size(const scattering *c, int d) {
+    return c->s->slice_dims[d] == ABSENT ? tw_ix_const(c->t->ctx, 1) : c->updates->shape[c->s->slice_dims[d]];
+}
+
+static const tw_scalar *reaches(const scattering *c, const tw_ix *slice, int d, const tw_ix *position) {
+    return tw_test_within(c->t->ctx, tw_ix_sub(c->t->ctx, position, start_of(c, slice, d)), slice_size(c, d));
+}
+
+static const tw_tensor *first_slices(const scattering *c, int d) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix **position = tw_build_loops(c->t->b, 1, &c->s->whole->shape[d]), *slice = tw_ix_var(ctx, c->count);
+    const tw_scalar *none = tw_scalar_index(ctx, TW_I64, c->count);
+    const tw_scalar *term =
+        tw_scalar_select(ctx, reaches(c, slice, d, *position), tw_scalar_index(ctx, TW_I64, slice), none);
+    return tw_build_map(c->t->b, 1, position, tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_MINSI, none, term));
+}
+
+static const tw_ix *first_slice(const scattering *c, int d, const tw_ix *position) {
+    return tw_scalar_to_ix(c->t->ctx, tw_scalar_read(c->t->ctx, c->firsts[d], &position));
+}
+
+/* Where the indices form a grid, as those of a cache update do, this is the number of the one slice at `element`. */
+static const tw_ix *slice_in_grid(const scattering *c, const tw_ix *const *element) {
+    const tw_ix *slice = tw_ix_const(c->t->ctx, 0);
+    for (int d = 0; d < c->s->whole->rank; d++)
+        if (c->firsts[d]) slice = tw_ix_add(c->t->ctx, slice, first_slice(c, d, element[d]));
+    return slice;
+}
+
+/* Whether slice_in_grid finds every slice. A slice that is out of range is a fault here. */
+static const tw_scalar *forms_grid(const scattering *c) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix *slice = tw_ix_var(ctx, c->count), *start[TW_MAX_RANK], *one = tw_ix_const(ctx, 1);
+    const tw_scalar *yes = tw_scalar_bool(ctx, true), *fits = yes, *is_thin = yes;
+    for (int d = 0; d < c->s->whole->rank; d++) {
+        const tw_ix *room = tw_ix_sub(ctx, c->s->whole->shape[d], slice_size(c, d));
+        start[d] = start_of(c, slice, d);
+        fits = tw_test_and(ctx, fits, tw_test_within(ctx, start[d], tw_ix_plus(ctx, room, 1)));
+        if (c->firsts[d]) is_thin = tw_test_and(ctx, is_thin, tw_test_equal(ctx, slice_size(c, d), one));
+    }
+    const tw_scalar *is_found =
+        tw_scalar_if(ctx, is_thin, tw_test_equal(ctx, slice_in_grid(c, start), slice), tw_scalar_bool(ctx, false));
+    const tw_check *check = tw_build_check(c->t->b, tw_format(ctx, "%s: an index is out of range", c->op->kind->name));
+    const tw_scalar *term = tw_scalar_if(ctx, fits, is_found, tw_scalar_fault(ctx, TW_I1, check));
+    const tw_scalar *all = tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_ANDI, yes, term);
+    return tw_scalar_read(ctx, tw_build_map(c->t->b, 0, NULL, all), NULL);
+}
+
+/* What `slice` makes of `element`, which holds `current`. */
+static const tw_scalar *after_slice(const scattering *c, const tw_ix *slice, const tw_ix *const *element,
+                                    const tw_scalar *current) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix **batch = batch_of(c, slice), *index[TW_MAX_RANK];
+    for (int i = 0; i < c->s->batch_rank; i++) index[i] = batch[i];
+    const tw_scalar *falls_here = tw_scalar_bool(ctx, true);
+    for (int d = 0; d < c->s->whole->rank; d++) {
+        const int along = c->s->slice_dims[d];
+        if (along != ABSENT) index[along] = tw_ix_sub(ctx, element[d], start_of(c, slice, d));
+        falls_here = tw_test_and(ctx, falls_here, reaches(c, slice, d, element[d]));
+    }
+    const tw_scalar *update = tw_scalar_read(ctx, c->updates, index);
+    if (c->op->regions.count)
+        update = *tw_run_body(c->t, c->op, 2, (const tw_scalar *[]){update, current}, c->op->results);
+    return tw_scalar_if(ctx, falls_here, update, current);
+}
+
+static const tw_scalar *after_all_slices(const scattering *c, const tw_ix *const *element, const tw_scalar *old) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix *slice = tw_ix_var(ctx, c->count), *token = tw_fold_token(ctx);
+    const tw_scalar *update = after_slice(c, slice, element, tw_scalar_carried(ctx, old->type, token, 0));
+    return tw_scalar_fold(ctx, &(tw_fold){token, 1, 1, &slice, &old, &update}, 0);
+}
+
 static void scatter(tw_translator *t, const tw_mlir_op *op, const slicing *s, const tw_tensor *updates) {
     tw_context *ctx = t->ctx;
     const tw_tensor *whole = s->whole;
     if (updates->type != whole->type) tw_op_invalid(ctx, op, "needs updates of the type of its destination");
     require_same_batch(t, s, updates->shape);
-    const tw_ix **loops = tw_build_loops(t->b, whole->rank, whole->shape);
-    const tw_ix **batch = tw_build_loops(t->b, s->batch_rank, updates->shape), *index[TW_MAX_RANK];
-    for (int i = 0; i < s->batch_rank; i++) index[i] = batch[i];
-    const tw_scalar *fits = tw_scalar_bool(ctx, true), *falls_here = fits;
+    scattering c = {t, op, s, updates, tw_ix_product(ctx, s->batch_rank, updates->shape)};
+    const tw_ix **element = tw_build_loops(t->b, whole->rank, whole->shape);
+    const tw_scalar *may_change = tw_scalar_bool(ctx, true), *old = tw_scalar_read(ctx, whole, element);
     for (int d = 0; d < whole->rank; d++) {
-        const int along = s->slice_dims[d];
-        const tw_ix *start = slice_start(ctx, s, batch, d), *offset = tw_ix_sub(ctx, loops[d], start);
-        const tw_ix *size = along == ABSENT ? tw_ix_const(ctx, 1) : updates->shape[along];
-        if (along != ABSENT) index[along] = offset;
-        fits = tw_test_and(ctx, fits,
-                           tw_test_within(ctx, start, tw_ix_plus(ctx, tw_ix_sub(ctx, whole->shape[d], size), 1)));
-        falls_here = tw_test_and(ctx, falls_here, tw_test_within(ctx, offset, size));
+        if (s->columns[d] == ABSENT) continue;
+        c.firsts[d] = first_slices(&c, d);
+        may_change = tw_test_and(ctx, may_change, tw_test_less(ctx, first_slice(&c, d, element[d]), c.count));
     }
-    const tw_ix *token = tw_fold_token(ctx);
-    const tw_scalar *init = tw_scalar_read(ctx, whole, loops), *current = tw_scalar_carried(ctx, whole->type, token, 0);
-    const tw_scalar *update = tw_scalar_read(ctx, updates, index);
-    if (op->regions.count) update = *tw_run_body(t, op, 2, (const tw_scalar *[]){update, current}, op->results);
-    const tw_check *check = tw_build_check(t->b, tw_format(ctx, "%s: an index is out of range", op->kind->name));
-    update = tw_scalar_if(ctx, fits, tw_scalar_if(ctx, falls_here, update, current),
-                          tw_scalar_fault(ctx, whole->type, check));
-    const tw_scalar *value = tw_scalar_fold(ctx, &(tw_fold){token, s->batch_rank, 1, batch, &init, &update}, 0);
-    tw_give_tensor(t, op, tw_build_map(t->b, whole->rank, loops, value));
+    const tw_ix *only = slice_in_grid(&c, element);
+    const tw_scalar *in_grid =
+        tw_scalar_if(ctx, tw_test_within(ctx, only, c.count), after_slice(&c, only, element, old), old);
+    const tw_scalar *searched = tw_scalar_if(ctx, may_change, after_all_slices(&c, element, old), old);
+    const tw_scalar *value = tw_scalar_if(ctx, forms_grid(&c), in_grid, searched);
+    tw_give_tensor(t, op, tw_build_map(t->b, whole->rank, element, value));
 }
 
 static void translate_tensor_gather(tw_translator *t, const tw_mlir_op *op) {

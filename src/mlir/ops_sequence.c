@@ -1,6 +1,7 @@
-/* Scan, sort, top-k and arg_compare along one dimension, as tm_tensor and iree_linalg_ext spell them. In the first
- * three, each element of a result walks the whole dimension on its own: the work is quadratic, and all of it is
- * parallel. */
+/* Scan, sort, top-k and arg_compare along one dimension, as tm_tensor and iree_linalg_ext spell them. Except in
+ * arg_compare and in a scan that may be reordered, each element of a result walks the whole dimension on its own: the
+ * work is quadratic, and all of it is parallel. */
+#include "ir/reduction.h"
 #include "mlir/translate.h"
 
 /* A walk along `dimension` from the element at `loops`. */
@@ -28,6 +29,27 @@ static const tw_scalar *end_walk(tw_context *ctx, const walk *w, const tw_scalar
 }
 
 /* Scan */
+
+enum { SCAN_RADIX = 16, MAX_SCAN_PASSES = 5 };
+
+/* An inclusive scan in a few passes. Each combines an element with others at multiples of `stride` before it, and so
+ * extends the run that the element stands for SCAN_RADIX times. The last pass goes back to the start. */
+static const tw_tensor *scan_in_passes(tw_translator *t, const tw_tensor *runs, int dimension, tw_opcode combiner) {
+    tw_context *ctx = t->ctx;
+    const tw_ix *length = runs->shape[dimension];
+    const tw_scalar *identity = tw_identity(ctx, combiner, runs->type);
+    for (int64_t pass = 1, stride = 1; pass <= MAX_SCAN_PASSES && stride < length->hi; pass++, stride *= SCAN_RADIX) {
+        const tw_ix *steps = tw_ix_ceil_div(ctx, length, tw_ix_const(ctx, stride));
+        if (pass < MAX_SCAN_PASSES) steps = tw_ix_min(ctx, steps, tw_ix_const(ctx, SCAN_RADIX));
+        const walk w = begin_walk(t, runs->rank, runs->shape, dimension, steps);
+        const tw_ix *earlier = tw_ix_sub(ctx, w.loops[dimension], tw_ix_times(ctx, w.step, stride));
+        const tw_scalar *term =
+            tw_scalar_if(ctx, tw_test_nonnegative(ctx, earlier), read_at(ctx, &w, runs, earlier), identity);
+        const tw_scalar *update = tw_scalar_binary(ctx, combiner, tw_scalar_carried(ctx, runs->type, w.token, 0), term);
+        runs = tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, identity, update));
+    }
+    return runs;
+}
 
 /* Upstream writes the accumulator from the second step on, so a shorter scan leaves it as it was. */
 static const tw_tensor *final_accumulator(tw_translator *t, const tw_tensor *scanned, const tw_tensor *start,
@@ -63,8 +85,17 @@ static void translate_scan(tw_translator *t, const tw_mlir_op *op) {
     const tw_scalar *args[] = {tw_scalar_carried(ctx, input->type, w.token, 0),
                                read_at(ctx, &w, input, tw_ix_plus(ctx, w.step, is_inclusive))};
     const tw_scalar *next = *tw_run_body(t, op, 2, args, (tw_mlir_values){op->results.items, 1});
-    const tw_scalar *update = tw_scalar_if(ctx, tw_test_less(ctx, w.step, w.loops[dimension]), next, args[0]);
-    const tw_tensor *scanned = tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, init, update));
+    const tw_ix *own = w.loops[dimension];
+    const tw_tensor *scanned;
+    tw_reduction whole;
+    if (tw_match_reduction(ctx, end_walk(ctx, &w, init, next), &whole) && whole.term == args[1]) {
+        const tw_scalar *item = read_at(ctx, &w, input, tw_ix_plus(ctx, own, is_inclusive - 1));
+        if (!is_inclusive) item = tw_scalar_if(ctx, tw_test_less(ctx, own, tw_ix_const(ctx, 1)), init, item);
+        scanned = scan_in_passes(t, tw_build_map(t->b, w.rank, w.loops, item), dimension, whole.op);
+    } else {
+        const tw_scalar *update = tw_scalar_if(ctx, tw_test_less(ctx, w.step, own), next, args[0]);
+        scanned = tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, init, update));
+    }
     tw_give_tensors(t, op, 2, (const tw_tensor *[]){scanned, final_accumulator(t, scanned, start, dimension)});
 }
 

@@ -1,0 +1,85 @@
+/* Scans and scatters give what a plain loop gives, whichever way they are computed. */
+#include "support/running.h"
+
+#include <stdlib.h>
+
+#define SUM_SCAN(inclusive)                                                                                   \
+    "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {\n"                                                 \
+    "  %start = arith.constant dense<5.0> : tensor<f32>\n"                                                    \
+    "  %r:2 = tm_tensor.scan dimension(0) inclusive(" inclusive ") ins(%x : tensor<?xf32>)\n"                 \
+    "      outs(%x, %start : tensor<?xf32>, tensor<f32>) {\n"                                                 \
+    "  ^bb0(%sum: f32, %in: f32):\n    %next = arith.addf %sum, %in : f32\n    tm_tensor.yield %next : f32\n" \
+    "  } -> tensor<?xf32>, tensor<f32>\n  return %r#0 : tensor<?xf32>\n}"
+
+static void expect_running_sums(const char *source, bool is_inclusive) {
+    enum { LONGEST = (1 << 20) + 70000 }; /* past what the last pass would reach in as many steps as the others */
+    static const int64_t lengths[] = {0, 1, 16, 17, 300, LONGEST};
+    float *x = malloc(2 * sizeof(float[LONGEST])), *expected = x + LONGEST, sum = is_inclusive ? 0 : 5;
+    CU_ASSERT_PTR_NOT_NULL_FATAL(x);
+    uint64_t seed = 1;
+    for (int i = 0; i < LONGEST; i++) {
+        x[i] = (float)random_between(&seed, 1, 4);
+        expected[i] = is_inclusive ? sum + x[i] : sum;
+        sum += x[i];
+    }
+    runner r = start_program(source);
+    for (int i = 0; i < TW_COUNT(lengths); i++) {
+        set_input(&r, 0, FLOATS(x, lengths[i]));
+        run_program(&r);
+        CU_ASSERT(result_is(&r, 0, lengths[i], expected));
+    }
+    finish_program(&r);
+    free(x);
+}
+
+static void a_sum_is_scanned_at_any_length(void) {
+    expect_running_sums(SUM_SCAN("true"), true);
+    expect_running_sums(SUM_SCAN("false"), false);
+}
+
+enum { ROWS = 5, COLUMNS = 20, MOST_UPDATES = 6 };
+
+/* Its region tells the order of the updates, and how many there were. */
+static const char scatter[] =
+    "func.func @main(%x: tensor<5x20xf32>, %at: tensor<?x2xi32>, %new: tensor<?xf32>) -> tensor<5x20xf32> {\n"
+    "  %r = tm_tensor.scatter {dimension_map = array<i64: 0, 1>} unique_indices(false)\n"
+    "      ins(%new, %at : tensor<?xf32>, tensor<?x2xi32>) outs(%x : tensor<5x20xf32>) {\n"
+    "  ^bb0(%update: f32, %old: f32):\n    %next = arith.subf %update, %old : f32\n    tm_tensor.yield %next : f32\n"
+    "  } -> tensor<5x20xf32>\n  return %r : tensor<5x20xf32>\n}";
+
+static void run_scatter(const runner *r, int count, int32_t (*at)[2], bool is_in_range) {
+    float x[ROWS * COLUMNS], expected[ROWS * COLUMNS], updates[MOST_UPDATES] = {1000, 3000, 7000, 200, 500, 900};
+    for (int i = 0; i < ROWS * COLUMNS; i++) x[i] = expected[i] = (float)i;
+    set_input(r, 0, FLOATS(x, ROWS, COLUMNS));
+    set_input(r, 1, TENSOR(kDLInt, 32, at, count, 2));
+    set_input(r, 2, FLOATS(updates, count));
+    if (!is_in_range) {
+        REFUSED(tw_call_run(r->call, &last_error), TW_INVALID, "an index is out of range");
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        float *element = &expected[at[i][0] * COLUMNS + at[i][1]];
+        *element = updates[i] - *element;
+    }
+    run_program(r);
+    CU_ASSERT(result_is(r, 0, TW_COUNT(expected), expected));
+}
+
+static void a_scatter_applies_each_update_once_and_in_order(void) {
+    runner r = start_program(scatter);
+    int32_t at[MOST_UPDATES][2] = {{3, 19}, {3, 0}, {3, 7}, {1, 19}, {1, 0}, {1, 7}}; /* a grid */
+    for (int count = 0; count <= MOST_UPDATES; count++) run_scatter(&r, count, at, true);
+    uint64_t seed = 2;
+    for (int round = 0; round < 300; round++) {
+        for (int i = 0; i < MOST_UPDATES; i++) {
+            at[i][0] = (int32_t)random_between(&seed, 2, ROWS - 1);
+            at[i][1] = (int32_t)random_between(&seed, 14, 17);
+        }
+        run_scatter(&r, 1 + round % MOST_UPDATES, at, true);
+    }
+    run_scatter(&r, 2, (int32_t[][2]){{0, 0}, {0, COLUMNS}}, false);
+    run_scatter(&r, 2, (int32_t[][2]){{-1, 0}, {0, 1}}, false);
+    finish_program(&r);
+}
+
+TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), TEST(a_scatter_applies_each_update_once_and_in_order))

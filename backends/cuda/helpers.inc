@@ -118,10 +118,10 @@ TW_INLINE void $H(void *signal, int parity) {
                :: "r"(tw_shared_address(signal)), "r"(parity) : "memory");
 }
 //@ describe_matrix : * : scalar
-// wgmma's descriptor of the matrix `shift` + `offset` bytes after `tile`, in swizzled lines of `line` bytes whose panels lie
+// wgmma's descriptor of the matrix `chunks` times 16 bytes into `ring`, in swizzled lines of `line` bytes whose panels lie
 // `panel` bytes apart. The address field cannot overflow, so only the lower word is ever computed.
-TW_INLINE ulong $H(const void *tile, int shift, int offset, int line, int panel) {
-  const uint lower = ((tw_shared_address(tile) + shift & 0x3ffff) >> 4) + ((panel >> 4 << 16) + (offset >> 4));
+TW_INLINE ulong $H(const void *ring, int chunks, int line, int panel) {
+  const uint lower = ((tw_shared_address(ring) & 0x3ffff) >> 4) + (panel >> 4 << 16) + chunks;
   const uint upper = 8 * line >> 4 | (line == 128 ? 1u : line == 64 ? 2u : 3u) << 30;
   return (ulong)upper << 32 | lower;
 }

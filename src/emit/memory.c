@@ -23,6 +23,7 @@ static tw_c_value print_swizzled(tw_printer *p, tw_region *region, const tw_buff
     const int shift = buffer->swizzle_shift, mask = buffer->swizzle_mask;
     const int64_t constant = tw_ix_constant_term(e), divisor = tw_ix_divisor(tw_ix_plus(p->ctx, e, -constant));
     const int64_t bits = constant & ((divisor & -divisor) - 1);
+    if (tw_ix_is_const(e)) return tw_integer_literal(p, type.element, constant ^ (constant >> shift & mask));
     const char *x = tw_convert(p, tw_emit_index(p, region, tw_ix_plus(p->ctx, e, -bits)), type).text;
     const tw_c_value moved = tw_share(p, tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, shift, mask));
     return bits ? tw_spell(p, type, "(%s ^ %" PRId64 ")", moved.text, bits ^ (bits >> shift & mask)) : moved;

@@ -5,8 +5,22 @@
 
 enum { MAX_LANES = 16 };
 
+/* A loop of one turn only names a value. Left as a loop, it would hide from a GPU's compiler that warps stay together.
+ */
+static void print_definition(tw_printer *p, tw_region *region, const tw_stmt *stmt, const tw_ix *value) {
+    const tw_c_type type =
+        tw_uniform(tw_index_element(p, tw_max(value->lo, stmt->var->lo), tw_min(value->hi, stmt->var->hi), false));
+    const tw_binding *hidden = tw_bind_leaf(p, stmt->var, tw_convert(p, tw_emit_index(p, region, value), type), NULL);
+    tw_emit_body(p, stmt->body);
+    tw_unbind_leaf(p, stmt->var, hidden);
+}
+
 static void print_for(tw_printer *p, tw_region *region, const tw_stmt *stmt) {
     const tw_ix *first = stmt->begin ? stmt->begin : tw_ix_const(p->ctx, 0);
+    if (tw_ix_equals(tw_ix_sub(p->ctx, stmt->end, first), 1)) {
+        print_definition(p, region, stmt, first);
+        return;
+    }
     const int64_t lo = tw_min(first->lo, stmt->end->lo), hi = tw_max(first->hi, stmt->end->hi);
     const tw_c_type type = tw_uniform(tw_index_element(p, lo, hi, false));
     const char *begin = tw_convert(p, tw_emit_index(p, region, first), type).text;

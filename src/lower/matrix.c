@@ -106,22 +106,26 @@ static void multiply_by_warps(tw_kernel_builder *b, const tw_multiplier *m, cons
                               (int[]){row, column}, core);
 }
 
+static int chunks_to(tw_context *ctx, const tw_staged *s, int own, int depth) {
+    const tw_ix *offset = tw_staged_offset(ctx, s, (const tw_ix *[]){tw_ix_const(ctx, own), tw_ix_const(ctx, depth)});
+    return (int)offset->constant * tw_type_size(s->ring->type) / TW_CHUNK_BYTES;
+}
+
 /* The descriptor of a factor from (own, depth) on, and `group_rows` further for each warpgroup. */
 static const char *describe(tw_assembly *a, const tw_multiplier *m, const tw_staged *s, int own, int depth,
                             int group_rows) {
     tw_context *ctx = a->b->ctx;
     const int size = tw_type_size(m->type);
-    const tw_ix *zero = tw_ix_const(ctx, 0);
-    const int offset =
-        size *
-        (int)tw_staged_offset(ctx, s, (const tw_ix *[]){tw_ix_const(ctx, own), tw_ix_const(ctx, depth)})->constant;
-    const int for_group =
-        size * (int)tw_staged_offset(ctx, s, (const tw_ix *[]){tw_ix_const(ctx, group_rows), zero})->constant;
+    const tw_ix *slot = tw_ix_mod(ctx, s->turn, tw_ix_const(ctx, s->ring->slots));
+    const tw_ix *chunks =
+        tw_ix_plus(ctx, tw_ix_times(ctx, slot, s->ring->size * size / TW_CHUNK_BYTES), chunks_to(ctx, s, own, depth));
     const int panel = s->copy.major == TW_OWN ? size * s->line * s->extents[TW_DEPTH] : TW_CHUNK_BYTES;
-    const char *tile = tw_assembly_value(a, tw_staged_address(ctx, s, s->turn, (const tw_ix *[]){zero, zero}));
+    const char *ring = tw_assembly_value(a, tw_address(ctx, s->ring, tw_ix_const(ctx, 0)));
+    const char *group = tw_assembly_value(a, m->warpgroup),
+               *start = tw_assembly_value(a, tw_scalar_index(ctx, TW_INDEX, chunks));
     return tw_assembly_operand(a, "l",
-                               tw_format(ctx, "tw_describe_matrix(%s, %s * %d, %d, %d, %d)", tile,
-                                         tw_assembly_value(a, m->warpgroup), for_group, offset, size * s->line, panel));
+                               tw_format(ctx, "tw_describe_matrix(%s, %s * %d + (int)%s, %d, %d)", ring, group,
+                                         chunks_to(ctx, s, group_rows, 0), start, size * s->line, panel));
 }
 
 static void multiply_by_warpgroups(tw_kernel_builder *b, const tw_multiplier *m, const tw_multiplication *what,

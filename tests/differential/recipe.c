@@ -37,6 +37,7 @@ static const step_kind step_kinds[] = {
     {unpack, 3, 2, 4},
     {concat, 2, 1, 3},
     {gather, 2, 1, 3},
+    {mask, 3, 1, 3},
 };
 
 static const step_kind *pick_kind(writer *w) {
@@ -59,6 +60,7 @@ recipe random_recipe(uint64_t seed) {
         r.steps[i].source = chance(&w, 80) ? i - 1 : pick(&w, -1, i - 1);
         r.steps[i].is_result = chance(&w, 12);
     }
+    r.has_special_values = chance(&w, 15);
     return r;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     step steps[MAX_STEPS];
     int64_t size_limit;
     bool is_large, is_dynamic, has_many_types;
+    bool has_special_values; /* NaN, infinities and signed zeros among its inputs */
 } recipe;
 
 typedef struct {

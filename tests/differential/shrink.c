@@ -50,6 +50,7 @@ static void shrink_recipe(const search *s, int number) {
         TRY(s, recipes[number].steps[i].is_result, false);
     }
     TRY(s, recipes[number].is_dynamic, false);
+    TRY(s, recipes[number].has_special_values, false);
     TRY(s, recipes[number].has_many_types, false);
     static const int limits[] = {2, 3, 5, 9, 17, 33, 65};
     for (int i = 0; i < TW_COUNT(limits) && limits[i] < r->size_limit; i++)

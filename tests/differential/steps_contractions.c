@@ -19,6 +19,7 @@ static const value *pick_weights(writer *w, shape s) {
     const int kind = pick(w, 0, 9);
     if (kind == 0)
         return converted(w, new_argument(w, with_type(s, w->recipe->has_many_types ? TW_I8 : s.type)), s.type);
+    if (kind >= 8) return new_constant(w, s);
     const value *v = earlier_or_new(w, s);
     return kind == 1 ? named_elementwise(w, v) : v;
 }

@@ -140,6 +140,16 @@ const value *named_elementwise(writer *w, const value *x) {
                          y->name, x->type, y->type, out->name, out->type);
 }
 
+/* Chooses by a tensor of i1, which is given or computed, and may be a result too. */
+const value *mask(writer *w, const value *x) {
+    const value *y = earlier_or_new(w, x->shape), *test = new_argument(w, with_type(x->shape, TW_I1));
+    const char *compare = tw_type_is_float(x->shape.type) ? "cmpf ugt" : "cmpi ult";
+    if (chance(w, 50))
+        test = named_value(w, define(w, "arith.%s, %s, %s : %s", compare, x->name, y->name, x->type), test->shape);
+    if (chance(w, 30)) TW_PUSH(w->ctx, w->results, test);
+    return define_tensor(w, x->shape, "arith.select %s, %s, %s : %s, ", test->name, x->name, y->name, test->type);
+}
+
 const value *converted(writer *w, const value *x, tw_type type) {
     if (x->shape.type == type) return x;
     generic g = over(w, x);

@@ -37,12 +37,6 @@ const value *broadcast(writer *w, const value *x) {
     return named_value(w, define(w, "linalg.broadcast %s dimensions = [%d]", from_to(w, x, out), axis), out->shape);
 }
 
-static bool is_empty(const value *x) {
-    for (int d = 0; d < x->shape.rank; d++)
-        if (x->shape.dims[d].size == 0) return true;
-    return false;
-}
-
 /* Upstream refuses any slice of a dimension that is statically empty. */
 static bool can_be_sliced(const value *x) { return !strstr(x->type, "<0x") && !strstr(x->type, "x0x"); }
 
@@ -210,7 +204,7 @@ const value *pack(writer *w, const value *x) {
 
 const value *unpack(writer *w, const value *x) {
     x = with_rank(w, x, (int)tw_max(x->shape.rank, 2));
-    if (is_empty(x)) return x; /* an inner tile must not be empty */
+    if (is_empty(x->shape)) return x; /* an inner tile must not be empty */
     const int count = pick(w, 1, x->shape.rank / 2);
     const packing p = pick_packing(w, x->shape.rank - count, count);
     shape s = {x->shape.type, p.rank};

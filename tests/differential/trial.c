@@ -35,7 +35,8 @@ static _Noreturn void conclude(const attempt *a, verdict v, const char *message)
 
 static void require(const attempt *a, tw_status status) {
     if (status == TW_OK) return;
-    const bool is_refusal = a->trial->schedule[0] && (status == TW_INVALID || status == TW_UNSUPPORTED);
+    const bool is_refusal = a->trial->schedule[0] && (status == TW_INVALID || status == TW_UNSUPPORTED) &&
+                            strstr(tw_error_message(a->error), "schedule");
     conclude(a,
              status == TW_MISMATCH ? WRONG_RESULT
              : is_refusal          ? SKIPPED

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SMALL_ELEMENTS = 3000, LARGE_ELEMENTS = 140000 };
+enum { SMALL_ELEMENTS = 3000, LARGE_ELEMENTS = 140000, LARGEST_CONSTANT = 20000 };
 
 int pick(writer *w, int lo, int hi) { return (int)random_between(&w->random, lo, hi); }
 
@@ -32,6 +32,12 @@ int64_t element_count(shape s) {
     int64_t count = 1;
     for (int d = 0; d < s.rank; d++) count *= tw_max(s.dims[d].size, 1);
     return count;
+}
+
+bool is_empty(shape s) {
+    for (int d = 0; d < s.rank; d++)
+        if (s.dims[d].size == 0) return true;
+    return false;
 }
 
 bool is_affordable(const writer *w, int64_t elements) {
@@ -136,7 +142,10 @@ const value *define_tensor(writer *w, shape s, const char *format, ...) {
     return v;
 }
 
-static tw_value random_element(uint64_t *random, tw_type type) {
+static tw_value random_element(const writer *w, uint64_t *random, tw_type type) {
+    static const double special[] = {NAN, INFINITY, -INFINITY, 0.0, -0.0, 0.0, -0.0};
+    if (tw_type_is_float(type) && random_between(random, 0, 99) == 0 && w->recipe->has_special_values)
+        return (tw_value){.real = special[random_between(random, 0, TW_COUNT(special) - 1)]};
     if (tw_type_is_float(type)) return (tw_value){.real = (double)random_between(random, -2000000, 2000000) / 1e6};
     return (tw_value){.integer = random_between(random, -128, 127)};
 }
@@ -147,12 +156,21 @@ static argument *add_argument(writer *w, shape s, const char *type) {
     a.input.data = tw_alloc(w->ctx, (size_t)element_count(s), (size_t)tw_type_size(s.type));
     uint64_t random = (uint64_t)pick(w, 1, INT32_MAX);
     for (int64_t i = 0; i < element_count(s); i++)
-        tw_value_store(s.type, a.input.data, i, random_element(&random, s.type));
+        tw_value_store(s.type, a.input.data, i, random_element(w, &random, s.type));
     TW_PUSH(w->ctx, w->arguments, a);
     return &w->arguments.items[w->arguments.count - 1];
 }
 
 const value *new_argument(writer *w, shape s) { return named_value(w, add_argument(w, s, tensor_type(w, s))->name, s); }
+
+const value *new_constant(writer *w, shape s) {
+    if (strchr(tensor_type(w, s), '?') || is_empty(s) || element_count(s) > LARGEST_CONSTANT) return new_argument(w, s);
+    const unsigned char *bytes = add_argument(w, s, "")->input.data; /* never named, so it is left out */
+    tw_text digits = {0};
+    for (int64_t i = 0; i < element_count(s) * tw_type_size(s.type); i++)
+        tw_text_printf(w->ctx, &digits, "%02X", bytes[i]);
+    return define_tensor(w, s, "arith.constant dense<\"0x%s\"> : ", digits.chars);
+}
 
 const value *earlier_or_new(writer *w, shape s) {
     const bool may_reuse = chance(w, 70);

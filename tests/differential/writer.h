@@ -53,6 +53,7 @@ bool chance(writer *w, int percent);
 void shuffle(writer *w, int count, int *order); /* fills `order` with a permutation */
 tw_type pick_type(writer *w);
 int64_t element_count(shape s);
+bool is_empty(shape s);
 bool is_affordable(const writer *w, int64_t elements);
 /* Odd, unit, empty, round or dynamic, and small enough to go with `other_elements`. */
 dimension pick_dimension(writer *w, int64_t other_elements);
@@ -78,6 +79,7 @@ const value *named_value(writer *w, const char *name, shape s);
 /* An op whose text ends with the type of its result. */
 const value *define_tensor(writer *w, shape s, const char *format, ...) TW_PRINTF(3);
 const value *new_argument(writer *w, shape s);
+const value *new_constant(writer *w, shape s);   /* an argument, where a constant will not do */
 const value *earlier_or_new(writer *w, shape s); /* with those sizes */
 const char *constant(writer *w, tw_type type, double number);
 const char *pick_scalar(writer *w, tw_type type); /* a constant or an argument */
@@ -107,6 +109,7 @@ values close_generic(writer *w, const generic *g, const char *const *yields);
 
 const value *elementwise(writer *w, const value *x);
 const value *named_elementwise(writer *w, const value *x);
+const value *mask(writer *w, const value *x);
 const value *convert(writer *w, const value *x);
 const value *reduce(writer *w, const value *x);
 const value *reduce_in_order(writer *w, const value *x);

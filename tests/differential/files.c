@@ -13,6 +13,7 @@ enum { NPY_PREAMBLE = 10, NPY_HEADER = 182 }; /* together a multiple of 64 */
 static const char *describe_array(tw_context *ctx, tw_type type, int rank, const int64_t *sizes, size_t *bytes) {
     const char *kind = type == TW_BF16          ? "<V"
                        : tw_type_is_float(type) ? "<f"
+                       : type == TW_I1          ? "|b"
                        : type == TW_I8          ? "|i"
                                                 : "<i",
                *shape = "";

@@ -1,5 +1,6 @@
 /* The host plan: control flow, faults, memory, variants, constants and threads. */
 #include "runtime/call.h"
+#include "runtime/inspect.h"
 #include "support/running.h"
 #include "support/scratch.h"
 
@@ -137,6 +138,25 @@ static void a_kernels_fault_is_kept_for_the_wait_or_the_next_run(void) {
     REFUSED(tw_call_start(r.call, &last_error), TW_INVALID, "out of");
     run_program(&r);
     RESULT_IS(&r, 0, 4, 1);
+    finish_program(&r);
+}
+
+static void each_element_is_traced_to_its_workgroup_tile(tw_context *ctx) {
+    enum { ROWS = 7, COLUMNS = 45 };
+    static float data[ROWS * COLUMNS];
+    runner r = parse_program("func.func @f(%a: tensor<?x?xf32>) -> tensor<?x?xf32> {\n"
+                             "  %b = arith.negf %a : tensor<?x?xf32>\n"
+                             "  return %b : tensor<?x?xf32>\n}\n");
+    REQUIRE(tw_options_set_tile_sizes(r.options, 2, (int64_t[]){3, 20}, &last_error));
+    compile_program(&r);
+    set_input(&r, 0, FLOATS(data, ROWS, COLUMNS));
+    REQUIRE(tw_call_run_guarded(r.call, &last_error));
+    for (int position = 0; position < ROWS * COLUMNS; position += 11) {
+        const int tile = position / COLUMNS / 3 * 3 + position % COLUMNS / 20;
+        char *name = tw_call_name_tile(r.call, 0, position);
+        CU_ASSERT_PTR_NOT_NULL(strstr(name, tw_format(ctx, "workgroup tile %d of 9 of arith.negf at line 2", tile)));
+        free(name);
+    }
     finish_program(&r);
 }
 
@@ -444,6 +464,7 @@ static void cuda_replays_them_as_a_graph(tw_context *ctx) { try_replay(ctx, "cud
 
 TEST_MAIN(TEST(a_loop_carries_tensors_whose_sizes_change), TEST(branches_and_loops_read_the_devices_data),
           TEST(a_size_may_come_from_a_scalar_loop), TEST(a_kernels_fault_is_kept_for_the_wait_or_the_next_run),
+          CONTEXT_TEST(each_element_is_traced_to_its_workgroup_tile),
           TEST(an_empty_tensor_compiles_and_launches_nothing), TEST(a_donated_argument_is_updated_in_place),
           TEST(an_update_leaves_alone_a_tensor_that_is_still_needed),
           CONTEXT_TEST(a_chain_compiles_once_and_reuses_two_buffers),

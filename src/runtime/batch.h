@@ -65,7 +65,7 @@ tw_scheduled tw_schedule_variant(tw_context *ctx, const tw_program *program, con
                                  const uint8_t *classes, const int64_t *symbols);
 
 /* A copy in `ctx` of all but its classes, which is not yet published. Raises. */
-tw_variant *tw_copy_variant(tw_context *ctx, const tw_variant *variant);
+tw_variant *tw_copy_variant(tw_context *ctx, const tw_variant *original);
 /* Tells the program which of its loaded code has a kernel. */
 tw_status tw_note_kernel(tw_program *program, const char *name, tw_code *code, tw_error **error);
 

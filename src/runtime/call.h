@@ -83,8 +83,8 @@ tw_status tw_run_dispatch(tw_call *call, int position, tw_error **error);
 /* The compiled variant for that dispatch and the present symbols. */
 tw_status tw_choose_variant(tw_call *call, int position, tw_variant **out, tw_error **error);
 
-/* `buffers` has the allocation behind each of launch->tensors. An empty grid is skipped. */
-tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_planned_launch *launch,
+/* `buffers` has the allocation behind each of planned->tensors. An empty grid is skipped. */
+tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_planned_launch *planned,
                            tw_allocation *const *buffers, tw_error **error);
 /* A copy on the device, which counts as a kernel. */
 tw_status tw_copy_allocation(tw_call *call, tw_allocation *to, const tw_allocation *from, tw_error **error);

@@ -176,6 +176,7 @@ static void the_command_line_compiles_and_runs_a_bundle(void) {
     CU_ASSERT(command_fails(2, "compiled already", "tilewright run p.twb --tile-sizes 2"));
     CU_ASSERT(command_fails(2, "a bundle holds compiled code", "tilewright emit p.twb --target cpu"));
     CU_ASSERT(command_fails(2, "a bundle holds compiled code", "tilewright explain p.twb"));
+    CU_ASSERT(command_fails(2, "a bundle holds compiled code", "tilewright tune p.twb --budget 1s"));
     CU_ASSERT(command_fails(3, "none that ref", "tilewright run p.twb --device ref"));
     CU_ASSERT(command_fails(2, "damaged", "head -c 500 p.twb > cut.twb && tilewright run cut.twb"));
     CU_ASSERT(command_fails(2, "ahead of time", "tilewright compile p.mlir --target cpu,opencl -o q.twb"));

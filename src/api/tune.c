@@ -36,7 +36,7 @@ void tw_options_set_progress(tw_options *options, tw_progress_function *report, 
 static tw_status check_tunable(const tw_call *call, tw_error **error) {
     if (tw_device_is_reference(call->device))
         return tw_fail(error, TW_INVALID, "the reference interpreter has no kernels to tune");
-    if (!call->program->module) return tw_fail(error, TW_UNSUPPORTED, "a bundle holds no source program to tune");
+    TW_TRY(tw_require_function(call->program->module, "tune it", error));
     if (tw_options_have_tiling(&call->program->options) || call->program->options.schedule.tiling.size_count ||
         call->program->options.schedule.tiling.order_count)
         return tw_fail(error, TW_INVALID, "the program was given tile sizes or an interchange, which tuning chooses");

@@ -77,15 +77,13 @@ static tw_status compile_once(tw_driver *driver, const tw_architecture *architec
     return TW_OK;
 }
 
-/* The store is left out, since it answers any failure by compiling again. */
+/* The store answers any failure of its own by compiling again. */
 static void avoid_compiling(tw_device *device) {
     static tw_backend backend;
     if (device->driver->backend != &tw_cpu_backend) return;
     backend = tw_cpu_backend;
     backend.compile = compile_once;
     device->driver->backend = &backend;
-    tw_store_close(device->store);
-    device->store = NULL;
 }
 
 static tw_status use_library(session *s, tw_error **error) {

@@ -1,6 +1,8 @@
 /* Symbolic bounds: proving inequalities, and the interval that an expression covers. */
 #include "index/internal.h"
 
+#include <math.h>
+
 enum { PROOF_STEPS = 24 };
 
 /* The newest atom that is not a symbol. Its bounds are made of older nodes, so eliminating it makes progress. */
@@ -16,7 +18,19 @@ static const tw_ix *newest_atom(const tw_ix *e) {
 
 static bool prove(tw_context *ctx, const tw_ix *e, int *steps);
 
+static double coefficient_total(const tw_ix *e) {
+    double total = fabs((double)tw_ix_constant_term(e));
+    for (int i = 0; i < tw_ix_term_count(e); i++) total += fabs((double)tw_ix_factor(e, i));
+    return total;
+}
+
+/* A coefficient that wrapped around would prove anything. */
+static bool product_fits(const tw_ix *a, const tw_ix *b) {
+    return coefficient_total(a) * coefficient_total(b) < 0x1p62;
+}
+
 static bool prove_with(tw_context *ctx, tw_ix_split e, const tw_ix *bound, int *steps) {
+    if (!product_fits(e.quotient, bound) || coefficient_total(e.rest) >= 0x1p62) return false;
     return prove(ctx, tw_ix_add(ctx, e.rest, tw_ix_mul(ctx, e.quotient, bound)), steps);
 }
 
@@ -26,7 +40,7 @@ static bool prove_division(tw_context *ctx, tw_ix_split e, const tw_ix *atom, bo
     const tw_ix *bound = needs_lower ? tw_ix_sub(ctx, atom->args[0], slack) : atom->args[0];
     const tw_ix *weight = tw_ix_exact_quotient(ctx, e.quotient, d);
     if (weight) return prove_with(ctx, (tw_ix_split){weight, e.rest}, bound, steps);
-    if (tw_ix_is_const(d) && d->constant > INT32_MAX) return false;
+    if (!product_fits(e.rest, d)) return false;
     return prove_with(ctx, (tw_ix_split){e.quotient, tw_ix_add(ctx, tw_ix_mul(ctx, e.rest, d), slack)}, bound, steps);
 }
 

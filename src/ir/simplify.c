@@ -15,26 +15,44 @@ static const tw_scalar *make(tw_context *ctx, tw_opcode op, tw_type type, const 
         ctx, (tw_scalar){.kind = TW_SCALAR_OP, .type = type, .op = op, .arg_count = tw_ops[op].arity, .args = args});
 }
 
-/* The algebra assumes that nothing wraps. That holds for sizes and positions, and for small multiples of them. */
-static bool cannot_wrap(const tw_ix *e) {
-    const int64_t small = (int64_t)1 << 24;
-    if (e->lo > -((int64_t)1 << 61) && e->hi < (int64_t)1 << 61) return true;
-    for (int i = 0; i < e->leaves.count; i++)
-        if (e->leaves.items[i]->lo < -TW_MAX_SIZE || e->leaves.items[i]->hi > TW_MAX_SIZE) return false;
-    for (int i = 0; i < tw_ix_term_count(e); i++) {
-        const tw_ix *term = tw_ix_term(e, i);
-        if (tw_ix_factor(e, i) > small || tw_ix_factor(e, i) < -small || term->count > 4) return false;
-        /* Products of sizes count elements; powers of one index are arithmetic. */
-        if (term->kind == TW_IX_PRODUCT && term->leaves.count < term->count) return false;
+static double known_magnitude(const tw_ix *e) { return fmax(fabs((double)e->lo), fabs((double)e->hi)); }
+
+/* How large `e` can get, if no dynamic size, and no product of different ones, counts more elements than a machine
+ * holds. */
+static double magnitude(const tw_ix *e) {
+    const double most_elements = 0x1p36, known = known_magnitude(e);
+    if (known <= most_elements) return known;
+    double total = e->kind == TW_IX_PRODUCT ? 1 : fabs((double)e->constant);
+    switch (e->kind) {
+    case TW_IX_VAR:
+    case TW_IX_SYMBOL: return known <= (double)TW_MAX_SIZE ? most_elements : known;
+    case TW_IX_SUM:
+        for (int i = 0; i < e->count; i++) total += fabs((double)e->factors[i]) * magnitude(e->args[i]);
+        return total;
+    case TW_IX_PRODUCT:
+        for (int i = 0, sizes = 0; i < e->count; i++) {
+            const double atom = magnitude(e->args[i]);
+            const bool is_size = atom < known_magnitude(e->args[i]) && e->leaves.count >= e->count;
+            total *= is_size && sizes++ ? atom / most_elements : atom;
+        }
+        return total;
+    case TW_IX_DIV: return magnitude(e->args[0]) / (double)tw_max(e->args[1]->lo, 1);
+    case TW_IX_MOD: return magnitude(e->args[1]);
+    case TW_IX_MIN:
+    case TW_IX_MAX: return fmax(magnitude(e->args[0]), magnitude(e->args[1]));
+    default: return known;
     }
-    return !tw_ix_is_const(e) && !e->has_opaque;
 }
 
+/* The algebra assumes that nothing wraps, so it takes sizes and positions but not the arithmetic of a hash. */
+static bool cannot_wrap(const tw_ix *e) { return magnitude(e) < 0x1p61; }
+
 static const tw_ix *as_index(tw_context *ctx, const tw_scalar *s) {
+    enum { DEEPEST = 15, MOST_TERMS = 8 }; /* beyond which products would grow faster than they simplify */
     if (tw_type_is_float(s->type) || tw_type_bits(s->type) != 64 || (!is_const(s) && s->kind != TW_SCALAR_INDEX))
         return NULL;
     const tw_ix *e = tw_scalar_to_ix(ctx, s);
-    return cannot_wrap(e) && e->depth < 16 && tw_ix_term_count(e) <= 8 ? e : NULL;
+    return e->depth <= DEEPEST && tw_ix_term_count(e) <= MOST_TERMS && cannot_wrap(e) ? e : NULL;
 }
 
 static const tw_ix *index_arithmetic(tw_context *ctx, tw_opcode op, const tw_ix *a, const tw_ix *b) {
@@ -42,11 +60,7 @@ static const tw_ix *index_arithmetic(tw_context *ctx, tw_opcode op, const tw_ix 
     switch (op) {
     case TW_OP_ADDI: return tw_ix_add(ctx, a, b);
     case TW_OP_SUBI: return tw_ix_sub(ctx, a, b);
-    case TW_OP_MULI: {
-        const bool is_modest = fabs((double)tw_ix_estimate(a) * (double)tw_ix_estimate(b)) < 0x1p60 &&
-                               (double)tw_ix_divisor(a) * (double)tw_ix_divisor(b) < 0x1p60;
-        return is_modest ? tw_ix_mul(ctx, a, b) : NULL;
-    }
+    case TW_OP_MULI: return tw_ix_mul(ctx, a, b); /* exact modulo 2^64, and the caller checks the result */
     case TW_OP_MINSI: return tw_ix_min(ctx, a, b);
     case TW_OP_MAXSI: return tw_ix_max(ctx, a, b);
     case TW_OP_MINUI: return a->lo >= 0 && b->lo >= 0 ? tw_ix_min(ctx, a, b) : NULL;

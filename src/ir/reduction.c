@@ -24,34 +24,67 @@ const tw_scalar *tw_identity(tw_context *ctx, tw_opcode op, tw_type type) {
     }
 }
 
-/* Finds `op` and `term` with update = carried `op` term. */
-static bool match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out) {
-    if (update->kind != TW_SCALAR_OP) return false;
+/* A product takes the sign into a factor, which is exact, so that it is still seen as a product. */
+static const tw_scalar *negated(tw_context *ctx, const tw_scalar *s) {
+    if (tw_is_op(s, TW_OP_MULF) || tw_is_op(s, TW_OP_MULI))
+        return tw_scalar_binary(ctx, s->op, negated(ctx, s->args[0]), s->args[1]);
+    return tw_type_is_float(s->type) ? tw_scalar_unary(ctx, TW_OP_NEGF, s->type, s)
+                                     : tw_scalar_binary(ctx, TW_OP_SUBI, tw_scalar_zero(ctx, s->type), s);
+}
+
+/* An f16 or bf16 product that is summed in f32 may be carried in f32. */
+static const tw_scalar *with_wide_product(tw_context *ctx, const tw_scalar *s) {
+    const tw_scalar *product = tw_is_op(s, TW_OP_EXTF) && s->type == TW_F32 ? s->args[0] : NULL;
+    if (!product || !tw_is_op(product, TW_OP_MULF) || product->type < TW_F16) return s;
+    return tw_scalar_binary(ctx, TW_OP_MULF, tw_scalar_unary(ctx, TW_OP_EXTF, TW_F32, product->args[0]),
+                            tw_scalar_unary(ctx, TW_OP_EXTF, TW_F32, product->args[1]));
+}
+
+/* An update that is sometimes skipped combines the identity at those steps. */
+static bool match_masked_update(tw_context *ctx, const tw_scalar *choice, const tw_ix *token, tw_reduction *out) {
+    const tw_scalar *test = choice->args[0], *sides[] = {choice->args[1], choice->args[2]};
+    const int skipped = sides[1]->kind == TW_SCALAR_CARRIED;
+    if (tw_leaves_have(test->leaves, token) || sides[skipped]->kind != TW_SCALAR_CARRIED ||
+        sides[skipped]->index[0] != token || !tw_match_update(ctx, sides[!skipped], token, out))
+        return false;
+    sides[skipped] = tw_identity(ctx, out->op, choice->type);
+    sides[!skipped] = out->term;
+    out->term = (choice->kind == TW_SCALAR_IF ? tw_scalar_if : tw_scalar_select)(ctx, test, sides[0], sides[1]);
+    return true;
+}
+
+/* The one operand that depends on the carried value, or -1. */
+static int find_carrier(const tw_scalar *update, const tw_ix *token) {
     int carrier = -1;
     for (int i = 0; i < update->arg_count; i++) {
         if (!tw_leaves_have(update->args[i]->leaves, token)) continue;
-        if (carrier >= 0) return false;
+        if (carrier >= 0) return -1;
         carrier = i;
     }
+    return carrier;
+}
+
+bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out) {
+    if (update->kind == TW_SCALAR_IF || tw_is_op(update, TW_OP_SELECT))
+        return match_masked_update(ctx, update, token, out);
+    const int carrier = update->kind == TW_SCALAR_OP ? find_carrier(update, token) : -1;
+    if (carrier < 0) return false;
     const tw_scalar *const *args = update->args;
     tw_opcode op = update->op;
     const tw_scalar *term;
     if (op == TW_OP_FMA && carrier == 2) {
         op = TW_OP_ADDF;
         term = tw_scalar_binary(ctx, TW_OP_MULF, args[0], args[1]);
-    } else if (op == TW_OP_SUBF && carrier == 0) {
-        op = TW_OP_ADDF;
-        term = tw_scalar_unary(ctx, TW_OP_NEGF, update->type, args[1]);
-    } else if (op == TW_OP_SUBI && carrier == 0) {
-        op = TW_OP_ADDI;
-        term = tw_scalar_binary(ctx, TW_OP_SUBI, tw_scalar_zero(ctx, update->type), args[1]);
-    } else if (carrier >= 0 && tw_identity(ctx, op, update->type)) {
-        term = args[1 - carrier];
+    } else if ((op == TW_OP_SUBF || op == TW_OP_SUBI) && carrier == 0) {
+        op = op == TW_OP_SUBF ? TW_OP_ADDF : TW_OP_ADDI;
+        term = negated(ctx, with_wide_product(ctx, args[1]));
+    } else if (tw_identity(ctx, op, update->type)) {
+        term = op == TW_OP_ADDF ? with_wide_product(ctx, args[1 - carrier]) : args[1 - carrier];
     } else {
         return false;
     }
     if (args[carrier]->kind != TW_SCALAR_CARRIED) {
-        if (!match_update(ctx, args[carrier], token, out) || out->op != op) return false;
+        if (!tw_match_update(ctx, args[carrier], token, out) || out->op != op) return false;
         term = tw_scalar_binary(ctx, op, out->term, term);
     }
     out->op = op;
@@ -69,7 +102,7 @@ bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out) 
             return false;
         TW_PUSH(ctx, out->loops, fold.loops[i]);
     }
-    return match_update(ctx, fold.updates[0], fold.token, out);
+    return tw_match_update(ctx, fold.updates[0], fold.token, out);
 }
 
 const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, const tw_scalar *init,
@@ -161,7 +194,10 @@ static bool match_softmax(tw_context *ctx, const tw_scalar *weight, tw_attention
     if (!match_over_keys(ctx, total, out->output.loops, &sum) || sum.op != TW_OP_ADDF || sum.term != power)
         return false;
     if (!match_over_keys(ctx, largest, out->output.loops, &max) || max.term != out->score) return false;
-    out->max_init = max.init;
+    /* maxnumf passes over the NaN that it may start from. */
+    const tw_scalar *is_passed_over =
+        max.op == TW_OP_MAXNUMF ? tw_scalar_binary(ctx, TW_OP_FUNO, max.init, max.init) : tw_scalar_bool(ctx, false);
+    out->max_init = tw_scalar_select(ctx, is_passed_over, tw_scalar_float(ctx, TW_F32, -INFINITY), max.init);
     out->sum_init = sum.init;
     out->max_op = max.op;
     return max.op == TW_OP_MAXIMUMF || max.op == TW_OP_MAXNUMF;
@@ -195,78 +231,4 @@ bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out) 
     tw_scalar_collect(ctx, out->score, TW_SCALAR_RESULT, &(tw_map){0}, &results);
     return results.count == 1 && tw_match_reduction(ctx, results.items[0], &out->products) &&
            out->products.op == TW_OP_ADDF && results.items[0]->type != TW_F64 && tw_is_contraction(&out->products);
-}
-
-/* Searches. The fold carries the best value and a note, and takes a new note where a term is strictly better. */
-
-typedef struct {
-    const tw_scalar *term, *note;
-    bool wants_largest, stops_at_nan;
-} search;
-
-static bool match_search(const tw_fold *fold, int noted, search *out) {
-    const tw_scalar *note = fold->updates[noted], *best = fold->updates[1 - noted];
-    if (!tw_is_op(note, TW_OP_SELECT) || note->args[2]->kind != TW_SCALAR_CARRIED || note->args[2]->number != noted ||
-        note->args[2]->index[0] != fold->token || best->kind != TW_SCALAR_OP)
-        return false;
-    const tw_scalar *better = note->args[0];
-    if (!tw_is_op(better, TW_OP_FOLT) && !tw_is_op(better, TW_OP_SLT)) return false;
-    out->wants_largest = tw_leaves_have(better->args[0]->leaves, fold->token);
-    const tw_scalar *carried = better->args[!out->wants_largest];
-    out->term = better->args[out->wants_largest];
-    out->note = note->args[1];
-    if (carried->kind != TW_SCALAR_CARRIED || carried->number == noted || carried->index[0] != fold->token ||
-        tw_leaves_have(out->term->leaves, fold->token) || tw_leaves_have(out->note->leaves, fold->token))
-        return false;
-    out->stops_at_nan = best->op == (out->wants_largest ? TW_OP_MAXIMUMF : TW_OP_MINIMUMF);
-    if (best->op == TW_OP_SELECT)
-        return best->args[0] == better && best->args[1] == out->term && best->args[2] == carried;
-    return (out->stops_at_nan || best->op == (out->wants_largest ? TW_OP_MAXSI : TW_OP_MINSI)) &&
-           ((best->args[0] == out->term && best->args[1] == carried) ||
-            (best->args[1] == out->term && best->args[0] == carried));
-}
-
-/* Reduces `term`, given in terms of `loop`, over a new variable, so that these reductions can nest. */
-static const tw_scalar *reduce_apart(tw_context *ctx, const tw_ix *loop, tw_opcode op, const tw_scalar *init,
-                                     const tw_scalar *term) {
-    const tw_ix *own = tw_ix_var(ctx, loop->extent);
-    tw_rewriter rewriter = {ctx};
-    tw_bind(&rewriter, loop, own);
-    return tw_reduce(ctx, (tw_ix_list){&own, 1, 1}, op, init, tw_rewrite(&rewriter, term));
-}
-
-const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *s) {
-    const tw_fold fold = tw_fold_of(s);
-    search found;
-    if (fold.count != 2 || fold.loop_count != 1 || fold.condition || !match_search(&fold, s->number, &found))
-        return NULL;
-    const tw_ix *loop = fold.loops[0];
-    const tw_type type = found.term->type, position_type = loop->hi < INT32_MAX ? TW_I32 : TW_I64;
-    const bool is_float = tw_type_is_float(type);
-    if (type == TW_F8E4M3FN || type == TW_F8E5M2 ||
-        found.note->contains & ~(1u << TW_SCALAR_INDEX | 1u << TW_SCALAR_OP | 1u << TW_SCALAR_CONST))
-        return NULL;
-    const tw_scalar *here = tw_scalar_unary(ctx, TW_OP_INDEX_CAST, position_type, tw_scalar_index(ctx, TW_INDEX, loop));
-    const tw_scalar *nowhere = tw_identity(ctx, TW_OP_MINSI, position_type), *start = fold.inits[1 - s->number];
-
-    /* A NaN is never better; with maximumf it also becomes the best, which ends the search. */
-    const tw_scalar *counts =
-        is_float ? tw_scalar_binary(ctx, TW_OP_FORD, found.term, found.term) : tw_scalar_bool(ctx, true);
-    if (found.stops_at_nan)
-        counts = tw_scalar_binary(
-            ctx, TW_OP_SLT, here,
-            reduce_apart(ctx, loop, TW_OP_MINSI, nowhere, tw_scalar_select(ctx, counts, nowhere, here)));
-    const tw_opcode op = is_float ? (found.wants_largest ? TW_OP_MAXIMUMF : TW_OP_MINIMUMF)
-                                  : (found.wants_largest ? TW_OP_MAXSI : TW_OP_MINSI);
-    const tw_scalar *best =
-        reduce_apart(ctx, loop, op, start, tw_scalar_select(ctx, counts, found.term, tw_identity(ctx, op, type)));
-    const tw_scalar *is_best = tw_scalar_binary(ctx, is_float ? TW_OP_FOEQ : TW_OP_EQ, found.term, best);
-    const tw_scalar *first =
-        reduce_apart(ctx, loop, TW_OP_MINSI, nowhere, tw_scalar_select(ctx, is_best, here, nowhere));
-
-    tw_rewriter at_first = {ctx};
-    tw_bind(&at_first, loop, tw_scalar_to_ix(ctx, first));
-    const tw_scalar *improved = tw_scalar_binary(
-        ctx, is_float ? TW_OP_FOLT : TW_OP_SLT, found.wants_largest ? start : best, found.wants_largest ? best : start);
-    return tw_scalar_select(ctx, improved, tw_rewrite(&at_first, found.note), fold.inits[s->number]);
 }

@@ -13,6 +13,8 @@ typedef struct {
 } tw_reduction;
 
 bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out);
+/* Sets only `op` and `term`, such that update = carried `op` term. */
+bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out);
 const tw_scalar *tw_identity(tw_context *ctx, tw_opcode op, tw_type type);
 const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, const tw_scalar *init,
                            const tw_scalar *term);
@@ -23,8 +25,8 @@ bool tw_is_contraction(const tw_reduction *reduction);
 /* The sum over keys of softmax(score) * value, where the score holds one contraction, `products`. */
 typedef struct {
     tw_reduction output, products;
-    const tw_scalar *score, *value; /* in terms of output.loops */
-    const tw_scalar *max_init, *sum_init;
+    const tw_scalar *score, *value;       /* in terms of output.loops */
+    const tw_scalar *max_init, *sum_init; /* a NaN that the maximum would pass over is given as -inf */
     tw_opcode max_op;
     tw_type weight_type;    /* the narrowest that the weights pass through */
     bool zeroes_empty_rows; /* a row whose scores are all -inf gives weights of 0, not NaN */
@@ -33,6 +35,6 @@ typedef struct {
 bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out);
 
 /* An argmax or argmin as reductions that may be reordered, with the same result for ties and NaN; or NULL. */
-const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *s);
+const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *result);
 
 #endif

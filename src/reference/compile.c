@@ -1,4 +1,5 @@
 /* From an expression to a formula. */
+#include "ir/reduction.h"
 #include "reference/machine.h"
 
 #include <assert.h>
@@ -64,7 +65,7 @@ typedef struct {
 } summand;
 
 /* What each step adds to the fold's one float; `term` is NULL if it does anything else. */
-static summand find_summand(const tw_fold *fold) {
+static summand find_plain_summand(const tw_fold *fold) {
     const tw_scalar *update = fold->updates[0], *guard = NULL;
     if (fold->count != 1 || fold->condition) return (summand){0};
     if (update->kind == TW_SCALAR_IF && is_free(update->args[0], fold) && is_carried(update->args[2], fold)) {
@@ -82,6 +83,15 @@ static summand find_summand(const tw_fold *fold) {
     const bool is_plain_product = tw_is_op(term, TW_OP_MULF) && tw_type_bits(term->type) >= 32;
     return (summand){is_plain_product ? term->args[0] : term, is_plain_product ? term->args[1] : NULL, guard,
                      is_add ? 1 : -1};
+}
+
+/* A device may reorder a masked sum too, or one that adds several terms at each step. */
+static summand find_summand(tw_context *ctx, const tw_fold *fold) {
+    const summand plain = find_plain_summand(fold);
+    tw_reduction other;
+    if (plain.term || fold->count != 1 || fold->condition || fold->inits[0]->type < TW_F16) return plain;
+    const bool is_sum = tw_match_update(ctx, fold->updates[0], fold->token, &other) && other.op == TW_OP_ADDF;
+    return is_sum ? (summand){other.term, .sign = 1} : plain;
 }
 
 static bool is_widened(const tw_scalar *s) {
@@ -112,7 +122,7 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
     nest->inits = compile_all(c, fold.count, fold.inits);
     for (int k = 0; k < fold.count; k++) nest->state[k] = add_node(c, TW_NODE_VARIABLE, 0);
 
-    const summand sum = find_summand(&fold);
+    const summand sum = find_summand(c->ctx, &fold);
     if (sum.term) {
         nest->term = compile_scalar(c, sum.term);
         nest->factor = compile_optional(c, sum.factor);

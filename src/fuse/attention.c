@@ -2,6 +2,8 @@
 #include "fuse/internal.h"
 #include "ir/reduction.h"
 
+#include <limits.h>
+
 enum { MAX_OPS = 48, MAX_HEAD_SIZE = 256 };
 
 typedef struct {
@@ -36,10 +38,29 @@ static const tw_scalar *expand(tw_rewriter *rewriter, const tw_scalar *s) {
 static bool is_private(const region *r) {
     TW_EACH (each, r->nodes) {
         const tw_node *node = *each;
-        if (node->block != r->owner->block || node->wanted_by != INT32_MAX) return false;
+        if (node->block != r->owner->block || node->wanted_by != INT_MAX) return false;
         TW_EACH (consumer, node->consumers)
             if (*consumer != r->owner && !tw_map_get(&r->members, *consumer)) return false;
     }
+    return true;
+}
+
+static bool is_in_range(tw_fusion *f, const tw_scalar *read) {
+    for (int i = 0; i < read->index_count; i++)
+        if (!tw_is_true(tw_test_within(f->ctx, read->index[i], read->tensor->shape[i]))) return false;
+    return true;
+}
+
+/* The first product runs for every query and key, so no guard may be what keeps it in range, as a pad's is. */
+static bool needs_no_guard(const region *r) {
+    TW_EACH (node, r->nodes)
+        for (int i = 0; i < (*node)->op->result_count; i++)
+            TW_EACH (access, (*node)->accesses[i]) {
+                const tw_node *producer = tw_producer(r->f, access->read->tensor);
+                if (access->place.is_guarded && producer && tw_map_get(&r->members, producer) &&
+                    !is_in_range(r->f, access->read))
+                    return false;
+            }
     return true;
 }
 
@@ -66,7 +87,7 @@ void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group) {
         const tw_scalar *term = tw_scalar_binary(ctx, output.term->op, expanded, output.term->args[1 - weights]);
         tw_attention attention;
         if (!tw_match_attention(ctx, tw_reduce(ctx, output.loops, output.op, output.init, term), &attention) ||
-            !is_private(&r) || !fits_on_chip(f, node, &attention))
+            !is_private(&r) || !needs_no_guard(&r) || !fits_on_chip(f, node, &attention))
             continue;
         TW_EACH (member, r.nodes) (*member)->attention = group;
         return;

@@ -4,6 +4,7 @@
  */
 #include "fuse/internal.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -19,7 +20,7 @@ enum {
     STAGED_REUSE = 64,    /* products that a contraction gets from one staged element */
     /* Reductions that are broadcast back keep each row in one workgroup, which needs many rows or short ones. */
     MANY_ROWS = 32,
-    SHORT_ROW = 65536,
+    LONG_ROW = 65536,        /* which two dynamic sizes are estimated to reach */
     LARGE_DESTINATION = 4096 /* elements, from which an insert is worth doing in place */
 };
 
@@ -147,10 +148,10 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
         (rows.count != group->row_loops.count ||
          (rows.count && memcmp(rows.items, group->row_loops.items, (size_t)rows.count * sizeof(const tw_ix *)) != 0)))
         return "its consumer's kernel reduces along other loops";
-    double row_length = volume(ctx, group->loops) / (volume(ctx, rows) + 1e-9);
+    double row_length = volume(ctx, group->loops) / fmax(volume(ctx, rows), 1);
     TW_EACH (access, node->accesses[use->number])
         if (access->place.repeats > row_length) row_length = access->place.repeats;
-    if ((is_broadcast || group->stage_count) && volume(ctx, rows) < MANY_ROWS && row_length > SHORT_ROW)
+    if ((is_broadcast || group->stage_count) && volume(ctx, rows) < MANY_ROWS && row_length >= LONG_ROW)
         return "it has too few rows to share a kernel with its consumer";
     return NULL;
 }

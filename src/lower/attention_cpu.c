@@ -218,17 +218,29 @@ static void lower(const tw_nest *nest, const int *knobs) {
     tw_add_launch(nest, &b, false);
 }
 
+enum { USUAL_STEP = 48, NARROWEST = 4 };
+
+/* An upper bound on the local memory of a tile of `width` queries, at the usual step. */
+static int64_t local_bytes(const tw_chain *c, int width) {
+    enum { PADDING = 128 }; /* rows, for rounding up and for the squares that turn panels */
+    return (c->depth->extent->hi + 2 * c->column->extent->hi + USUAL_STEP + PADDING) * width * (int64_t)sizeof(float);
+}
+
 static void choose(const tw_nest *nest, int *knobs) {
+    enum { ROOMY_BYTES = 1 << 18, MANY_QUERIES = 64 };
     const tw_chain c = tw_analyse_chain(nest);
     const tw_target *target = nest->target;
-    const int lanes = (int)tw_max(tw_lanes_for(target, c.query->extent), 4);
-    const int64_t vectors = tw_ceil_div(tw_size_estimate(c.query), lanes);
-    const int most = target->local_bytes < 1 << 18 ? 1 : target->registers >= 32 && c.query->extent->lo > 64 ? 3 : 2;
-    const int width = (int)tw_ceil_div(vectors, tw_ceil_div(vectors, most));
+    int lanes = (int)tw_max(tw_lanes_for(target, c.query->extent), NARROWEST);
+    while (lanes > NARROWEST && local_bytes(&c, lanes) > target->local_bytes) lanes /= 2;
+    const bool has_many_registers = target->registers >= 32;
+    const int most_vectors = target->local_bytes < ROOMY_BYTES                          ? 1
+                             : has_many_registers && c.query->extent->lo > MANY_QUERIES ? 3
+                                                                                        : 2;
+    const int vectors = tw_even_tile(tw_ceil_div(tw_size_estimate(c.query), lanes), most_vectors);
     knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_THREAD_ROWS] = width * lanes;
-    knobs[TW_KNOB_THREAD_COLUMNS] = target->registers >= 32 || width == 1 ? 8 : 4;
-    knobs[TW_KNOB_STEP] = 48;
+    knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_THREAD_ROWS] = vectors * lanes;
+    knobs[TW_KNOB_THREAD_COLUMNS] = has_many_registers || vectors == 1 ? 8 : 4;
+    knobs[TW_KNOB_STEP] = USUAL_STEP;
 }
 
 const tw_form tw_attention_cpu = {tw_why_not_chain, NULL, choose, lower};

@@ -7,9 +7,6 @@ int64_t tw_total_rows(const tw_rows *rows) {
     return tw_volume_estimate((tw_ix_list){(const tw_ix *[]){rows->outer, rows->shared, rows->row}, 3, 3});
 }
 
-/* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
-int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
-
 bool tw_is_single_pass(const tw_rows *rows) {
     return rows->passes.count == 2 && tw_ix_equals(rows->passes.items[1].inner->extent, 1);
 }
@@ -17,10 +14,10 @@ bool tw_is_single_pass(const tw_rows *rows) {
 /* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
 int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
                        int64_t accumulators) {
-    enum { LONGEST_SUM = 4096, MOST_PARTS = 2048 };
+    enum { MOST_PARTS = 2048 };
     const int64_t length = tw_row_length(rows);
     const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
-    return (int)tw_min(tw_max(for_speed, length / (accumulators * LONGEST_SUM)), MOST_PARTS);
+    return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), MOST_PARTS);
 }
 
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {

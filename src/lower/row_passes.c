@@ -2,7 +2,11 @@
 #include "lower/lookahead.h"
 #include "lower/rows.h"
 
-enum { COSTLY = 12, LONGEST_KEPT_ROW = 16384 };
+enum {
+    COSTLY = 12, /* additions, from which loading a value beats computing it again */
+    LONGEST_KEPT_ROW = 16384,
+    RUN = TW_LONGEST_SUM / 4 /* terms that a long sum takes before it starts afresh */
+};
 
 typedef struct {
     tw_kernel_builder *b;
@@ -69,7 +73,10 @@ static const tw_scalar *part_to_keep(const walk *w, const tw_pass *pass) {
         tw_scalar_walk(ctx, tw_at(ctx, output->element.value, last->inner, pass->inner), &c.later, is_not_load, NULL);
     tw_scalar_list parts = {0};
     tw_find_parts(ctx, pass->outputs.items[0].element.value, is_shared_and_costly, &c, &(tw_map){0}, &parts);
-    return parts.count && tw_leaves_have(parts.items[0]->leaves, pass->inner) ? parts.items[0] : NULL;
+    if (!parts.count || !tw_leaves_have(parts.items[0]->leaves, pass->inner)) return NULL;
+    /* Each pass may keep a row, and all of them must fit. */
+    const int64_t bytes = tw_round_up(pass->inner->extent->hi * tw_type_size(parts.items[0]->type), TW_LOCAL_ALIGNMENT);
+    return bytes * (w->rows.passes.count - 1) <= w->b->kernel->target->local_bytes ? parts.items[0] : NULL;
 }
 
 /* Stores the part with each step of `pass`, and has the last pass load it. */
@@ -131,32 +138,61 @@ static void take_step(const walk *w, const tw_pass *pass, const tw_buffer *total
                   tw_scalar_if(ctx, guard, term, tw_identity(ctx, pass->op, term->type)));
 }
 
+/* A loop of a pass. A long sum goes in runs that have totals of their own, or its late terms would be rounded away. */
+typedef struct {
+    const tw_ix *step;
+    const tw_buffer *totals;
+    const tw_buffer *outer_totals; /* that each run is added to, or NULL */
+} pass_loop;
+
+static pass_loop begin_pass_loop(const walk *w, const tw_pass *pass, const tw_buffer *totals, const tw_ix *count,
+                                 int64_t terms_per_step, int unroll) {
+    tw_kernel_builder *b = w->b;
+    if (!totals || pass->op != TW_OP_ADDF || totals->type == TW_F64 || count->hi <= TW_LONGEST_SUM / terms_per_step)
+        return (pass_loop){tw_begin_for(b, count, unroll), totals};
+    const tw_span run = tw_begin_steps(b, tw_whole(b->ctx, count), RUN / terms_per_step);
+    const tw_buffer *own = tw_register_tile(b, totals->type, &totals->layout);
+    tw_set(b, own, tw_identity(b->ctx, TW_OP_ADDF, own->type));
+    return (pass_loop){tw_ix_add(b->ctx, run.offset, tw_begin_for(b, run.size, unroll)), own, totals};
+}
+
+static void end_pass_loop(tw_kernel_builder *b, const pass_loop *loop) {
+    tw_end(b);
+    if (!loop->outer_totals) return;
+    tw_accumulate(b, loop->outer_totals, &loop->totals->layout, TW_OP_ADDF, tw_tile_value(b->ctx, loop->totals));
+    tw_end(b);
+}
+
 /* Whole steps need no guard. What is left goes in steps of the tail's width. */
 static void walk_pass(const walk *w, const tw_pass *pass, const tw_buffer *totals) {
     tw_kernel_builder *b = w->b;
     tw_context *ctx = b->ctx;
     const tw_row_tile *tile = w->tile;
-    const tw_ix *extent = pass->inner->extent, *outer = tw_begin_for(b, pass->outer->extent, 1);
+    const tw_ix *extent = pass->inner->extent;
     const int width = tw_layout_extent(&tile->layout, tile->column),
               tail_width = tw_layout_extent(&tile->tail, tile->column);
     const bool is_one_step = extent->hi <= tail_width;
     const tw_ix *whole_steps = is_one_step ? tw_ix_const(ctx, 0) : tw_ix_div(ctx, extent, tw_ix_const(ctx, width));
-    const tw_ix *step = tw_begin_for(b, whole_steps, b->kernel->threads > 1 ? 0 : 1);
-    if (tile->prefetches && pass == &w->rows.passes.items[1]) prefetch_next_row(w, tw_ix_times(ctx, step, width));
+    const int64_t terms_per_row = tw_min(tw_ceil_div(tw_size_estimate(pass->inner), width), RUN);
+    const pass_loop outer = begin_pass_loop(w, pass, totals, pass->outer->extent, terms_per_row, 1);
+    const pass_loop inner = begin_pass_loop(w, pass, outer.totals, whole_steps, 1, b->kernel->threads > 1 ? 0 : 1);
+    if (tile->prefetches && pass == &w->rows.passes.items[1]) prefetch_next_row(w, tw_ix_times(ctx, inner.step, width));
     if (whole_steps->hi > 0)
-        take_step(w, pass, totals, &tile->layout, outer, in_whole_step(w, pass, step, whole_steps), true);
-    tw_end(b);
+        take_step(w, pass, inner.totals, &tile->layout, outer.step, in_whole_step(w, pass, inner.step, whole_steps),
+                  true);
+    end_pass_loop(b, &inner);
 
     const tw_ix *done = tw_ix_times(ctx, whole_steps, width),
                 *left = is_one_step ? extent : tw_ix_mod(ctx, extent, tw_ix_const(ctx, width));
     if (left->hi > 0) {
         const bool repeats = left->hi > tail_width;
         const tw_ix *start = repeats ? tw_begin_steps(b, (tw_span){done, left}, tail_width).offset : done;
-        take_step(w, pass, totals, &tile->tail, outer, tail_width == 1 ? start : tw_ix_add(ctx, start, tile->column),
+        take_step(w, pass, outer.totals, &tile->tail, outer.step,
+                  tail_width == 1 ? start : tw_ix_add(ctx, start, tile->column),
                   tw_ix_at_most(ctx, tw_ix_plus(ctx, start, tail_width), extent));
         if (repeats) tw_end(b);
     }
-    tw_end(b);
+    end_pass_loop(b, &outer);
 }
 
 static void reduce(walk *w, int number) {

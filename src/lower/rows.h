@@ -8,6 +8,8 @@
 
 #include "lower/strategy.h"
 
+enum { TW_LONGEST_SUM = 4096 }; /* terms that one f32 accumulator can take and stay within 1e-4 */
+
 /* One walk along a row: a reduction, or the last one, which stores the outputs. */
 typedef struct {
     const tw_ix *outer, *inner; /* its loops, merged; the inner ones are contiguous */
@@ -44,7 +46,6 @@ typedef struct {
 
 int64_t tw_total_rows(const tw_rows *rows);
 bool tw_is_single_pass(const tw_rows *rows);
-int tw_even_tile(int64_t extent, int most);
 int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
 tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);

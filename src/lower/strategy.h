@@ -28,6 +28,8 @@ int tw_cpu_lanes(const tw_nest *nest, const int *knobs); /* the checked vector k
 /* The lanes that suit a loop of that extent on a CPU. */
 int tw_lanes_for(const tw_target *target, const tw_ix *extent);
 bool tw_wants_streaming(const tw_nest *nest);
+/* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
+static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 
 /* Cuts the nest's reductions into `parts`. Returns the nest of one part, and sets `merge` to what finishes them. */
 tw_nest tw_split_nest(const tw_nest *nest, int parts, tw_nest *merge);

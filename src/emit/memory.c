@@ -51,10 +51,14 @@ const char *tw_emit_pointer(tw_printer *p, tw_region *region, const tw_buffer *b
     const char *name = tw_buffer_name(p, buffer);
     if (tw_ix_equals(offset, 0)) return name;
     const char *position = print_position(p, region, buffer, offset).text;
-    return tw_format(p->ctx, strchr(position, ' ') ? "(%s + (%s))" : "(%s + %s)", name, position);
+    /* A GPU's 32-bit terms are added to the pointer one by one, so that a constant becomes an immediate offset. */
+    const bool is_grouped = strchr(position, ' ') && tw_target_is_cpu(p->kernel->target);
+    return tw_format(p->ctx, is_grouped ? "(%s + (%s))" : "(%s + %s)", name, position);
 }
 
 static const char *print_element(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
+    if (!tw_target_is_cpu(p->kernel->target) && offset->kind == TW_IX_SUM && offset->constant)
+        return tw_format(p->ctx, "%s[0]", tw_emit_pointer(p, region, buffer, offset));
     return tw_format(p->ctx, "%s[%s]", tw_buffer_name(p, buffer), print_position(p, region, buffer, offset).text);
 }
 

@@ -180,6 +180,7 @@ static double evaluations(tw_fusion *f, const tw_node *node, const tw_use *use) 
 
 static const char *why_not_recompute(tw_fusion *f, const tw_node *node) {
     if (node->is_from_indices || !node->cost) return NULL;
+    if (node->chain_cost <= 1 && !node->follows_fold) return NULL; /* such as a widening: no dearer than its load */
     /* Stored, it is the epilogue of the reduction behind it, which has to be stored anyway. */
     if (node->follows_fold && !is_in_one_group(node)) return "several kernels use it";
     double total = 0;

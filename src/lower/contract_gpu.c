@@ -1,8 +1,9 @@
 /* The contraction on a GPU. A workgroup stages both factors of a block through rings in local memory, and sums their
  * products in registers, with FMA units or a matrix instruction.
  *
- * The thread tile is for FMA units and the subgroup tile for matrix instructions. `staged` says which factors are first
- * packed, by a kernel of their own, into aligned rows that the fastest copies can take. */
+ * The thread tile is for FMA units and the subgroup tile for matrix instructions; with wgmma that is as wide as the
+ * block. `staged` says which factors are first packed, by a kernel of their own, into aligned rows that the fastest
+ * copies can take. */
 #include "lower/contract_gpu.h"
 
 static bool is_constant(const tw_nest *nest, const tw_scalar *value) {
@@ -149,9 +150,8 @@ int64_t tw_warpgroup_local_bytes(const tw_multiplier *m, const int *knobs) {
            tw_result_bytes(knobs[TW_KNOB_BLOCK_ROWS] / knobs[TW_KNOB_SUBGROUP_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
 }
 
-static void check_knobs(const tw_nest *nest, const tw_multiplier *m, const int *knobs) {
-    const int *block = knobs + TW_KNOB_BLOCK_ROWS,
-              *each = knobs + (m->instruction ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS);
+static void check_knobs(const tw_nest *nest, const tw_multiplier *m, const int *knobs, const int *each) {
+    const int *block = knobs + TW_KNOB_BLOCK_ROWS;
     const int step = knobs[TW_KNOB_STEP], least = m->instruction ? 16 : 1, sums = m->instruction ? 128 * TW_WARP : 128;
     for (int i = 0; i < 2; i++)
         tw_insist(nest, tw_is_power_of_two_in(block[i], least, 256) && tw_is_power_of_two_in(each[i], least, block[i]),
@@ -166,16 +166,15 @@ static void check_knobs(const tw_nest *nest, const tw_multiplier *m, const int *
               "4 or 8 subgroups, each as wide as the block, and two stages or more, for wgmma");
 }
 
-static tw_layout lay_out_sums(tw_context *ctx, const contraction *c, const int *knobs) {
+static tw_layout lay_out_sums(tw_context *ctx, const contraction *c, const int *each) {
     const tw_multiplier *m = &c->g.multiplier;
-    if (m->instruction) return tw_fragment_layout(m, c->sums.axes, knobs + TW_KNOB_SUBGROUP_ROWS);
+    if (m->instruction) return tw_fragment_layout(m, c->sums.axes, each);
     /* A thread's elements are adjacent where one read of local memory, and one store, can take them together. */
     int adjacent[2];
     for (int i = 0; i < 2; i++) adjacent[i] = c->g.sides[i].copy.major == TW_OWN ? tw_slice_depth(m) : 1;
     const int vector = tw_result_vector(ctx, &c->g.product);
     adjacent[1] = (int)tw_min(adjacent[1], vector);
-    return tw_thread_tile_layout(c->sums.axes, knobs + TW_KNOB_THREAD_ROWS, adjacent,
-                                 adjacent[1] < tw_slice_depth(m) ? 16 : 8);
+    return tw_thread_tile_layout(c->sums.axes, each, adjacent, adjacent[1] < tw_slice_depth(m) ? 16 : 8);
 }
 
 static void note_missed_paths(const tw_nest *nest, const contraction *c, const int *knobs) {
@@ -207,12 +206,17 @@ static void lower(const tw_nest *nest, const int *knobs) {
               "no split and no tile sizes, to pack an operand");
     tw_insist(nest, !tw_prepare_gpu_product(nest, knobs, true, &c.g), "a matrix instruction that takes these factors");
     tw_multiplier *m = &c.g.multiplier;
-    check_knobs(nest, m, knobs);
+    const int *part = knobs + (m->instruction ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS);
+    const int each[] = {part[0], part[1] ? part[1] : knobs[TW_KNOB_BLOCK_COLUMNS]};
+    check_knobs(nest, m, knobs, each);
     for (int i = 0; i < 2; i++) c.sums.axes[i] = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS + i]);
-    const tw_layout layout = lay_out_sums(ctx, &c, knobs);
+    const tw_layout layout = lay_out_sums(ctx, &c, each);
     tw_kernel_builder b = tw_start_products(nest, m, tw_layout_count(&layout, TW_LEVEL_THREAD));
     c.b = &b;
     c.sums.tile = tw_register_tile(&b, m->sum_type, &layout);
+    /* Eight warps with small tiles leave room for eight more, whose products hide their copies. */
+    if (m->level == TW_MATRIX_WARP && b.kernel->threads == 8 * TW_WARP && c.sums.tile->size <= 64)
+        b.kernel->resident = 2;
     const tw_ix *steps = tw_ix_ceil_div(ctx, c.g.product.depth->extent, tw_ix_const(ctx, knobs[TW_KNOB_STEP]));
     c.feed = (tw_feed){2, c.g.sides, knobs[TW_KNOB_STAGES], true, tw_whole(ctx, steps)};
     tw_allocate_feed(nest, &b, &c.feed, m->warpgroup);

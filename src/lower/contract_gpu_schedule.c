@@ -103,9 +103,15 @@ static int64_t choose_parts(const problem *p) {
     const tw_target *target = p->nest->target;
     int *block = p->knobs + TW_KNOB_BLOCK_ROWS, *warp = p->knobs + TW_KNOB_SUBGROUP_ROWS;
     const int64_t area = (int64_t)block[0] * block[1];
+    /* Twice the sums in a thread make fewer reads of local memory, if copies and the epilogue leave it the registers.
+     */
+    int *each = p->knobs + TW_KNOB_THREAD_ROWS;
+    if (!p->g.multiplier.instruction && area == 128 * 128 && block[0] == 128 && !each[0] && !each[1] && p->size == 4 &&
+        p->epilogue_cost <= 16 && p->g.sides[0].copy.vector == 4 && p->g.sides[1].copy.vector == 4 &&
+        !has_register_copy(p))
+        each[1] = 16;
     if (p->g.multiplier.level == TW_MATRIX_NONE)
-        return divide_block(block, p->knobs + TW_KNOB_THREAD_ROWS, 2, 8,
-                            (int)tw_min(p->size > 4 ? 256 : 128, target->max_threads));
+        return divide_block(block, each, 2, 8, (int)tw_min(p->size > 4 ? 256 : 128, target->max_threads));
     if (p->g.multiplier.level == TW_MATRIX_WARP)
         return TW_WARP * divide_block(block, warp, 16, 64, has_register_copy(p) && area >= 64 * 128 ? 8 : 4);
     /* Where there are blocks enough, two workgroups of one warpgroup each take turns at the tensor cores. */
@@ -113,7 +119,6 @@ static int64_t choose_parts(const problem *p) {
         warp[0] = block[0] == 128 && area <= 128 * 128 && block_count(p, block) > target->units ? 32
                   : block[0] == 256                                                             ? 32
                                                                                                 : 16;
-    if (!warp[1]) warp[1] = block[1];
     return TW_WARP * tw_max(block[0] / warp[0], 1);
 }
 

@@ -1,8 +1,22 @@
 /* The map strategy on a GPU. A block is a run of the flattened nest, or a square when something is turned. */
 #include "lower/map.h"
 
+/* The accesses without a window's shifted ones: adjacent outputs share those, so they are no reason to keep apart. */
+static tw_scalar_list unshifted(tw_context *ctx, tw_scalar_list accesses) {
+    tw_scalar_list kept = {0};
+    TW_EACH (access, accesses) {
+        const tw_ix *offset = (*access)->index[0];
+        bool is_shifted = false;
+        TW_EACH (other, accesses)
+            for (int shift = -1; shift <= 1 && (*other)->buffer == (*access)->buffer; shift += 2)
+                is_shifted |= (*other)->index[0] == tw_ix_plus(ctx, offset, shift);
+        if (!is_shifted) TW_PUSH(ctx, kept, *access);
+    }
+    return kept;
+}
+
 static int gpu_vector(tw_context *ctx, const tw_map_view *m) {
-    int vector = tw_aligned_vector(ctx, tw_output_accesses(ctx, m->outputs), m->column);
+    int vector = tw_aligned_vector(ctx, unshifted(ctx, tw_output_accesses(ctx, m->outputs)), m->column);
     const bool is_flat = tw_ix_equals(m->row->extent, 1) && tw_ix_equals(m->outer->extent, 1);
     while (vector > 1 && ((!is_flat && tw_ix_divisor(m->column->extent) % vector) || vector * m->cost > 512))
         vector /= 2;

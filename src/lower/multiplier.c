@@ -115,7 +115,7 @@ tw_layout tw_thread_tile_layout(const tw_ix *const axes[2], const int each[2], c
 }
 
 void tw_multiply(tw_kernel_builder *b, const tw_multiplier *m, const tw_multiplication *what) {
-    enum { MOST_UNROLLED = 4 };
+    enum { UNROLLED_SUMS = 256 };
     tw_context *ctx = b->ctx;
     const tw_buffer *sums = what->sums->tile;
     if (what->starts_sums && m->level != TW_MATRIX_WARPGROUP) tw_set(b, sums, tw_scalar_zero(ctx, sums->type));
@@ -126,7 +126,8 @@ void tw_multiply(tw_kernel_builder *b, const tw_multiplier *m, const tw_multipli
     }
     const int slice = tw_slice_depth(m), slices = (what->end - what->begin) / slice;
     const tw_ix *within = tw_tile_axis(ctx, slice),
-                *number = tw_begin_for(b, tw_ix_const(ctx, slices), (int)tw_min(slices, MOST_UNROLLED));
+                *number = tw_begin_for(b, tw_ix_const(ctx, slices),
+                                       (int)tw_min(slices, tw_min(UNROLLED_SUMS / sums->size, 4)));
     const tw_ix *depth = tw_ix_add(ctx, tw_ix_plus(ctx, tw_ix_times(ctx, number, slice), what->begin), within);
     tw_layout layout = sums->layout;
     tw_layout_add(&layout, TW_LEVEL_REGISTER, within, slice);

@@ -51,13 +51,21 @@ tw_choices tw_knob_choices(tw_context *ctx, const tw_lower_options *options, con
         add(ctx, &choices, 0);
         add_scaled(ctx, &choices, (int)tw_max(value, 4), 2, false);
         break;
-    case TW_KNOB_STAGED: add_range(ctx, &choices, 0, is_cpu && contracts ? 3 : value > 0, 1); break;
+    case TW_KNOB_STAGED:
+        add_range(ctx, &choices, 0, contracts && (is_cpu || usual->knobs[TW_KNOB_MATRIX]) ? 3 : value > 0, 1);
+        break;
     case TW_KNOB_STREAM:
         add_range(ctx, &choices, 0,
                   options->target->abilities & TW_CAN_STREAM && usual->strategy != TW_STRATEGY_ATTENTION, 1);
         break;
     case TW_KNOB_MATRIX: add_range(ctx, &choices, value > 0, value, 1); break;
-    case TW_KNOB_STAGES: add_range(ctx, &choices, value ? 1 : 0, value ? value + 2 : 0, 1); break;
+    case TW_KNOB_STAGES:
+        add_range(ctx, &choices, value ? (int)tw_max(value - 3, 1) : 0, value ? value + 2 : 0, 1);
+        break;
+    case TW_KNOB_SUBGROUP_ROWS:
+    case TW_KNOB_SUBGROUP_COLUMNS:
+        for (int size = 16; value && size <= 128; size *= 2) add(ctx, &choices, size);
+        break;
     case TW_KNOB_VECTOR:
         if (value >= (is_cpu ? 8 : 2)) add(ctx, &choices, value / 2);
         break;
@@ -77,6 +85,10 @@ static double product_cost(const tw_target *target, const tw_schedule *schedule)
     const int *knobs = schedule->knobs;
     const int lanes = tw_target_is_cpu(target) ? (int)tw_max(knobs[TW_KNOB_VECTOR], 1) : 1;
     const int lanes_in_rows = schedule->strategy == TW_STRATEGY_ATTENTION;
+    if (knobs[TW_KNOB_MATRIX]) /* a warpgroup's instruction reads local memory itself, and runs about half as fast again
+                                */
+        return (1 + 32 * traffic(knobs + TW_KNOB_BLOCK_ROWS) + 8.0 / (double)tw_max(knobs[TW_KNOB_STEP], 1)) *
+               (knobs[TW_KNOB_MATRIX] > 1 ? 1 : 1.5 + 8 * traffic(knobs + TW_KNOB_SUBGROUP_ROWS)) / 16;
     const int tile[] = {knobs[TW_KNOB_THREAD_ROWS] / (lanes_in_rows ? lanes : 1),
                         knobs[TW_KNOB_THREAD_COLUMNS] / (lanes_in_rows ? 1 : lanes)};
     const bool spills = tile[0] * tile[1] + tw_min(tile[0], tile[1]) + 1 > target->registers;

@@ -191,7 +191,8 @@ static void copy_async(tw_kernel_builder *b, const tw_staged *s, const dealing *
             tw_instruction(b, text,
                            TW_OPERANDS(tw_staged_address(ctx, s, turn, at),
                                        tw_address(ctx, load->buffer, load->index[0]), is_inside, is_wanted));
-        TW_PUSH(ctx, copy->uses, ((tw_local_use){s->ring, turn, true}));
+        /* The runs are one write of the slot, with no barriers between them. */
+        if (!r) TW_PUSH(ctx, copy->uses, ((tw_local_use){s->ring, turn, true}));
     }
 }
 

@@ -21,6 +21,7 @@ static const char usage[] =
     "  --seconds N    start no more of them after this long\n"
     "  --batch N      how many share one compiled module, up to 32 (default 8)\n"
     "  --large        give every program large sizes, as a quarter of them have anyway\n"
+    "  --products     start every program with a contraction that tensor cores can take\n"
     "  --tiled        run the text that `tilewright tile` prints for each, in place of the program\n"
     "  --oracle PATH  run the text with that program, in place of a device\n"
     "  --failures DIR where failures go, as DIR-SEED/program.mlir with its inputs (default failure)\n"
@@ -38,7 +39,7 @@ typedef struct {
     int64_t seed, count, batch;
     time_t deadline; /* or 0 */
     const char *failures;
-    bool is_large, keeps_going, prints;
+    bool is_large, is_of_products, keeps_going, prints;
 
     int64_t passed, skipped, failed; /* programs */
     int64_t scheduled, refused;      /* schedules */
@@ -53,19 +54,14 @@ static int64_t number_between(const char *text, int64_t lo, int64_t hi) {
 }
 
 static void read_options(session *s, int argc, char **argv) {
-    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
-                                            {"seed", required_argument, NULL, 's'},
-                                            {"count", required_argument, NULL, 'c'},
-                                            {"seconds", required_argument, NULL, 'l'},
-                                            {"batch", required_argument, NULL, 'b'},
-                                            {"large", no_argument, NULL, 'L'},
-                                            {"tiled", no_argument, NULL, 't'},
-                                            {"oracle", required_argument, NULL, 'o'},
-                                            {"failures", required_argument, NULL, 'f'},
-                                            {"keep-going", no_argument, NULL, 'k'},
-                                            {"print", no_argument, NULL, 'p'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {
+        {"device", required_argument, NULL, 'd'}, {"seed", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'c'},  {"seconds", required_argument, NULL, 'l'},
+        {"batch", required_argument, NULL, 'b'},  {"large", no_argument, NULL, 'L'},
+        {"products", no_argument, NULL, 'P'},     {"tiled", no_argument, NULL, 't'},
+        {"oracle", required_argument, NULL, 'o'}, {"failures", required_argument, NULL, 'f'},
+        {"keep-going", no_argument, NULL, 'k'},   {"print", no_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},         {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'd': s->common.device = optarg; break;
@@ -74,6 +70,7 @@ static void read_options(session *s, int argc, char **argv) {
         case 'l': s->deadline = time(NULL) + number_between(optarg, 1, INT32_MAX); break;
         case 'b': s->batch = number_between(optarg, 1, MAX_BATCH); break;
         case 'L': s->is_large = true; break;
+        case 'P': s->is_of_products = s->is_large = true; break;
         case 't': s->common.reads_back = true; break;
         case 'o':
             if (!(s->common.oracle = realpath(optarg, NULL))) err(2, "%s", optarg);
@@ -166,6 +163,8 @@ static void run_batch(tw_context *ctx, void *data) {
     for (int i = 0; i < t.recipe_count; i++) {
         t.recipes[i] = random_recipe((uint64_t)(s->seed + i));
         t.recipes[i].is_large |= s->is_large;
+        t.recipes[i].is_of_products = s->is_of_products;
+        if (s->is_of_products) t.recipes[i].step_count = (int)tw_min(t.recipes[i].step_count, 2);
         if (t.reads_back && !s->is_large) t.recipes[i].size_limit = TILED_SIZE_LIMIT;
     }
     const int count = t.recipe_count;

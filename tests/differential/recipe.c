@@ -67,7 +67,9 @@ recipe random_recipe(uint64_t seed) {
 /* A step that is cut still runs, on a copy of the writer, to find the type of the argument that replaces it. */
 static const value *write_step(writer *w, const step *s, const value *source) {
     w->random = s->seed;
-    const step_kind *kind = pick_kind(w);
+    static const step_kind products[] = {
+        {matmul, 0, 2, 2}, {matmul, 0, 2, 3}, {contract, 0, 2, 3}, {convolve, 0, 4, 4}, {attention, 0, 2, 3}};
+    const step_kind *kind = w->recipe->is_of_products && !source ? &PICK_FROM(w, products) : pick_kind(w);
     const value *fresh = new_argument(w, pick_shape(w, pick(w, kind->lowest_rank, kind->highest_rank)));
     if (!source || !is_affordable(w, element_count(source->shape) / 4)) source = fresh;
     if (s->state == STEP_SKIPPED) return source;

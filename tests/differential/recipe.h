@@ -26,6 +26,7 @@ typedef struct {
     step steps[MAX_STEPS];
     int64_t size_limit;
     bool is_large, is_dynamic, has_many_types;
+    bool is_of_products; /* it starts with a contraction, in the types and mostly the sizes that tensor cores take */
     bool has_special_values; /* NaN, infinities and signed zeros among its inputs */
 } recipe;
 

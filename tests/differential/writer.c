@@ -24,6 +24,8 @@ void shuffle(writer *w, int count, int *order) {
 tw_type pick_type(writer *w) {
     static const tw_type types[] = {TW_F32, TW_F32, TW_F32, TW_F16, TW_F16, TW_BF16, TW_F64,
                                     TW_I8,  TW_I8,  TW_I16, TW_I32, TW_I32, TW_I64};
+    static const tw_type of_products[] = {TW_F16, TW_F16, TW_BF16, TW_BF16, TW_I8, TW_F32};
+    if (w->recipe->is_of_products) return PICK_FROM(w, of_products);
     const tw_type type = PICK_FROM(w, types);
     return w->recipe->has_many_types ? type : TW_F32;
 }
@@ -52,7 +54,9 @@ dimension pick_dimension(writer *w, int64_t other_elements) {
               odd = pick(w, 2, w->recipe->is_large ? 150 : 19);
     const int near = round + pick(w, -1, 1), round_share = w->recipe->is_large ? 50 : 15;
     int64_t size = kind < 1 ? 0 : kind < 11 ? 1 : kind < 11 + round_share ? (kind % 3 ? round : near) : odd;
+    if (w->recipe->is_of_products && size > 1) size = odd + 8;
     while (size > 1 && !is_affordable(w, size * other_elements)) size /= 2;
+    if (w->recipe->is_of_products && size > 8 && chance(w, 85)) size = tw_round_up(size, chance(w, 50) ? 8 : 16);
     return (dimension){tw_min(size, w->recipe->size_limit), chance(w, 50) && w->recipe->is_dynamic};
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 } npy_problem;
 
 bool is_npy(const char *bytes, size_t size);
-/* On success `out` points into `bytes`. It neither allocates nor exits, so a fuzzer can call it. */
+/* On success `out` points into `bytes`. */
 bool parse_npy(const char *bytes, size_t size, array *out, npy_problem *problem);
 void write_npy(FILE *stream, const array *a);
 

@@ -104,7 +104,7 @@ static array_list read_safetensors(file_contents file) {
     return list;
 }
 
-static tensor_file read_any_format(file_contents file) {
+tensor_file parse_tensor_file(file_contents file) {
     if (file.size == 0) fail("cannot read %s: it is empty", file.name);
     if (is_npy(file.bytes, file.size)) {
         array *only = allocate(1, sizeof *only);
@@ -126,7 +126,7 @@ const tensor_file *read_tensor_file(const char *path) {
     for (const struct known_file *k = known; k; k = k->next)
         if (strcmp(k->path, path) == 0) return &k->file;
     struct known_file *fresh = allocate(1, sizeof *fresh);
-    *fresh = (struct known_file){known, path, read_any_format(read_file(path))};
+    *fresh = (struct known_file){known, path, parse_tensor_file(read_file(path))};
     known = fresh;
     return &fresh->file;
 }

@@ -42,7 +42,7 @@ tw_map_view tw_analyse_map_view(const tw_nest *nest) {
     int first_column = tw_contiguous_run(ctx, loops, expressions);
     /* Rows that would leave most of a vector idle are joined, at the price of divisions. */
     while (first_column > 0 &&
-           4 * tw_ix_volume(ctx, tw_some_loops(loops, first_column, loops.count))->hi <= nest->target->vector_lanes)
+           tw_ix_volume(ctx, tw_some_loops(loops, first_column, loops.count))->hi <= nest->target->vector_lanes / 4)
         first_column--;
 
     tw_ix_list others = tw_some_loops(loops, 0, first_column);

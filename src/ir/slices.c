@@ -176,6 +176,18 @@ static const tw_scalar *choose_source(tw_context *ctx, const concatenation *c, i
     return tw_scalar_if(ctx, tw_test_less(ctx, position, c->starts[middle]), before, after);
 }
 
+/* A kernel takes each source as a parameter, and a device may allow only 128 of those. */
+enum { MAX_SOURCES = 48 };
+
+static const tw_tensor *concat_in_groups(tw_graph_builder *b, int dimension, int count,
+                                         const tw_tensor *const *sources) {
+    tw_tensor_list groups = {0};
+    for (int first = 0; first < count; first += MAX_SOURCES)
+        TW_PUSH(b->ctx, groups,
+                tw_build_concat(b, dimension, (int)tw_min(count - first, MAX_SOURCES), sources + first));
+    return tw_build_concat(b, dimension, groups.count, groups.items);
+}
+
 const tw_tensor *tw_build_concat(tw_graph_builder *b, int dimension, int count, const tw_tensor *const *sources) {
     tw_context *ctx = b->ctx;
     if (count < 1) tw_build_refuse(b, "there must be at least one source");
@@ -194,6 +206,7 @@ const tw_tensor *tw_build_concat(tw_graph_builder *b, int dimension, int count, 
         shape[dimension] = starts[i + 1] = tw_ix_add(ctx, starts[i], sources[i]->shape[dimension]);
         tw_build_limit_shape(b, rank, shape);
     }
+    if (count > MAX_SOURCES) return concat_in_groups(b, dimension, count, sources);
     const concatenation c = {sources, starts, tw_build_loops(b, rank, shape), dimension};
     return tw_build_map(b, rank, c.loops, choose_source(ctx, &c, 0, count));
 }

@@ -71,6 +71,7 @@ static void a_huge_line_is_shown_through_a_window(void) {
     CU_ASSERT_PTR_NOT_NULL_FATAL(line);
     const char *below = strchr(line + 1, '\n');
     CU_ASSERT_EQUAL(strchr(below, '^') - below, strstr(line, "%b") - line);
+    CU_ASSERT(command_fails(2, "zeros:1:1: error", "truncate --size 50G zeros && (ulimit -t 5; tilewright run zeros)"));
 }
 
 static void lost_output_is_an_error(void) {
@@ -78,6 +79,15 @@ static void lost_output_is_an_error(void) {
     CU_ASSERT(command_fails(2, "standard output: No space left", "tilewright run m.mlir --device ref >/dev/full"));
     CU_ASSERT(command_fails(2, "standard output: Bad file descriptor", "tilewright run m.mlir --device ref >&-"));
     CU_ASSERT(command_fails(2, "standard output", "tilewright emit m.mlir --target cpu >/dev/full"));
+}
+
+static void a_run_needs_no_cache_but_says_when_it_cannot_compile(void) {
+    write_matmul();
+    const command_result result =
+        run_shell("TILEWRIGHT_CACHE_DIR=m.mlir/cache tilewright run m.mlir --device cpu --check");
+    CU_ASSERT(result.status == 0 && strstr(result.err, "warning: ") && strstr(result.err, "m.mlir/cache"));
+    CU_ASSERT(command_fails(3, "m.mlir/tmp",
+                            "TILEWRIGHT_CACHE_DIR=new TMPDIR=m.mlir/tmp tilewright run m.mlir --device cpu"));
 }
 
 static void run_says_what_it_did(void) {
@@ -164,7 +174,8 @@ static void completion_offers_commands_options_and_values(void) {
 
 TEST_MAIN(TEST(help_and_version_go_to_standard_output), TEST(bad_usage_is_named),
           TEST(a_missing_device_is_a_device_failure), TEST(an_error_shows_its_line_with_a_caret),
-          TEST(a_huge_line_is_shown_through_a_window), TEST(lost_output_is_an_error), TEST(run_says_what_it_did),
+          TEST(a_huge_line_is_shown_through_a_window), TEST(lost_output_is_an_error),
+          TEST(a_run_needs_no_cache_but_says_when_it_cannot_compile), TEST(run_says_what_it_did),
           TEST(run_reports_as_json), TEST(bench_repeats_as_asked_and_ranks_kernels),
           TEST(emit_prints_each_dialect_without_a_device), TEST(a_tiled_program_gives_the_same_result),
           TEST(devices_lists_every_backend), TEST(the_manuals_name_every_command_and_option),

@@ -50,6 +50,8 @@ void print_error(const tw_error *error, file_contents source) {
     fprintf(stderr, "%s:%u:%u: error: %s\n", source.name, number, column, tw_error_message(error));
     const char *line = find_line(source, number), *end = source.bytes + source.size;
     if (!line) return;
+    const size_t needed = (size_t)column + CONTEXT_BYTES + 1; /* the rest may be gigabytes that were never read */
+    if ((size_t)(end - line) > needed) end = line + needed;
     const char *newline = memchr(line, '\n', (size_t)(end - line));
     size_t length = (size_t)((newline ? newline : end) - line);
     if (length && line[length - 1] == '\r') length--;

@@ -19,8 +19,8 @@ typedef struct {
 } job;
 
 static void run_job(tw_context *ctx, void *data) {
-    (void)ctx;
     job *j = data;
+    tw_work_at(ctx, j->builder->graph.loc);
     j->result = j->step(j->builder, j->request);
 }
 

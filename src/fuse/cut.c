@@ -12,6 +12,7 @@ enum {
     MAX_USES = 24,
     MAX_DEPTH = 400,
     MAX_OPERANDS = 48,
+    MAX_POINT_WEIGHT = 1000, /* each reshape of a transpose can double it */
     MAX_GROUP_COST = 3000,
     MAX_STAGES = 8,
     /* The cost model, in additions. */
@@ -113,6 +114,12 @@ static void join_groups(tw_fusion *f, tw_node *node, const tw_group *only) {
         if (!only || use->group == only) join(f, node, use, tw_map_visit(f->ctx, &joined, use->group));
 }
 
+static int point_weight(const tw_node *node, const tw_use *use) {
+    int weight = 0;
+    for (int i = 0; i < node->op->loop_count; i++) weight += use->point[i] ? use->point[i]->weight : 0;
+    return weight;
+}
+
 /* Each of the functions named why_not_... gives the reason against fusing, or NULL. */
 
 static const char *why_not_grow(const tw_node *node, const tw_use *use) {
@@ -122,6 +129,7 @@ static const char *why_not_grow(const tw_node *node, const tw_use *use) {
     if (use->place.depth + node->op->results[use->number].value->depth > MAX_DEPTH ||
         group->cost + node->cost > MAX_GROUP_COST || (operands > 1 && group->operand_count + operands > MAX_OPERANDS))
         return "its consumer's kernel would grow too large";
+    if (point_weight(node, use) > MAX_POINT_WEIGHT) return "its consumer's indices would grow too complex";
     if (group->last->block != node->block && (node->has_fold || node->follows_fold) && (node->cost || node->has_fold))
         return "its consumer is inside a loop or a branch";
     TW_EACH (access, node->accesses[use->number])
@@ -331,6 +339,7 @@ static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
 }
 
 static void place(tw_fusion *f, tw_node *node) {
+    tw_work_at(f->ctx, node->op->loc);
     const char *reason = why_not_inline(f, node);
     if (!reason)
         join_groups(f, node, NULL);

@@ -10,6 +10,7 @@ static tw_block fuse_block(tw_fusion *f, const tw_block *block) {
         const tw_step *step = *each;
         const tw_node *node = step->kind == TW_STEP_OP ? &f->by_id[step->op->id] : NULL;
         if (tw_map_get(&f->hoisted, step) || (node && (!node->home || node->home->last != node))) continue;
+        tw_work_at(ctx, step->loc);
         tw_step *copy = TW_COPY(ctx, step, 1);
         if (node) *copy = (tw_step){TW_STEP_DISPATCH, step->loc, .dispatch = tw_make_dispatch(f, node->home)};
         for (int i = 0; i < 2; i++) copy->blocks[i] = fuse_block(f, &step->blocks[i]);
@@ -28,5 +29,6 @@ const tw_function *tw_fuse(tw_context *ctx, const tw_function *function, const t
     tw_cut(&f);
     tw_function *fused = TW_COPY(ctx, function, 1);
     fused->body = fuse_block(&f, &function->body);
+    tw_work_at(ctx, TW_NOWHERE);
     return fused;
 }

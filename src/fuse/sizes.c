@@ -73,6 +73,7 @@ void tw_unify_sizes(tw_fusion *f) {
         }
     TW_EACH (each, f->function->body.steps) {
         const tw_step *step = *each;
+        tw_work_at(ctx, step->loc);
         if (!can_hoist(ctx, step, is_early)) continue;
         tw_map_visit(ctx, &f->hoisted, step);
         if (step->kind == TW_STEP_DEFINE) {

@@ -115,6 +115,7 @@ static void want_reads(tw_fusion *f, const tw_scalar *value) {
 static void survey_block(tw_fusion *f, const tw_block *block) {
     TW_EACH (each, block->steps) {
         const tw_step *step = *each;
+        tw_work_at(f->ctx, step->loc);
         if (step->kind == TW_STEP_OP) {
             survey_op(f, step->op, block);
             continue;

@@ -32,12 +32,16 @@ typedef struct {
 #define TW_IX_INFINITY INT64_MAX       /* as a bound, with either sign: none is known */
 #define TW_MAX_SIZE ((int64_t)1 << 48) /* of a dimension, and of a tensor in elements */
 
+/* Of one expression: its depth, its weight, the terms of a sum and the factors of a product. */
+enum { TW_IX_MAX_DEPTH = 2000, TW_IX_MAX_WEIGHT = 1000000, TW_IX_MAX_TERMS = 128, TW_IX_MAX_ATOMS = 64 };
+
 struct tw_ix {
     tw_ix_kind kind;
     uint32_t id;
     int64_t lo, hi;   /* inclusive bounds */
     int64_t constant; /* of a CONST or a SUM; a SYMBOL's slot in the host's table of values; a VAR's serial number */
     int count, depth;
+    int weight; /* its nodes when written out as a tree, which is what a walk over it costs */
     const tw_ix *const *args;
     const int64_t *factors;
     const tw_ix *extent; /* of a VAR */

@@ -1,8 +1,6 @@
 /* Index nodes: interning, constant bounds and sets of leaves. */
 #include "index/internal.h"
 
-enum { MAX_DEPTH = 2000 };
-
 /* Wide enough that sums and products of bounds cannot overflow. */
 __extension__ typedef __int128 wide;
 
@@ -91,15 +89,18 @@ const tw_ix *tw_ix_intern(tw_context *ctx, tw_ix node) {
     e->id = tw_next_id(ctx);
     e->lo = r.lo;
     e->hi = r.hi;
+    e->weight = 1;
     if (node.count) e->args = TW_COPY(ctx, node.args, node.count);
     if (node.factors) e->factors = TW_COPY(ctx, node.factors, node.count);
     for (int i = 0; i < node.count; i++) {
         e->leaves = tw_leaves_union(ctx, e->leaves, node.args[i]->leaves);
+        e->weight += node.args[i]->weight;
         e->has_opaque |= node.args[i]->has_opaque;
         e->depth = (int)tw_max(e->depth, node.args[i]->depth + 1);
     }
-    if (e->depth > MAX_DEPTH)
-        tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "an index expression is nested more than %d deep", MAX_DEPTH);
+    if (e->depth > TW_IX_MAX_DEPTH || e->weight > TW_IX_MAX_WEIGHT)
+        tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "an index expression is past the limit of %d levels or %d parts",
+                 TW_IX_MAX_DEPTH, TW_IX_MAX_WEIGHT);
     if (e->kind == TW_IX_VAR || e->kind == TW_IX_SYMBOL) e->leaves = (tw_leaves){TW_COPY(ctx, &e, 1), 1};
     tw_intern_add(ctx, hash, e);
     return e;

@@ -1,19 +1,17 @@
 /* Sums and products in normal form. */
 #include "index/internal.h"
 
-enum { MAX_TERMS = 128, MAX_ATOMS = 64 };
-
 /* A sum being collected, its terms in order of id. */
 typedef struct {
     int count;
     int64_t constant;
-    const tw_ix *terms[MAX_TERMS];
-    int64_t factors[MAX_TERMS];
+    const tw_ix *terms[TW_IX_MAX_TERMS];
+    int64_t factors[TW_IX_MAX_TERMS];
 } sum;
 
 static _Noreturn void raise_too_large(tw_context *ctx) {
-    tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "an index expression has more than %d terms or %d factors", MAX_TERMS,
-             MAX_ATOMS);
+    tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "an index expression is past the limit of %d terms or %d factors",
+             TW_IX_MAX_TERMS, TW_IX_MAX_ATOMS);
 }
 
 static void clear(sum *s) {
@@ -29,7 +27,7 @@ static void add_term(tw_context *ctx, sum *s, const tw_ix *term, int64_t factor)
     int at = 0;
     while (at < s->count && s->terms[at]->id < term->id) at++;
     if (at == s->count || s->terms[at] != term) {
-        if (s->count == MAX_TERMS) raise_too_large(ctx);
+        if (s->count == TW_IX_MAX_TERMS) raise_too_large(ctx);
         for (int i = s->count++; i > at; i--) {
             s->terms[i] = s->terms[i - 1];
             s->factors[i] = s->factors[i - 1];
@@ -118,7 +116,7 @@ static const tw_ix *finish_as_it_is(tw_context *ctx, const sum *s) {
 }
 
 static const tw_ix *finish(tw_context *ctx, sum *s) {
-    for (int rounds = 0; rounds < MAX_ATOMS && recombine(ctx, s);) rounds++;
+    for (int rounds = 0; rounds < TW_IX_MAX_ATOMS && recombine(ctx, s);) rounds++;
     return finish_as_it_is(ctx, s);
 }
 
@@ -151,8 +149,8 @@ static const tw_ix *make_term(tw_context *ctx, int count, const tw_ix *const *at
 
 static const tw_ix *multiply_terms(tw_context *ctx, const tw_ix *a, const tw_ix *b) {
     const int a_count = tw_atom_count(a), b_count = tw_atom_count(b);
-    if (a_count + b_count > MAX_ATOMS) raise_too_large(ctx);
-    const tw_ix *atoms[MAX_ATOMS];
+    if (a_count + b_count > TW_IX_MAX_ATOMS) raise_too_large(ctx);
+    const tw_ix *atoms[TW_IX_MAX_ATOMS];
     for (int i = 0, j = 0; i + j < a_count + b_count;) {
         const bool from_a = j == b_count || (i < a_count && tw_atom(a, i)->id <= tw_atom(b, j)->id);
         const int at = i + j;
@@ -184,7 +182,7 @@ const tw_ix *tw_ix_product(tw_context *ctx, int count, const tw_ix *const *facto
 }
 
 const tw_ix *tw_term_quotient(tw_context *ctx, const tw_ix *term, const tw_ix *divisor) {
-    const tw_ix *atoms[MAX_ATOMS];
+    const tw_ix *atoms[TW_IX_MAX_ATOMS];
     int kept = 0, removed = 0;
     for (int i = 0; i < tw_atom_count(term); i++) {
         if (removed < tw_atom_count(divisor) && tw_atom(term, i) == tw_atom(divisor, removed))

@@ -56,7 +56,7 @@ const tw_scalar *tw_scalar_intern(tw_context *ctx, tw_scalar node) {
     }
     if (node.kind == TW_SCALAR_FOLD) s->leaves = tw_leaves_without(ctx, s->leaves, node.index_count, node.index);
     if (s->depth > TW_MAX_DEPTH)
-        tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "a chain of scalar ops is more than %d long", TW_MAX_DEPTH);
+        tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "a chain of scalar ops is longer than the limit of %d", TW_MAX_DEPTH);
     tw_intern_add(ctx, hash, s);
     return s;
 }

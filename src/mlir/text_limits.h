@@ -1,4 +1,4 @@
-/* The limits on a program's text, besides TW_MAX_RANK, TW_MAX_LOOPS and TW_MAX_SIZE. docs/ops.md states them all. */
+/* The limits on a program's text, besides TW_MAX_RANK, TW_MAX_LOOPS and TW_MAX_SIZE. docs/numerics.md has them all. */
 #ifndef TW_MLIR_TEXT_LIMITS_H
 #define TW_MLIR_TEXT_LIMITS_H
 

@@ -158,6 +158,7 @@ tw_scalar_list tw_need_mixed(tw_translator *t, const tw_mlir_op *op, const char 
 /* Regions */
 
 static void point_at(tw_translator *t, const tw_mlir_op *op) {
+    tw_work_at(t->ctx, op->loc);
     t->b->loc = op->loc;
     t->b->name = op->kind->name;
 }

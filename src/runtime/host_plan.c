@@ -224,6 +224,7 @@ static void plan_steps(planner *p, const tw_block *block) {
     release_dying(p, tw_block_start(block), ALL);
     TW_EACH (step, block->steps) {
         assert((*step)->kind != TW_STEP_OP);
+        tw_work_at(p->ctx, (*step)->loc);
         planners[(*step)->kind](p, *step);
     }
 }

@@ -101,6 +101,7 @@ static void draft_variant(tw_context *ctx, void *data) {
     lowering *l = data;
     const tw_program *program = l->batch->program;
     tw_variant *draft = &l->draft;
+    tw_work_at(ctx, l->batch->instance->plan.dispatches.items[l->request->dispatch].loc);
     const tw_scheduled s = schedule_request(ctx, l->batch, l->request);
 
     tw_host_translator code = {ctx, &draft->code};

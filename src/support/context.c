@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     jmp_buf jump;
     tw_error **error;
+    tw_loc place;
 } handler;
 
 struct tw_context {
@@ -66,12 +67,15 @@ tw_status tw_protect(tw_context *ctx, void (*body)(tw_context *, void *), void *
 
 void tw_raise(tw_context *ctx, tw_status status, tw_loc loc, const char *format, ...) {
     assert(ctx->handler);
+    if (status == TW_UNSUPPORTED && !loc.line) loc = ctx->handler->place;
     va_list arguments;
     va_start(arguments, format);
     ctx->raised = tw_fail_with(ctx->handler->error, status, loc, format, arguments);
     va_end(arguments);
     longjmp(ctx->handler->jump, 1);
 }
+
+void tw_work_at(tw_context *ctx, tw_loc loc) { ctx->handler->place = loc; }
 
 static _Noreturn void raise_no_memory(tw_context *ctx) { tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory"); }
 

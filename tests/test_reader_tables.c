@@ -122,29 +122,6 @@ static void print_contractions(tw_context *ctx, tw_text *page) {
                            row->output);
 }
 
-static void print_limits(tw_context *ctx, tw_text *page) {
-    static const struct {
-        const char *what;
-        int64_t limit;
-    } limits[] = {
-        {"Rank of a tensor", TW_MAX_RANK},
-        {"Elements of a tensor", TW_MAX_SIZE},
-        {"Loops of one op", TW_MAX_LOOPS},
-        {"Ops in the text, and again with calls inlined", TW_MAX_OPS},
-        {"Nesting of regions, calls, attributes, types and parentheses", TW_MAX_NESTING},
-        {"Depth of a scalar expression", TW_MAX_DEPTH},
-        {"Operands or results of one op", TW_MAX_OPERANDS},
-        {"Attributes of one op", TW_MAX_ATTRIBUTES},
-        {"Terms of an affine map", TW_MAX_MAP_TERMS},
-        {"Bytes in a name or a number", TW_MAX_NAME},
-        {"GiB of constants", TW_MAX_CONSTANT_GIB},
-    };
-    tw_text_printf(ctx, page,
-                   "\n## Limits\n\nA program past one of these is refused.\n\n| What | At most |\n|---|---|\n");
-    for (int i = 0; i < TW_COUNT(limits); i++)
-        tw_text_printf(ctx, page, "| %s | %lld |\n", limits[i].what, (long long)limits[i].limit);
-}
-
 static void the_page_of_ops_is_up_to_date(tw_context *ctx) {
     static const char marker[] = "<!-- tests/test_reader_tables.c writes the rest of this page. -->\n";
     const char *written = read_scratch_file(ctx, SOURCE_DIR "/docs/ops.md").chars, *generated = strstr(written, marker);
@@ -153,7 +130,6 @@ static void the_page_of_ops_is_up_to_date(tw_context *ctx) {
     tw_text_printf(ctx, &page, "%.*s%s", (int)(generated - written), written, marker);
     print_ops(ctx, &page);
     print_contractions(ctx, &page);
-    print_limits(ctx, &page);
     if (!strcmp(page.chars, written)) return;
     printf("  docs/ops.md is stale; replace it with %s\n", write_scratch_file(ctx, BUILD_DIR, "ops.md", page.chars));
     CU_FAIL("docs/ops.md is stale");

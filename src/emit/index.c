@@ -166,7 +166,7 @@ static const tw_scalar *as_node(tw_printer *p, const tw_ix *e) {
 }
 
 tw_c_value tw_emit_index(tw_printer *p, tw_region *region, const tw_ix *e) {
-    if (tw_ix_is_const(e)) return tw_integer_literal(p, tw_index_element(p, e->lo, e->hi, false), e->constant);
+    if (e->lo == e->hi) return tw_integer_literal(p, tw_index_element(p, e->lo, e->hi, false), e->lo);
     if (e->kind == TW_IX_VAR || e->kind == TW_IX_SYMBOL) {
         const tw_binding *binding = tw_map_get(&p->bindings, e);
         if (!binding)

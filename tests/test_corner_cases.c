@@ -30,6 +30,17 @@ static bool starts_with_strategy(const runner *r, const char *name) {
     return !strncmp(tw_call_launch(r->call, 0)->schedule, name, strlen(name));
 }
 
+/* Lowers a program of one kernel, which must get that strategy. */
+static tw_lowered lower_by_default(tw_context *ctx, const tw_target *target, tw_strategy strategy, const char *source) {
+    const tw_lower_options options = {target};
+    const tw_block body = tw_fuse(ctx, read_text(ctx, source), NULL)->body;
+    CU_ASSERT_EQUAL_FATAL(body.steps.count, 1);
+    const tw_dispatch *dispatch = body.steps.items[0]->dispatch;
+    const tw_schedule schedule = tw_default_schedule(ctx, dispatch, &options, NULL);
+    CU_ASSERT_EQUAL(schedule.strategy, strategy);
+    return tw_lower(ctx, dispatch, &options, &schedule);
+}
+
 static void a_hash_of_an_index_wraps_around(void) {
     runner r = start_program("func.func @f() -> tensor<64xi64> {\n"
                              "  %m = arith.constant 16777213 : index\n"
@@ -116,6 +127,17 @@ static void subtracted_and_widened_products_are_contractions(tw_context *ctx) {
     expect_a_contraction(ctx, "%c = arith.truncf %a : f32 to f16\n %d = arith.truncf %b : f32 to f16\n"
                               "%p = arith.mulf %c, %d : f16\n %w = arith.extf %p : f16 to f32\n"
                               "%r = arith.addf %o, %w : f32");
+}
+
+static void a_fold_that_keeps_its_order_says_so(tw_context *ctx) {
+    static const tw_target target = {8, 1, 1, 8, 16, 1 << 20};
+    const tw_lowered lowered = lower_by_default(
+        ctx, &target, TW_STRATEGY_MAP,
+        "func.func @f(%x: tensor<100xf32>, %z: tensor<f32>) -> tensor<f32> {\n"
+        "  %t = linalg.reduce { arith.divf } ins(%x: tensor<100xf32>) outs(%z: tensor<f32>) dimensions = [0]\n"
+        "  return %t : tensor<f32> }");
+    CU_ASSERT_EQUAL_FATAL(lowered.notes.count, 1);
+    CU_ASSERT_STRING_EQUAL(lowered.notes.items[0], "no reduce strategy: it has no reduction that may be reordered");
 }
 
 /* The position of the best of x / 3, taken in f16, in each row. `best` gives the next best value. */
@@ -221,33 +243,37 @@ static void attention_reads_no_keys_for_padded_scores(tw_context *ctx) {
     CU_ASSERT_FALSE(runs_as_one_attention(ctx, 3, "arith.maximumf", "0xFF800000"));
 }
 
-/* Lowers a program of one kernel for a CPU with the least local memory that OpenCL promises. */
-static void expect_to_fit_in_little_local_memory(tw_context *ctx, const char *source, tw_strategy strategy) {
+/* OpenCL promises no more than 32 KiB, and lowering raises an error when a kernel needs more than there is. */
+static void default_schedules_fit_a_cpu_with_little_local_memory(tw_context *ctx) {
     static const tw_target target = {8, 1, 1, 16, 32, 32 << 10, {32 << 10, 1 << 20, 8 << 20}, 1024, TW_CAN_F64};
-    const tw_lower_options options = {&target};
-    const tw_block body = tw_fuse(ctx, read_text(ctx, source), NULL)->body;
-    CU_ASSERT_EQUAL_FATAL(body.steps.count, 1);
-    const tw_dispatch *dispatch = body.steps.items[0]->dispatch;
-    const tw_schedule schedule = tw_default_schedule(ctx, dispatch, &options, NULL);
-    CU_ASSERT_EQUAL(schedule.strategy, strategy);
-    CU_ASSERT(tw_lower(ctx, dispatch, &options, &schedule).launches.items[0].kernel->local_bytes <= target.local_bytes);
+    lower_by_default(ctx, &target, TW_STRATEGY_ATTENTION, attention(ctx, 256, 64, "arith.maximumf", "0xFF800000"));
+    lower_by_default(ctx, &target, TW_STRATEGY_REDUCE,
+                     "!x = tensor<64x16000xf32>\n"
+                     "func.func @f(%x: !x) -> !x {\n"
+                     "  %r = linalg.softmax dimension(1) ins(%x: !x) outs(%x: !x) -> !x\n"
+                     "  return %r : !x }");
 }
 
-static void default_schedules_fit_a_cpu_with_little_local_memory(tw_context *ctx) {
-    expect_to_fit_in_little_local_memory(ctx, attention(ctx, 256, 64, "arith.maximumf", "0xFF800000"),
-                                         TW_STRATEGY_ATTENTION);
-    expect_to_fit_in_little_local_memory(ctx,
-                                         "!x = tensor<64x16000xf32>\n"
-                                         "func.func @f(%x: !x) -> !x {\n"
-                                         "  %r = linalg.softmax dimension(1) ins(%x: !x) outs(%x: !x) -> !x\n"
-                                         "  return %r : !x }",
-                                         TW_STRATEGY_REDUCE);
+static void a_whole_dynamic_matrix_is_not_left_to_one_workgroup(tw_context *ctx) {
+    const tw_function *function =
+        read_text(ctx, "!x = tensor<?x?xf32>\n"
+                       "func.func @f(%x: !x, %z: tensor<f32>) -> !x {\n"
+                       "  %t = linalg.reduce { arith.addf } ins(%x: !x) outs(%z: tensor<f32>) dimensions = [0, 1]\n"
+                       "  %b = linalg.broadcast ins(%t: tensor<f32>) outs(%x: !x) dimensions = [0, 1]\n"
+                       "  %r = arith.divf %x, %b : !x\n"
+                       "  return %r : !x }");
+    const tw_block body = tw_fuse(ctx, function, NULL)->body;
+    int kernels = 0;
+    TW_EACH (step, body.steps) kernels += (*step)->kind == TW_STEP_DISPATCH;
+    CU_ASSERT_EQUAL(kernels, 2);
 }
 
 TEST_MAIN(TEST(a_hash_of_an_index_wraps_around), CONTEXT_TEST(a_proof_does_not_rest_on_a_wrapped_coefficient),
           CONTEXT_TEST(a_sum_far_longer_than_its_estimate_stays_accurate), CONTEXT_TEST(a_masked_sum_is_a_reduction),
           CONTEXT_TEST(subtracted_and_widened_products_are_contractions),
           CONTEXT_TEST(a_search_through_computed_terms_finds_the_first_best),
+          CONTEXT_TEST(a_fold_that_keeps_its_order_says_so),
+          CONTEXT_TEST(a_whole_dynamic_matrix_is_not_left_to_one_workgroup),
           CONTEXT_TEST(attention_takes_a_maxnumf_that_starts_from_nan),
           CONTEXT_TEST(attention_reads_no_keys_for_padded_scores),
           CONTEXT_TEST(default_schedules_fit_a_cpu_with_little_local_memory))

@@ -16,7 +16,7 @@ static tw_schedule choose(const tw_nest *nest) {
     tw_schedule schedule = {TW_STRATEGY_COUNT - 1};
     for (; schedule.strategy != TW_STRATEGY_MAP; schedule.strategy--) {
         const tw_form *form = form_of(nest, schedule.strategy);
-        if (form && !form->why_not(nest) && (!form->pays || form->pays(nest))) break;
+        if (!form->why_not(nest) && (!form->pays || form->pays(nest))) break;
     }
     form_of(nest, schedule.strategy)->choose(nest, schedule.knobs);
     if (schedule.knobs[TW_KNOB_SPLIT] <= 1 || !tw_can_split(nest)) schedule.knobs[TW_KNOB_SPLIT] = 0;
@@ -64,14 +64,27 @@ static void lower_split(const tw_nest *nest, const tw_form *form, const int *kno
     form_of(&merge, schedule.strategy)->lower(&merge, schedule.knobs);
 }
 
+/* Tells why a contraction, or a fold of any kind, runs under a more general strategy than its own. */
+static void note_missed_strategy(const tw_nest *nest, tw_strategy used) {
+    tw_strategy own = TW_STRATEGY_MAP;
+    TW_EACH (output, nest->outputs)
+        if (tw_scalar_contains(output->element.value, TW_SCALAR_FOLD)) own = TW_STRATEGY_REDUCE;
+    const tw_stage_list stages = tw_nest_stages(nest);
+    TW_EACH (stage, stages)
+        if (tw_is_contraction(stage)) own = TW_STRATEGY_CONTRACT;
+    const char *reason = own > used ? form_of(nest, own)->why_not(nest) : NULL;
+    if (reason) tw_note(nest, tw_format(nest->ctx, "no %s strategy: %s", tw_strategy_name(own), reason));
+}
+
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule) {
     const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
     const tw_form *form = form_of(&nest, schedule->strategy);
-    const char *reason = form ? form->why_not(&nest) : "it has no form for this device";
+    const char *reason = form->why_not(&nest);
     if (reason)
         tw_raise(ctx, TW_INVALID, nest.loc, "the %s strategy cannot run this op: %s",
                  tw_strategy_name(schedule->strategy), reason);
+    note_missed_strategy(&nest, schedule->strategy);
     tw_schedule whole = *schedule;
     if (form->complete)
         form->complete(&nest, whole.knobs);

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-enum { MAX_OPS = 48, MAX_HEAD_SIZE = 256 };
+enum { MAX_OPS = 48, MAX_EXPANSIONS = 8 * MAX_OPS }; /* the search gives up beyond these */
 
 typedef struct {
     tw_fusion *f;
@@ -26,7 +26,7 @@ static const tw_scalar *expand_products(region *r, const tw_scalar *value) {
 static const tw_scalar *expand(tw_rewriter *rewriter, const tw_scalar *s) {
     region *r = rewriter->data;
     tw_node *node = s->kind == TW_SCALAR_READ ? tw_producer(r->f, s->tensor) : NULL;
-    if (!node || ++r->expansions > 8 * MAX_OPS) return NULL;
+    if (!node || ++r->expansions > MAX_EXPANSIONS) return NULL;
     if (node->is_from_indices) return tw_rewrite(rewriter, tw_expand_read(r->f, s));
     if (r->is_in_products || (!node->is_contraction && !node->follows_contraction) || r->nodes.count > MAX_OPS)
         return NULL;
@@ -71,8 +71,8 @@ static bool fits_on_chip(tw_fusion *f, const tw_node *node, const tw_attention *
         if (!node->op->is_reduction[i] && tw_leaves_have(attention->value->leaves, node->loops[i]) &&
             !tw_leaves_have(attention->score->leaves, node->loops[i]))
             TW_PUSH(f->ctx, columns, node->loops[i]);
-    return tw_ix_volume(f->ctx, columns)->hi <= MAX_HEAD_SIZE &&
-           tw_ix_volume(f->ctx, attention->products.loops)->hi <= MAX_HEAD_SIZE;
+    return tw_ix_volume(f->ctx, columns)->hi <= TW_MAX_HEAD_SIZE &&
+           tw_ix_volume(f->ctx, attention->products.loops)->hi <= TW_MAX_HEAD_SIZE;
 }
 
 void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group) {

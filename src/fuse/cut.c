@@ -137,6 +137,16 @@ static const char *why_not_grow(const tw_node *node, const tw_use *use) {
     return NULL;
 }
 
+static bool same_loops(tw_ix_list a, tw_ix_list b) {
+    return a.count == b.count && (!a.count || !memcmp(a.items, b.items, (size_t)a.count * sizeof(const tw_ix *)));
+}
+
+static bool has_few_long_rows(tw_context *ctx, const tw_node *node, const tw_use *use, tw_ix_list rows) {
+    double length = volume(ctx, use->group->loops) / fmax(volume(ctx, rows), 1);
+    TW_EACH (access, node->accesses[use->number]) length = fmax(length, access->place.repeats);
+    return volume(ctx, rows) < MANY_ROWS && length >= LONG_ROW;
+}
+
 static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use *use) {
     tw_context *ctx = f->ctx;
     const tw_group *group = use->group;
@@ -152,14 +162,9 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
         return group->stage_count ? "its consumer is a reduction" : is_broadcast ? "its consumer broadcasts it" : NULL;
 
     if (group->stage_count >= MAX_STAGES) return "its consumer's kernel has too many reductions";
-    if (group->stage_count &&
-        (rows.count != group->row_loops.count ||
-         (rows.count && memcmp(rows.items, group->row_loops.items, (size_t)rows.count * sizeof(const tw_ix *)) != 0)))
+    if (group->stage_count && !same_loops(rows, group->row_loops))
         return "its consumer's kernel reduces along other loops";
-    double row_length = volume(ctx, group->loops) / fmax(volume(ctx, rows), 1);
-    TW_EACH (access, node->accesses[use->number])
-        if (access->place.repeats > row_length) row_length = access->place.repeats;
-    if ((is_broadcast || group->stage_count) && volume(ctx, rows) < MANY_ROWS && row_length >= LONG_ROW)
+    if ((is_broadcast || group->stage_count) && has_few_long_rows(ctx, node, use, rows))
         return "it has too few rows to share a kernel with its consumer";
     return NULL;
 }
@@ -179,11 +184,10 @@ static double evaluations(tw_fusion *f, const tw_node *node, const tw_use *use) 
         volume(f->ctx, group->stage_count && use->place.repeats > 1 ? group->row_loops : group->loops) *
         use->place.repeats;
     if (use->place.is_factor && !node->follows_fold) return points / STAGED_REUSE;
+    if (group->has_contraction) return points;
     /* Passes over one row find it on chip. */
-    return group->has_contraction
-               ? points
-               : points /
-                     (group->stage_count + (use->place.repeats <= 1 || group->stage_count > 1 || node->uses.count > 1));
+    const bool has_last_pass = use->place.repeats <= 1 || group->stage_count > 1 || node->uses.count > 1;
+    return points / (group->stage_count + has_last_pass);
 }
 
 static const char *why_not_recompute(tw_fusion *f, const tw_node *node) {
@@ -292,10 +296,11 @@ static bool updates_in_place(tw_fusion *f, const tw_node *node) {
     if (!update || update->source == update->destination) return false;
     const tw_node *producer = tw_producer(f, update->destination);
     if (update->destination->kind == TW_TENSOR_PASSED) return true;
-    const double written = (double)tw_ix_estimate(tw_rewrite_ix(&f->sizes, tw_tensor_size(f->ctx, update->source)));
-    return (producer ? producer->op->update != NULL : update->destination->kind == TW_TENSOR_ARGUMENT) &&
-           node->size >= LARGE_DESTINATION &&
-           (2 * written <= node->size || tw_tensor_size(f->ctx, update->source)->leaves.count);
+    const bool may_be_handed_over =
+        producer ? producer->op->update != NULL : update->destination->kind == TW_TENSOR_ARGUMENT;
+    const tw_ix *written = tw_tensor_size(f->ctx, update->source);
+    const bool may_write_little = written->leaves.count || 2 * (double)tw_ix_estimate(written) <= node->size;
+    return may_be_handed_over && node->size >= LARGE_DESTINATION && may_write_little;
 }
 
 static void start_update(tw_fusion *f, tw_node *node, tw_group *group) {

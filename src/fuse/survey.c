@@ -70,12 +70,12 @@ static void inherit(tw_node *node, const tw_node *producer) {
 static void survey_op(tw_fusion *f, const tw_op *op, const tw_block *block) {
     tw_context *ctx = f->ctx;
     tw_node *node = &f->by_id[op->id];
-    *node = (tw_node){op,
-                      block,
-                      f->nodes.count,
-                      TW_NEW(ctx, const tw_ix *, op->loop_count),
-                      1,
-                      TW_NEW(ctx, tw_access_list, op->result_count),
+    *node = (tw_node){.op = op,
+                      .block = block,
+                      .position = f->nodes.count,
+                      .loops = TW_NEW(ctx, const tw_ix *, op->loop_count),
+                      .size = 1,
+                      .accesses = TW_NEW(ctx, tw_access_list, op->result_count),
                       .is_from_indices = true,
                       .wanted_by = INT_MAX,
                       .is_live = TW_NEW(ctx, bool, op->result_count),

@@ -174,16 +174,17 @@ static bool is_empty_row_test(tw_context *ctx, const tw_scalar *test, const tw_a
            is_real(term->args[1], -INFINITY);
 }
 
+/* d, where `s` is x / d or x * (1 / d); or NULL. */
+static const tw_scalar *divisor_of(const tw_scalar *s) {
+    if (tw_is_op(s, TW_OP_DIVF)) return s->args[1];
+    const tw_scalar *factor = tw_is_op(s, TW_OP_MULF) ? s->args[1] : NULL;
+    return factor && tw_is_op(factor, TW_OP_DIVF) && is_real(factor->args[0], 1) ? factor->args[1] : NULL;
+}
+
 static bool match_softmax(tw_context *ctx, const tw_scalar *weight, tw_attention *out) {
-    const tw_scalar *power, *total;
-    if (tw_is_op(weight, TW_OP_DIVF))
-        total = weight->args[1];
-    else if (tw_is_op(weight, TW_OP_MULF) && tw_is_op(weight->args[1], TW_OP_DIVF) &&
-             is_real(weight->args[1]->args[0], 1))
-        total = weight->args[1]->args[1];
-    else
-        return false;
-    power = weight->args[0];
+    const tw_scalar *total = divisor_of(weight);
+    if (!total) return false;
+    const tw_scalar *power = weight->args[0];
     if (power->type != TW_F32 || !tw_is_op(power, TW_OP_EXP) || !tw_is_op(power->args[0], TW_OP_SUBF)) return false;
     out->score = power->args[0]->args[0];
 

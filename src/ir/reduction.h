@@ -22,6 +22,8 @@ const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, cons
 /* A sum of products whose factors both come from memory, and which differ in the loops that they depend on. */
 bool tw_is_contraction(const tw_reduction *reduction);
 
+enum { TW_MAX_HEAD_SIZE = 256 }; /* elements; a workgroup keeps whole heads on chip */
+
 /* The sum over keys of softmax(score) * value, where the score holds one contraction, `products`. */
 typedef struct {
     tw_reduction output, products;

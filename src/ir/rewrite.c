@@ -93,8 +93,10 @@ void tw_bind_scalar(tw_rewriter *rewriter, const tw_scalar *node, const tw_scala
         rewriter->replaces_scalars = true;
 }
 
+/* Whether a value with these leaves may change. With many bindings, rewriting it is quicker than finding out. */
 static bool touches(const tw_rewriter *rewriter, tw_leaves leaves) {
-    if (rewriter->bound.count <= 8) return tw_leaves_have_any(leaves, rewriter->bound.count, rewriter->bound.items);
+    enum { FEW = 8 };
+    if (rewriter->bound.count <= FEW) return tw_leaves_have_any(leaves, rewriter->bound.count, rewriter->bound.items);
     return leaves.count > 0;
 }
 

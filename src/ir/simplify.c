@@ -108,9 +108,15 @@ static bool is_commutative(tw_opcode op) {
            op == TW_OP_ADDF || op == TW_OP_MULF;
 }
 
+/* A power of two whose reciprocal is a normal number in every type from f16 up. */
+static bool has_exact_reciprocal(const tw_scalar *s) {
+    int exponent;
+    return is_const(s) && s->type >= TW_F16 && fabs(frexp(s->value.real, &exponent)) == 0.5 && exponent <= 14 &&
+           exponent >= -12;
+}
+
 /* A constant operand of a commutative op is the second. */
 static const tw_scalar *simplify_binary(tw_context *ctx, tw_opcode op, const tw_scalar *a, const tw_scalar *b) {
-    int exponent;
     switch (op) {
     case TW_OP_ADDI:
     case TW_OP_SUBI: return is_int(b, 0) ? a : NULL;
@@ -127,11 +133,10 @@ static const tw_scalar *simplify_binary(tw_context *ctx, tw_opcode op, const tw_
     case TW_OP_ADDF: return is_real(b, -0.0) ? a : NULL;
     case TW_OP_SUBF: return is_real(b, 0.0) ? a : NULL;
     case TW_OP_MULF: return is_real(b, 1.0) ? a : NULL;
-    case TW_OP_DIVF: /* by a power of two, whose reciprocal is exact in every type from f16 up */
-        if (!is_const(b) || b->type < TW_F16 || fabs(frexp(b->value.real, &exponent)) != 0.5 || exponent > 14 ||
-            exponent < -12)
-            return NULL;
-        return tw_scalar_binary(ctx, TW_OP_MULF, a, tw_scalar_float(ctx, b->type, 1 / b->value.real));
+    case TW_OP_DIVF:
+        return has_exact_reciprocal(b)
+                   ? tw_scalar_binary(ctx, TW_OP_MULF, a, tw_scalar_float(ctx, b->type, 1 / b->value.real))
+                   : NULL;
     default: return NULL;
     }
 }

@@ -5,7 +5,8 @@
  * element for each register, in terms of `workgroup`, `thread`, `lane`, loop variables and symbols.
  *
  * Values are tw_scalar expressions without READs. They may hold folds, which a thread runs by itself, and three more
- * kinds: LOAD     buffer[index[0]], in elements. For a register buffer that is a constant once the kernel is finished.
+ * kinds:
+ *   LOAD     buffer[index[0]], in elements. For a register buffer that is a constant once the kernel is finished.
  *   ADDRESS  the address of buffer[index[0]], as an operand of a statement below.
  *   SWAP     args[0] as held by the vector lane (if the kernel has lanes) or else the thread whose number differs by
  *            XOR with `number`. Threads swap only within a subgroup, and all of them take part.
@@ -88,8 +89,7 @@ struct tw_stmt {
     tw_stmt_kind kind;
     const tw_buffer *buffer;
     TW_LIST(tw_element) elements;
-    bool
-        is_streaming; /* a SET of global memory that may bypass the caches; they are fenced before the kernel returns */
+    bool is_streaming; /* a SET of global memory that may bypass the caches; fenced before the kernel returns */
     const tw_ix *var, *begin, *end;
     int unroll; /* of a FOR: 0 leaves it to the compiler, 1 forbids it, more asks for that many */
     tw_body body, otherwise;

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-enum { MAX_HEAD_SIZE = 256 };
-
 typedef struct {
     tw_attention attention;
     const tw_scalar *queries, *keys;
@@ -27,14 +25,15 @@ static const char *sort(const tw_nest *nest, sorted *s) {
     const tw_ix_list rows = tw_filter_loops(ctx, nest->loops, of_weights, true);
     s->query_loops = tw_filter_loops(ctx, rows, tw_leaves_union(ctx, s->keys->leaves, a->value->leaves), false);
     /* Heads that share their keys stay apart, so that a mask is linear in the query. */
-    if (s->query_loops.count > 1 && tw_size_estimate(s->query_loops.items[s->query_loops.count - 1]) >= 32)
+    enum { FILLS_A_TILE = 32 };
+    if (s->query_loops.count > 1 && tw_size_estimate(s->query_loops.items[s->query_loops.count - 1]) >= FILLS_A_TILE)
         s->query_loops = tw_some_loops(s->query_loops, s->query_loops.count - 1, s->query_loops.count);
     s->batch_loops = tw_filter_loops(ctx, rows, (tw_leaves){s->query_loops.items, s->query_loops.count}, false);
 
     if (tw_leaves_have_any(s->queries->leaves, keys.count, keys.items))
         return "both factors of its scores depend on the key";
-    if (tw_ix_volume(ctx, s->column_loops)->hi > MAX_HEAD_SIZE ||
-        tw_ix_volume(ctx, a->products.loops)->hi > MAX_HEAD_SIZE)
+    if (tw_ix_volume(ctx, s->column_loops)->hi > TW_MAX_HEAD_SIZE ||
+        tw_ix_volume(ctx, a->products.loops)->hi > TW_MAX_HEAD_SIZE)
         return "a head has more than 256 elements";
     tw_rewriter without = {ctx};
     tw_bind_scalar(&without, a->output.result, a->output.init);

@@ -3,6 +3,8 @@
 #include "lower/map.h"
 #include "lower/lookahead.h"
 
+enum { SHORTEST_TURN = 8 }; /* elements each way, from which turning an operand pays */
+
 static bool is_turned(const tw_scalar *s, void *data) {
     const tw_map_view *m = data;
     return (s->kind == TW_SCALAR_LOAD || s->kind == TW_SCALAR_IF) && !tw_scalar_contains(s, TW_SCALAR_FOLD) &&
@@ -11,7 +13,6 @@ static bool is_turned(const tw_scalar *s, void *data) {
 
 /* A loop along which a large operand is contiguous although it is not along the result's rows; or -1. */
 static int find_turning_loop(const tw_nest *nest, tw_ix_list others, const tw_ix *innermost) {
-    enum { SHORTEST = 8 };
     const tw_scalar_list loads = tw_nest_loads(nest);
     TW_EACH (load, loads) {
         if (tw_stride_estimate(nest->ctx, (*load)->index[0], innermost) <= 1 ||
@@ -19,7 +20,7 @@ static int find_turning_loop(const tw_nest *nest, tw_ix_list others, const tw_ix
             continue;
         for (int i = 0; i < others.count; i++)
             if (tw_stride_estimate(nest->ctx, (*load)->index[0], others.items[i]) == 1 &&
-                tw_size_estimate(others.items[i]) >= SHORTEST)
+                tw_size_estimate(others.items[i]) >= SHORTEST_TURN)
                 return i;
     }
     return -1;
@@ -36,7 +37,7 @@ static tw_ix_list all_indices(tw_context *ctx, tw_output_list outputs) {
 }
 
 tw_map_view tw_analyse_map_view(const tw_nest *nest) {
-    enum { MAX_TURNED = 2 };
+    enum { FOLD_COST = 256 }; /* a guess for one that stays a loop */
     tw_context *ctx = nest->ctx;
     const tw_ix_list loops = nest->loops, expressions = all_indices(ctx, nest->outputs);
     int first_column = tw_contiguous_run(ctx, loops, expressions);
@@ -61,11 +62,11 @@ tw_map_view tw_analyse_map_view(const tw_nest *nest) {
     TW_EACH (output, m.outputs) {
         const tw_scalar *value = output->element.value;
         m.cost += 1 + tw_scalar_cost(ctx, value) + tw_loads_in(ctx, value).count +
-                  (tw_scalar_contains(value, TW_SCALAR_FOLD) ? 256 : 0);
+                  (tw_scalar_contains(value, TW_SCALAR_FOLD) ? FOLD_COST : 0);
         if (turning >= 0 && tw_is_true(output->element.guard))
             tw_find_parts(ctx, value, is_turned, &m, &seen, &m.turned);
     }
-    m.turned.count = tw_size_estimate(m.column) < 8 ? 0 : (int)tw_min(m.turned.count, MAX_TURNED);
+    m.turned.count = tw_size_estimate(m.column) < SHORTEST_TURN ? 0 : (int)tw_min(m.turned.count, TW_MAX_TURNED);
     return m;
 }
 
@@ -99,33 +100,52 @@ const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, cons
 
 /* CPU. A workgroup takes `step` values of the outer loop, and walks a block of each in register tiles. */
 
-static void choose_cpu(const tw_nest *nest, int *knobs) {
-    enum { WORK_PER_GROUP = 1 << 16, LEAST_WORK = 1 << 14, TILE_COST = 160 };
-    const tw_map_view m = tw_analyse_map_view(nest);
-    const int lanes = tw_lanes_for(nest->target, m.column->extent);
-    const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row),
-                  vectors = tw_ceil_div(columns, lanes);
-    const bool holds_row =
-        tw_ix_is_const(m.column->extent) && columns <= 64 && vectors * m.cost <= 2 * (int64_t)TILE_COST;
-    knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (holds_row ? (int)vectors : 1);
-    /* Windows of neighbouring rows overlap, and two rows at once share those loads. */
-    const bool is_window = tw_loads_in(nest->ctx, m.outputs.items[0].element.value).count >= 9 && !m.turned.count;
-    knobs[TW_KNOB_THREAD_ROWS] =
-        is_window && rows % 2 == 0 && m.cost <= 64 && tw_volume_estimate(nest->loops) > LEAST_WORK ? 2 : 1;
-    knobs[TW_KNOB_STAGED] = m.turned.count > 0 && lanes > 1;
-    /* Rows that start inside a cache line would stream parts of lines. */
-    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) &&
-                            (tw_ix_divisor(m.column->extent) % 16 == 0 || tw_volume_estimate(nest->loops) == columns);
-    if (knobs[TW_KNOB_STREAM] && !holds_row && lanes > 1) knobs[TW_KNOB_THREAD_COLUMNS] = 16;
+enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, LINE = TW_LINE_BYTES / sizeof(float) };
 
+static void choose_thread_tile(const tw_nest *nest, const tw_map_view *m, int *knobs) {
+    enum { SHORT_ROW = 64, MOST_TILE_COST = 320, WINDOW_LOADS = 9, CHEAP_WINDOW = 64 };
+    const int lanes = tw_lanes_for(nest->target, m->column->extent);
+    const int64_t columns = tw_size_estimate(m->column), vectors = tw_ceil_div(columns, lanes);
+    const bool holds_row =
+        tw_ix_is_const(m->column->extent) && columns <= SHORT_ROW && vectors * m->cost <= MOST_TILE_COST;
+    /* Rows that start inside a cache line would stream parts of lines. */
+    const bool has_whole_lines =
+        tw_ix_divisor(m->column->extent) % LINE == 0 || tw_volume_estimate(nest->loops) == columns;
+    const bool streams = tw_wants_streaming(nest) && has_whole_lines;
+    /* Windows of neighbouring rows overlap, and two rows at once share those loads. */
+    const bool is_window =
+        tw_loads_in(nest->ctx, m->outputs.items[0].element.value).count >= WINDOW_LOADS && !m->turned.count;
+    const bool pairs_rows = is_window && tw_size_estimate(m->row) % 2 == 0 && m->cost <= CHEAP_WINDOW &&
+                            tw_volume_estimate(nest->loops) > LEAST_WORK;
+    knobs[TW_KNOB_VECTOR] = lanes;
+    knobs[TW_KNOB_THREAD_ROWS] = pairs_rows ? 2 : 1;
+    knobs[TW_KNOB_THREAD_COLUMNS] = holds_row ? lanes * (int)vectors : streams && lanes > 1 ? LINE : lanes;
+    knobs[TW_KNOB_STAGED] = m->turned.count > 0 && lanes > 1;
+    knobs[TW_KNOB_STREAM] = streams;
+}
+
+/* With dynamic sizes there may be far fewer elements than the estimate, so those get the smallest workgroups. */
+static int64_t elements_per_group(const tw_nest *nest, const tw_map_view *m) {
+    enum { LEAST_COST = 4 }; /* of an element, since moving it takes time too; work is counted in such elements */
     const bool is_static = tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops));
-    const double work = is_static ? (double)tw_volume_estimate(nest->loops) * m.cost / (4.0 * nest->target->units) : 0;
-    const int64_t elements = tw_max(
-        (work < WORK_PER_GROUP ? tw_max((int64_t)work, LEAST_WORK) : WORK_PER_GROUP) * 4 / tw_max(m.cost, 4), lanes);
+    const double groups = TW_GROUPS_PER_UNIT * nest->target->units;
+    const double share = is_static ? (double)tw_volume_estimate(nest->loops) * m->cost / groups : 0;
+    const int64_t work = share < MOST_WORK ? tw_max((int64_t)share, LEAST_WORK) : MOST_WORK;
+    return work * LEAST_COST / tw_max(m->cost, LEAST_COST);
+}
+
+static void choose_cpu(const tw_nest *nest, int *knobs) {
+    enum { TURNED_COLUMNS = 64, TURNED_ELEMENTS = 8192 };
+    const tw_map_view m = tw_analyse_map_view(nest);
+    choose_thread_tile(nest, &m, knobs);
+    const int lanes = knobs[TW_KNOB_VECTOR];
+    const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row);
+    const int64_t elements = tw_max(elements_per_group(nest, &m), lanes);
     /* Streamed stores need no more than whole lines, so a turned block can then read long runs. */
-    const int64_t turned_columns = knobs[TW_KNOB_STREAM] && columns % 16 == 0 ? 16 : 64;
-    const int64_t turned_elements = tw_min(nest->target->local_bytes / 16, 8192);
+    const int64_t turned_columns = knobs[TW_KNOB_STREAM] && columns % LINE == 0 ? LINE : TURNED_COLUMNS;
+    /* All the panels together take half of the local memory at most. */
+    const int64_t turned_elements =
+        tw_min(nest->target->local_bytes / 2 / (TW_MAX_TURNED * (int64_t)sizeof(float)), TURNED_ELEMENTS);
     const int64_t block_columns =
         tw_round_up(tw_min(knobs[TW_KNOB_STAGED] ? turned_columns : elements, tw_max(m.column->extent->hi, 1)),
                     knobs[TW_KNOB_THREAD_COLUMNS]);
@@ -145,19 +165,38 @@ static void prefetch_operands(tw_kernel_builder *b, const tw_map_view *m, const 
     tw_context *ctx = b->ctx;
     const tw_scalar_list accesses = tw_output_accesses(ctx, m->outputs);
     tw_map seen = {0};
+    if (tw_scalar_contains(m->outputs.items[0].element.value, TW_SCALAR_FOLD)) return;
     TW_EACH (output, m->outputs) tw_map_visit(ctx, &seen, output->buffer);
     for (int i = accesses.count - 1; i >= 0; i--) {
         const tw_scalar *load = accesses.items[i];
         const tw_ix *offset = load->index[0];
-        if (tw_scalar_contains(m->outputs.items[0].element.value, TW_SCALAR_FOLD) ||
-            !tw_map_visit(ctx, &seen, load->buffer) || !tw_is_far(load->buffer, b->kernel->target))
-            continue;
+        if (!tw_map_visit(ctx, &seen, load->buffer) || !tw_is_far(load->buffer, b->kernel->target)) continue;
         const int64_t size = tw_type_size(load->type), length = tw_size_estimate(m->column);
         const bool is_scattered = length * size < FAR_BYTES && tw_stride_estimate(ctx, offset, m->row) > 2 * length;
         load = tw_load(ctx, load->buffer, tw_ix_plus(ctx, offset, (is_scattered ? NEAR_BYTES : FAR_BYTES) / size));
         tw_prefetch_tile(b, tw_at_both(ctx, tw_at(ctx, load, m->outer, at[0]), m->row, at[1], m->column, at[2]), column,
                          row);
     }
+}
+
+typedef struct {
+    const tw_ix *outer;
+    tw_span rows, columns;
+    int64_t height, width; /* of a whole block */
+} block;
+
+/* Copies a block of turned part `i` to a new panel, in which it runs along the columns. */
+static const tw_buffer *turn_part(tw_kernel_builder *b, const tw_map_view *m, int i, const block *at) {
+    tw_context *ctx = b->ctx;
+    const int lanes = b->kernel->lanes;
+    const tw_ix *row = tw_ix_var(ctx, at->rows.size), *column = tw_tile_axis(ctx, at->width);
+    const tw_ix *point[] = {at->outer, tw_ix_add(ctx, at->rows.offset, row),
+                            tw_ix_add(ctx, at->columns.offset, column)};
+    const tw_scalar *value = tw_turned_at(ctx, m, i, point);
+    const tw_buffer *panel = tw_local_buffer(b, value->type, tw_round_up(at->height, lanes) * at->width, 1);
+    tw_fill_panel(b, &(tw_panel){panel, row, column, at->rows.size, at->columns.size,
+                                 tw_ix_add(ctx, tw_ix_times(ctx, row, at->width), column), lanes, value, true});
+    return panel;
 }
 
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
@@ -177,17 +216,9 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     const tw_span rows = tw_begin_blocks(&b, m.row->extent, block_rows),
                   columns = tw_begin_blocks(&b, m.column->extent, block_columns);
     const tw_ix *outer = tw_begin_steps(&b, outers, 1).offset;
-    const tw_buffer *panels[2] = {0};
-    for (int i = 0; turns && i < m.turned.count; i++) {
-        const tw_ix *row = tw_ix_var(ctx, rows.size), *column = tw_tile_axis(ctx, block_columns);
-        const tw_scalar *value = tw_turned_at(
-            ctx, &m, i,
-            (const tw_ix *[]){outer, tw_ix_add(ctx, rows.offset, row), tw_ix_add(ctx, columns.offset, column)});
-        panels[i] = tw_local_buffer(&b, value->type, tw_round_up(block_rows, lanes) * block_columns, 1);
-        tw_fill_panel(&b,
-                      &(tw_panel){panels[i], row, column, rows.size, columns.size,
-                                  tw_ix_add(ctx, tw_ix_times(ctx, row, block_columns), column), lanes, value, true});
-    }
+    const tw_buffer *panels[TW_MAX_TURNED] = {0};
+    for (int i = 0; turns && i < m.turned.count; i++)
+        panels[i] = turn_part(&b, &m, i, &(block){outer, rows, columns, block_rows, block_columns});
 
     const tw_ix *row_axis = tw_tile_axis(ctx, tile_rows), *column_axis = tw_tile_axis(ctx, tile_columns);
     const tw_ix *row = row_axis, *column = column_axis;
@@ -199,7 +230,7 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     column = tw_ix_add(ctx, tw_begin_steps(&b, columns, tile_columns).offset, column);
     const tw_ix *in_panel = tw_ix_add(ctx, tw_ix_times(ctx, tw_ix_sub(ctx, row, rows.offset), block_columns),
                                       tw_ix_sub(ctx, column, columns.offset));
-    const tw_scalar *staged[2] = {0};
+    const tw_scalar *staged[TW_MAX_TURNED] = {0};
     for (int i = 0; turns && i < m.turned.count; i++) staged[i] = tw_load(ctx, panels[i], in_panel);
     if (!turns) prefetch_operands(&b, &m, (const tw_ix *[]){outer, row, column}, row_axis, column_axis);
     tw_store_map_tile(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,

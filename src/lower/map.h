@@ -4,6 +4,8 @@
 
 #include "lower/strategy.h"
 
+enum { TW_MAX_TURNED = 2 };
+
 typedef struct {
     tw_context *ctx;
     tw_output_list outputs;

@@ -21,7 +21,7 @@ typedef struct tw_nest {
     tw_loc loc;
     tw_lowered *lowered;
     tw_ix_list loops;       /* none of one step; in the first output's order, its innermost last */
-    tw_output_list outputs; /* the largest first */
+    tw_output_list outputs; /* the last op's first */
     tw_ix_list grid;        /* variables that already tell workgroups apart: tile numbers, or parts of a reduction */
     bool is_tiled;          /* by the user, so that `loops` run inside one workgroup's tile */
     int64_t step;           /* the user's step of the reduction, or 0 */

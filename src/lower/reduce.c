@@ -3,6 +3,8 @@
  * A thread tile is rows by steps of the reduction, and `step` is how many of the shared rows it holds. */
 #include "lower/rows.h"
 
+enum { MOST_PARTS = 2048 };
+
 int64_t tw_total_rows(const tw_rows *rows) {
     return tw_volume_estimate((tw_ix_list){(const tw_ix *[]){rows->outer, rows->shared, rows->row}, 3, 3});
 }
@@ -14,7 +16,6 @@ bool tw_is_single_pass(const tw_rows *rows) {
 /* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
 int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
                        int64_t accumulators) {
-    enum { MOST_PARTS = 2048 };
     const int64_t length = tw_row_length(rows);
     const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
     return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), MOST_PARTS);
@@ -43,82 +44,107 @@ tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns) 
 
 /* CPU */
 
+enum {
+    LEAST_WORK = 1 << 14, /* terms in a workgroup */
+    MOST_WORK = 1 << 17,
+    USUAL_VECTORS = 4, /* enough totals to hide the latency of adding */
+    LINES_AT_ONCE = 8  /* of a sweep */
+};
+
+static const tw_scalar *first_term(const tw_rows *rows) { return rows->passes.items[0].outputs.items[0].element.value; }
+
 static bool can_sweep(const tw_rows *rows) {
-    return rows->runs_across && rows->passes.count == 2 && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
-           tw_ix_equals(rows->passes.items[1].inner->extent, 1) && tw_ix_equals(rows->passes.items[1].outer->extent, 1);
+    return rows->runs_across && tw_is_single_pass(rows) && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
+           tw_ix_equals(rows->passes.items[1].outer->extent, 1);
 }
 
 /* Sweeping pays for a large operand whose lines are longer than the registers can take at once. */
-static bool choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
-    enum { LINES_AT_ONCE = 8, KEPT_TOTALS = 8192, SHORTEST_PART = 64 };
-    const tw_scalar *load = tw_main_load(nest->ctx, rows->passes.items[0].outputs.items[0].element.value);
+static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knobs) {
+    enum { LARGE_OPERAND = 1 << 16 };
+    const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
+    return can_sweep(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
+           tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] &&
+           tw_row_length(rows) >= 2 * (int64_t)LINES_AT_ONCE && knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
+}
+
+static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
+    enum { KEPT_TOTALS = 8192, LONG_STRETCH = 512, SHORTEST_PART = 64, LONGEST_PART = LINES_AT_ONCE * TW_LONGEST_SUM };
     const int64_t count = tw_size_estimate(rows->row), shared = knobs[TW_KNOB_STEP], length = tw_row_length(rows),
                   units = nest->target->units;
-    if (!can_sweep(rows) || !load || count <= knobs[TW_KNOB_THREAD_ROWS] || length < 2 * (int64_t)LINES_AT_ONCE ||
-        shared < tw_size_estimate(rows->shared) || tw_footprint(load) < 1 << 16)
-        return false;
-    const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], 4 * (int64_t)knobs[TW_KNOB_VECTOR]);
-    const int64_t longest =
-        tw_max(tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 16) / shared, tile_rows);
-    int64_t blocks = tw_ceil_div(count, longest);
+    const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], USUAL_VECTORS * (int64_t)knobs[TW_KNOB_VECTOR]);
+    /* Totals of the widest type take half of the local memory at most. */
+    const int64_t totals =
+        tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 2 / (int64_t)sizeof(double));
+    int64_t blocks = tw_ceil_div(count, tw_max(totals / shared, tile_rows));
     const int64_t others = tw_size_estimate(rows->outer);
     /* Units share the lines where that leaves each a long stretch, and else take parts of the reduction. */
-    if (blocks * others < 4 * units && (count >= 512 * units || length < SHORTEST_PART * units || !tw_can_split(nest)))
-        blocks = tw_round_up(blocks, units);
+    const bool shares_lines = count >= LONG_STRETCH * units || length < SHORTEST_PART * units || !tw_can_split(nest);
+    if (blocks * others < TW_GROUPS_PER_UNIT * units && shares_lines) blocks = tw_round_up(blocks, units);
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
     knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE * (shared > 2 ? 2 : 1);
-    knobs[TW_KNOB_SPLIT] = (int)tw_min(tw_max(blocks * others < units ? units : 1, length / 32768), 2048);
-    return true;
+    knobs[TW_KNOB_SPLIT] = (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), MOST_PARTS);
+}
+
+/* The vectors of totals that a thread tile keeps for each shared row. A costly term needs the registers itself. */
+static int most_vectors(const tw_rows *rows, int accumulators) {
+    enum { COSTLY_TERM = 64, VECTORS_ACROSS = 16 };
+    if (rows->cost > COSTLY_TERM) return 1;
+    return (int)tw_min(accumulators, tw_is_single_pass(rows) && rows->runs_across ? VECTORS_ACROSS : USUAL_VECTORS);
+}
+
+static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *knobs) {
+    const tw_pass *first = &rows->passes.items[0], *last = &rows->passes.items[rows->passes.count - 1];
+    const int lanes =
+        tw_lanes_for(nest->target, rows->runs_across ? rows->row->extent
+                                                     : tw_ix_max(nest->ctx, first->inner->extent, last->inner->extent));
+    const int registers_per_vector = tw_type_size(first->total->type) == 8 ? 2 : 1;
+    const int accumulators = nest->target->registers * 3 / 4 / registers_per_vector;
+    const int shared = tw_even_tile(tw_size_estimate(rows->shared), accumulators / 3);
+    const int most = most_vectors(rows, accumulators / shared);
+    knobs[TW_KNOB_VECTOR] = lanes;
+    knobs[TW_KNOB_STEP] = shared;
+    if (rows->runs_across) {
+        knobs[TW_KNOB_THREAD_ROWS] = lanes * tw_even_tile(tw_ceil_div(tw_size_estimate(rows->row), lanes), most);
+        knobs[TW_KNOB_THREAD_COLUMNS] = 1;
+        return;
+    }
+    const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
+    const int tile_rows = shares_operand ? (int)tw_min(most, tw_size_estimate(rows->row)) : 1;
+    const int64_t half_row = tw_size_estimate(first->inner) / (2 * (int64_t)lanes);
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (int)tw_max(tw_min(most / (tile_rows * shared), half_row), 1);
+}
+
+/* The terms that one workgroup takes. With dynamic sizes there may be far fewer rows than the estimate. */
+static int64_t work_per_group(const tw_nest *nest, int64_t count, int64_t row_work) {
+    if (!tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops))) return LEAST_WORK;
+    const int64_t share =
+        tw_min(count, INT32_MAX) * tw_min(row_work, INT32_MAX) / (TW_GROUPS_PER_UNIT * (int64_t)nest->target->units);
+    return tw_min(tw_max(share, LEAST_WORK), MOST_WORK);
+}
+
+static int choose_split(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, const int *knobs) {
+    enum { SHORTEST_PART = 64 };
+    const int units = nest->target->units;
+    const int64_t block = tw_min(tw_total_rows(rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)knobs[TW_KNOB_STEP]);
+    return tw_reduction_parts(rows, workgroups, units > 1 && workgroups < units ? TW_GROUPS_PER_UNIT * units : 1,
+                              tw_max(MOST_WORK / block, SHORTEST_PART), knobs[TW_KNOB_THREAD_COLUMNS]);
 }
 
 static void choose_cpu(const tw_nest *nest, int *knobs) {
-    enum { WORK_PER_GROUP = 1 << 17, LEAST_WORK = 1 << 14 };
     const tw_rows rows = tw_analyse_rows(nest);
-    const tw_target *target = nest->target;
-    const tw_ix *inner = rows.passes.items[0].inner;
-    const int lanes =
-        tw_lanes_for(target, rows.runs_across ? rows.row->extent
-                                              : tw_ix_max(nest->ctx, inner->extent,
-                                                          rows.passes.items[rows.passes.count - 1].inner->extent));
-    const int wide = tw_type_size(rows.passes.items[0].total->type) == 8 ? 2 : 1,
-              accumulators = target->registers * 3 / 4 / wide;
-    const int shared = tw_even_tile(tw_size_estimate(rows.shared), accumulators / 3);
-    const int most = rows.cost > 64 ? 1
-                                    : (int)tw_min(accumulators / shared, !tw_is_single_pass(&rows) ? 4
-                                                                         : rows.runs_across        ? 16
-                                                                                                   : 4);
-    int tile_rows, tile_columns;
-    if (rows.runs_across) {
-        tile_rows = lanes * tw_even_tile(tw_ceil_div(tw_size_estimate(rows.row), lanes), most);
-        tile_columns = 1;
-    } else {
-        const bool shares_operand =
-            tw_is_single_pass(&rows) &&
-            tw_loads_in(nest->ctx, rows.passes.items[0].outputs.items[0].element.value).count > 1;
-        tile_rows = shares_operand ? (int)tw_min(most, tw_size_estimate(rows.row)) : 1;
-        tile_columns =
-            lanes * (int)tw_max(tw_min(most / (tile_rows * shared), tw_size_estimate(inner) / (2 * (int64_t)lanes)), 1);
-    }
+    choose_thread_tile(nest, &rows, knobs);
     const int64_t row_work = tw_row_length(&rows) * tw_size_estimate(rows.shared),
                   count = tw_total_rows(&rows) / tw_size_estimate(rows.shared);
-    int64_t work = tw_min(
-        tw_max(tw_min(count, INT32_MAX) * tw_min(row_work, INT32_MAX) / (4 * (int64_t)target->units), LEAST_WORK),
-        WORK_PER_GROUP);
-    if (!tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops))) work = LEAST_WORK; /* there may be far fewer rows */
-    knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_STEP] = shared;
-    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
-    knobs[TW_KNOB_THREAD_COLUMNS] = tile_columns;
-    knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_max(work / row_work, 1), tile_rows);
+    knobs[TW_KNOB_BLOCK_ROWS] =
+        (int)tw_round_up(tw_max(work_per_group(nest, count, row_work) / row_work, 1), knobs[TW_KNOB_THREAD_ROWS]);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
     knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
-    if (choose_sweep(nest, &rows, knobs)) return;
-    const int64_t workgroups = tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]);
-    knobs[TW_KNOB_SPLIT] = tw_reduction_parts(
-        &rows, workgroups, target->units > 1 && workgroups < target->units ? 4 * target->units : 1,
-        tw_max(WORK_PER_GROUP / tw_min(tw_total_rows(&rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)shared), 64),
-        tile_columns);
+    if (sweep_pays(nest, &rows, knobs))
+        choose_sweep(nest, &rows, knobs);
+    else
+        knobs[TW_KNOB_SPLIT] = choose_split(nest, &rows, tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]), knobs);
 }
 
 static void lower_cpu(const tw_nest *nest, const int *knobs) {

@@ -25,6 +25,7 @@ void tw_note(const tw_nest *nest, const char *note);
 /* Refuses the schedule unless `holds`; `need` completes "the schedule needs ...". */
 void tw_insist(const tw_nest *nest, bool holds, const char *need);
 int tw_cpu_lanes(const tw_nest *nest, const int *knobs); /* the checked vector knob */
+enum { TW_GROUPS_PER_UNIT = 4 }; /* workgroups for each of a CPU's threads, so that a slow one holds none back */
 /* The lanes that suit a loop of that extent on a CPU. */
 int tw_lanes_for(const tw_target *target, const tw_ix *extent);
 bool tw_wants_streaming(const tw_nest *nest);

@@ -35,7 +35,7 @@ static tw_c_value print_position(tw_printer *p, tw_region *region, const tw_buff
     const int64_t period = INT64_C(1) << (buffer->swizzle_shift + 32 - __builtin_clz((unsigned)buffer->swizzle_mask));
     const tw_ix *low = tw_ix_const(p->ctx, tw_ix_constant_term(offset) & (period - 1));
     for (int i = 0; i < tw_ix_term_count(offset); i++)
-        if (tw_ix_factor(offset, i) % period || tw_ix_factor(offset, i) < 0)
+        if (tw_ix_factor(offset, i) % period)
             low = tw_ix_add(p->ctx, low, tw_ix_times(p->ctx, tw_ix_term(offset, i), tw_ix_factor(offset, i)));
     const tw_ix *high = tw_ix_sub(p->ctx, offset, low);
     const bool is_vector = tw_varies(p, offset->leaves);

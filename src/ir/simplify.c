@@ -48,16 +48,13 @@ static double magnitude(const tw_ix *e) {
 static bool cannot_wrap(const tw_ix *e) { return magnitude(e) < 0x1p61; }
 
 static const tw_ix *as_index(tw_context *ctx, const tw_scalar *s) {
-    enum {
-        DEEPEST = 15,
-        HEAVIEST = 1000,
-        MOST_TERMS = 8
-    }; /* beyond which products would grow faster than they simplify */
+    /* Beyond these, products would grow faster than they simplify. */
+    enum { DEEPEST = 15, HEAVIEST = 1000, MOST_TERMS = 8 };
     if (tw_type_is_float(s->type) || tw_type_bits(s->type) != 64 || (!is_const(s) && s->kind != TW_SCALAR_INDEX))
         return NULL;
     const tw_ix *e = tw_scalar_to_ix(ctx, s);
-    return e->depth <= DEEPEST && e->weight <= HEAVIEST && tw_ix_term_count(e) <= MOST_TERMS && cannot_wrap(e) ? e
-                                                                                                               : NULL;
+    const bool is_small = e->depth <= DEEPEST && e->weight <= HEAVIEST && tw_ix_term_count(e) <= MOST_TERMS;
+    return is_small && cannot_wrap(e) ? e : NULL;
 }
 
 static const tw_ix *index_arithmetic(tw_context *ctx, tw_opcode op, const tw_ix *a, const tw_ix *b) {

@@ -1,5 +1,7 @@
-/* Faults that the differential tester found, each as the smallest program that showed it. */
+/* Faults that the differential tester and the fuzzers found, each as the smallest program that showed it. */
 #include "support/running.h"
+
+#include <stdlib.h>
 
 /* A reduction too short for its split has one part, whose number is a variable that no loop defines. */
 static void a_split_that_leaves_one_part_still_runs(void) {
@@ -16,4 +18,21 @@ static void a_split_that_leaves_one_part_still_runs(void) {
     finish_program(&r);
 }
 
-TEST_MAIN(TEST(a_split_that_leaves_one_part_still_runs))
+/* Without shuffles, threads combine each of their totals through local memory. */
+static void the_default_for_a_skinny_matmul_fits_a_modest_gpu(tw_context *ctx) {
+    for (int rows = 1; rows <= 8; rows++) {
+        runner r = parse_program(tw_format(ctx,
+                                           "!a = tensor<%dx320xf16> !b = tensor<320x128xf16> !c = tensor<%dx128xf32>\n"
+                                           "func.func @f(%%a: !a, %%b: !b, %%c: !c) -> !c {\n"
+                                           "  %%d = linalg.matmul ins(%%a, %%b : !a, !b) outs(%%c : !c) -> !c\n"
+                                           "  return %%d : !c\n}",
+                                           rows, rows));
+        char *source;
+        CU_ASSERT(succeeded(tw_emit_source(r.module, "opencl", NULL, NULL, &source, &last_error)));
+        free(source);
+        finish_program(&r);
+    }
+}
+
+TEST_MAIN(CONTEXT_TEST(the_default_for_a_skinny_matmul_fits_a_modest_gpu),
+          TEST(a_split_that_leaves_one_part_still_runs))

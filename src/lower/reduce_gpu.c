@@ -20,6 +20,17 @@ static int power_of_two_above(int64_t n, int most) {
     return power;
 }
 
+/* The local memory through which threads combine one register of each total, in rounds of up to 16 threads. */
+static int64_t exchange_bytes(const tw_target *target, const tw_rows *rows, int row_threads, int column_threads) {
+    const int shuffled =
+        target->abilities & TW_CAN_SHUFFLE ? target->subgroup_size / (rows->runs_across ? row_threads : 1) : 1;
+    const int64_t left = column_threads / tw_max(shuffled, 1), rounds = (left > 1) + (left > 16);
+    int64_t bytes = 0;
+    TW_EACH (pass, rows->passes)
+        if (pass->total) bytes += rounds * row_threads * column_threads * tw_max(tw_type_size(pass->total->type), 4);
+    return bytes;
+}
+
 static void choose_gpu(const tw_nest *nest, int *knobs) {
     enum { HELD_PER_THREAD = 32 };
     const tw_rows rows = tw_analyse_rows(nest);
@@ -51,6 +62,8 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
                                  : shared * rows.cost <= 16 && vectors >= 4 * (int64_t)column_threads ? 2
                                                                                                       : 1);
     }
+    while (exchange_bytes(target, &rows, row_threads, column_threads) * shared * tile_rows > target->local_bytes)
+        column_threads /= 2;
     knobs[TW_KNOB_VECTOR] = vector;
     knobs[TW_KNOB_STEP] = shared;
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include <stdlib.h>
+
 /* A reduction too short for its split has one part, whose number is a variable that no loop defines. */
 static void a_split_that_leaves_one_part_still_runs(void) {
     runner r = parse_program("func.func @f(%a: tensor<5xf32>, %z: tensor<f32>) -> tensor<f32> {\n"

@@ -21,7 +21,7 @@ from turns import Contestant, Runner
 class GpuCase(WorkloadCase):
     """Its tensors are made from a seed in each process, on the device, and checked against PyTorch in f32."""
 
-    device: str  # PyTorch's
+    device: str = "cuda"  # PyTorch's
 
     def __post_init__(self) -> None:
         super().__post_init__()

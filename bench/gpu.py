@@ -84,6 +84,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/gpu", description=__doc__)
     parser.add_argument("--only", action="append", metavar="GLOB", help="keep the cases that match, such as 'conv*'")
     parser.add_argument("--seconds", type=float, default=450, help="stop after this long (default 450)")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for one contestant on one case (default 60)")
     parser.add_argument("--small", action="store_true", help="small sizes, for a rehearsal")
     parser.add_argument(
         "--torch-device", default="cuda", help="'cpu' rehearses with a CUDA driver that PyTorch refuses"
@@ -114,7 +115,7 @@ def main() -> int:
         if OURS[0] not in [worker.contestant for worker in workers]:
             sys.exit(f"bench/gpu: tilewright is {versions[OURS[0].name]}")
         for worker in workers:
-            worker.timeout, worker.deadline = 60, deadline
+            worker.timeout, worker.deadline = arguments.timeout, deadline
         for contestants, rounds in passes:
             for case in cases:
                 if time.monotonic() > deadline - 10:

@@ -24,7 +24,8 @@ def load(path: Path) -> Any:
 
 def warm(folder: Path) -> None:
     case = json.loads((folder / "case.json").read_text())
-    for tiling in [{}, *case.get("tilings", [])]:
+    tilings: list[dict[str, Any]] = [{}, *case.get("tilings", [])]
+    for tiling in tilings:
         with contextlib.suppress(tilewright.Error):
             program = tilewright.compile(
                 folder / "program.mlir",

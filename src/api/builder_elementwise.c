@@ -89,7 +89,7 @@ const tw_tensor *tw_builder_broadcast(tw_builder *b, const tw_expr *x, int rank,
 }
 
 static const tw_ix **common_loops(tw_builder *b, int count, const tw_expr *const *operands, int rank) {
-    const tw_ix *shape[TW_MAX_RANK];
+    const tw_ix *shape[TW_MAX_RANK] = {0};
     for (int d = 0; d < rank; d++) {
         shape[d] = tw_ix_const(b->graph.ctx, 1);
         for (int i = 0; i < count; i++) {

@@ -1,8 +1,8 @@
 /* The public API: compiling, for a device or into text. */
 #include "mlir/print.h"
 #include "runtime/batch.h"
-#include "tune/key.h"
 #include "runtime/bundle.h"
+#include "tune/key.h"
 
 #include <string.h>
 

@@ -29,6 +29,7 @@ const char *tw_prepare_gpu_chain(const tw_nest *nest, const int *knobs, tw_gpu_c
     if (reason) return reason;
     if (m->instruction && (tw_type_size(m->type) != 2 || m->type != c.weight_type))
         return "its weights are not of the same 16-bit type as its operands";
+    out->multiplier.has_supplier = m->level == TW_MATRIX_WARPGROUP;
     const int keys = knobs[TW_KNOB_STEP],
               depth = tw_power_of_two_from(c.depth->extent->hi, tw_slice_depth(m), INT32_MAX);
     const int across = m->instruction ? 16 : keys / (int)tw_max(knobs[TW_KNOB_THREAD_COLUMNS], 1);
@@ -262,7 +263,7 @@ static void lower(const tw_nest *nest, const int *knobs) {
     }
     a.feeds[0] = (tw_feed){1, &stages[TW_QUERIES], 1, .steps = tw_whole(ctx, tw_ix_const(ctx, 1))};
     a.feeds[1] = (tw_feed){2, &stages[TW_KEYS], knobs[TW_KNOB_STAGES]};
-    for (int i = 0; i < 2; i++) tw_allocate_feed(nest, &b, &a.feeds[i], a.g.multiplier.warpgroup);
+    for (int i = 0; i < 2; i++) tw_allocate_feed(nest, &b, &a.feeds[i], a.g.multiplier.has_supplier);
     tw_run_roles(&b, 2, a.feeds, a.g.multiplier.warpgroup, walk, &a);
     tw_note_gpu_chain(nest, knobs);
     tw_add_launch(nest, &b, false);

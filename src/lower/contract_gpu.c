@@ -1,60 +1,37 @@
 /* The contraction on a GPU. A workgroup stages both factors of a block through rings in local memory, and sums their
  * products in registers, with FMA units or a matrix instruction.
  *
- * The thread tile is for FMA units and the subgroup tile for matrix instructions; with wgmma that is as wide as the
- * block. `staged` says which factors are first packed, by a kernel of their own, into aligned rows that the fastest
- * copies can take. */
+ * The thread tile is for FMA units, and the subgroup tile for matrix instructions; with wgmma it is as wide as the
+ * block. `staged` says what is packed first. */
 #include "lower/contract_gpu.h"
 
-static bool is_constant(const tw_nest *nest, const tw_scalar *value) {
-    const tw_scalar_list loads = tw_loads_in(nest->ctx, value);
-    const bool *known = nest->options->constant_tensors;
-    TW_EACH (load, loads) {
-        const tw_tensor *tensor = (*load)->buffer->tensor;
-        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id]))) return false;
-    }
-    return true;
+/* A part of a split has a supplier only if the whole would, since its sizes were chosen for that. */
+static bool suits_supplier(const tw_nest *nest, const int *knobs, const tw_gpu_product *g) {
+    tw_gpu_product whole;
+    return g->multiplier.level == TW_MATRIX_WARPGROUP && !nest->is_tiled && knobs[TW_KNOB_STAGES] != 1 &&
+           !tw_why_not_tensor_copy(nest, &g->sides[0]) && !tw_why_not_tensor_copy(nest, &g->sides[1]) &&
+           (!nest->whole ||
+            (!tw_prepare_gpu_product(nest->whole, knobs, false, &whole) && whole.multiplier.has_supplier));
 }
 
-static tw_factor pack(const tw_nest *nest, tw_factor factor, int major, bool adds_launch) {
-    tw_context *ctx = nest->ctx;
-    const tw_ix *along = factor.loops[major],
-                *unit = tw_ix_const(ctx, TW_SWIZZLE_BYTES / tw_type_size(factor.value->type));
-    const tw_ix *padded = tw_ix_var(ctx, tw_ix_mul(ctx, tw_ix_ceil_div(ctx, along->extent, unit), unit));
-    const tw_ix *loops[] = {factor.batch, factor.loops[!major], padded},
-                *shape[] = {loops[0]->extent, loops[1]->extent, padded->extent},
-                *offset = tw_ix_linearise(ctx, 3, loops, shape);
-    const tw_buffer *packed = tw_scratch_buffer(nest, factor.value->type, tw_ix_product(ctx, 3, shape));
-    if (adds_launch) {
-        const tw_scalar *value = tw_zero_unless_below(ctx, tw_at(ctx, factor.value, along, padded), padded, along);
-        tw_nest packing = *nest;
-        packing.loops = tw_filter_loops(ctx, (tw_ix_list){loops, 3, 3}, offset->leaves, true);
-        packing.outputs = (tw_output_list){&(tw_output){packed, {offset, tw_scalar_bool(ctx, true), value}}, 1, 1};
-        int knobs[TW_KNOB_COUNT] = {0};
-        tw_map_gpu.choose(&packing, knobs);
-        tw_map_gpu.lower(&packing, knobs);
-        tw_launch_plan *launch = &nest->lowered->launches.items[nest->lowered->launches.count - 1];
-        launch->is_constant =
-            is_constant(nest, value) && !launch->kernel->symbols.count && tw_ix_is_const(packed->tensor->shape[0]);
-    }
-    factor.value = tw_load(ctx, packed, tw_ix_substitute(ctx, offset, padded, along));
-    return factor;
-}
-
-const char *tw_prepare_gpu_product(const tw_nest *nest, const int *knobs, bool adds_launches, tw_gpu_product *out) {
-    tw_nest trial = *nest;
-    if (!adds_launches) trial.lowered = TW_NEW(nest->ctx, tw_lowered, 1);
-    const tw_product p = out->product = tw_analyse_product(nest);
+const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool adds_launches, tw_gpu_product *out) {
+    tw_nest nest = *given;
+    if (!adds_launches) nest.lowered = TW_NEW(nest.ctx, tw_lowered, 1);
+    if (knobs[TW_KNOB_STAGED] & TW_PACKS_CHANNELS) nest = tw_pack_channels(&nest, adds_launches);
+    const tw_product p = out->product = tw_analyse_product(&nest);
     tw_factor factors[] = {{p.left, p.batch, {p.row, p.depth}}, {p.right, p.batch, {p.column, p.depth}}};
-    const char *reason = tw_find_multiplier(nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], 2, factors, &out->multiplier);
-    for (int i = 0; i < 2 && !reason; i++) {
-        const int own = knobs[TW_KNOB_BLOCK_ROWS + i], step = knobs[TW_KNOB_STEP];
-        out->sides[i] = tw_stage_for(nest, &out->multiplier, &factors[i], own, step, TW_DEPTH);
-        if (!(knobs[TW_KNOB_STAGED] >> i & 1)) continue;
-        const tw_factor packed = pack(&trial, factors[i], out->sides[i].copy.major, adds_launches);
-        out->sides[i] = tw_stage_for(nest, &out->multiplier, &packed, own, step, TW_DEPTH);
+    const char *reason =
+        tw_find_multiplier(&nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], 2, factors, &out->multiplier);
+    if (reason) return reason;
+    for (int i = 0; i < 2; i++) {
+        const int own = (int)tw_max(knobs[TW_KNOB_BLOCK_ROWS + i], 1), step = (int)tw_max(knobs[TW_KNOB_STEP], 1);
+        out->sides[i] = tw_stage_for(&nest, &out->multiplier, &factors[i], own, step, TW_DEPTH);
+        if (!(knobs[TW_KNOB_STAGED] & TW_PACKS_ROWS << i)) continue;
+        const tw_factor packed = tw_pack_factor(&nest, factors[i], out->sides[i].copy.major, adds_launches);
+        out->sides[i] = tw_stage_for(&nest, &out->multiplier, &packed, own, step, TW_DEPTH);
     }
-    return reason;
+    out->multiplier.has_supplier = suits_supplier(&nest, knobs, out);
+    return NULL;
 }
 
 typedef struct {
@@ -91,8 +68,9 @@ static void sum_block(contraction *c) {
     tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, 0, early});
     tw_refill(b, &c->feed);
     tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, early, step});
-    tw_await_products(b, m, NULL);
+    tw_await_products(b, m, m->has_supplier ? NULL : &c->sums);
     tw_end_feed(b, &c->feed);
+    if (!m->has_supplier) return;
     tw_await_products(b, m, &c->sums);
     tw_release_last(b, &c->feed);
 }
@@ -134,7 +112,7 @@ static void share_blocks(const tw_nest *nest, contraction *c, const int *knobs) 
     c->counts[2] = tw_ix_ceil_div(ctx, p->column->extent, c->sums.axes[1]->extent);
     c->blocks = tw_ix_product(ctx, 3, c->counts);
     const tw_ix *workgroups = nest->is_tiled ? tw_ix_const(ctx, 1) : c->blocks;
-    if (c->g.multiplier.warpgroup) {
+    if (c->g.multiplier.has_supplier) {
         const bool pairs = kernel->threads == 2 * TW_WARPGROUP &&
                            tw_warpgroup_local_bytes(&c->g.multiplier, knobs) <= tw_half_local_bytes(nest->target);
         kernel->resident = pairs ? 2 : 1;
@@ -162,8 +140,8 @@ static void check_knobs(const tw_nest *nest, const tw_multiplier *m, const int *
     tw_insist(nest, knobs[TW_KNOB_STAGES] <= TW_MOST_STAGES, "at most 8 stages");
     if (m->level != TW_MATRIX_WARPGROUP) return;
     const int warps = block[0] / each[0];
-    tw_insist(nest, each[1] == block[1] && (warps == 4 || warps == 8) && knobs[TW_KNOB_STAGES] >= 2,
-              "4 or 8 subgroups, each as wide as the block, and two stages or more, for wgmma");
+    tw_insist(nest, each[1] == block[1] && (warps == 4 || warps == 8),
+              "4 or 8 subgroups, each as wide as the block, for wgmma");
 }
 
 static tw_layout lay_out_sums(tw_context *ctx, const contraction *c, const int *each) {
@@ -187,13 +165,15 @@ static void note_missed_paths(const tw_nest *nest, const contraction *c, const i
                              ? tw_prepare_gpu_product(nest, faster_knobs, false, &faster)
                              : NULL;
     if (reason) tw_note(nest, tw_format(ctx, "no %s instruction: %s", level ? "wgmma" : "matrix", reason));
+    if (knobs[TW_KNOB_STAGED] & TW_PACKS_CHANNELS)
+        tw_note(nest, "the operands are first copied with their channels last");
     for (int i = 0; i < 2; i++) {
         const tw_staged *s = &c->g.sides[i];
         const char *side = i ? "columns'" : "rows'";
-        if (knobs[TW_KNOB_STAGED] >> i & 1)
-            tw_note(nest, tw_format(ctx, "the %s operand is packed into aligned rows first", side));
-        reason = level == TW_MATRIX_WARP && abilities & TW_CAN_MMA_WARPGROUP ? tw_why_not_tensor_copy(nest, s) : NULL;
-        if (reason) tw_note(nest, tw_format(ctx, "no TMA for the %s operand, and so no wgmma: %s", side, reason));
+        if (knobs[TW_KNOB_STAGED] & TW_PACKS_ROWS << i)
+            tw_note(nest, tw_format(ctx, "the %s operand is first packed into aligned rows", side));
+        reason = level == TW_MATRIX_WARPGROUP ? tw_why_not_tensor_copy(nest, s) : NULL;
+        if (reason) tw_note(nest, tw_format(ctx, "no TMA for the %s operand: %s", side, reason));
         reason = abilities & TW_CAN_COPY_ASYNC ? tw_why_slow_copy(nest, &s->factor, &s->copy) : NULL;
         if (reason) tw_note(nest, tw_format(ctx, "no 16-byte cp.async for the %s operand: %s", side, reason));
     }
@@ -202,8 +182,7 @@ static void note_missed_paths(const tw_nest *nest, const contraction *c, const i
 static void lower(const tw_nest *nest, const int *knobs) {
     tw_context *ctx = nest->ctx;
     contraction c = {.group = knobs[TW_KNOB_GROUP]};
-    tw_insist(nest, !knobs[TW_KNOB_STAGED] || (!nest->grid.count && !nest->is_tiled),
-              "no split and no tile sizes, to pack an operand");
+
     tw_insist(nest, !tw_prepare_gpu_product(nest, knobs, true, &c.g), "a matrix instruction that takes these factors");
     tw_multiplier *m = &c.g.multiplier;
     const int *part = knobs + (m->instruction ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS);
@@ -215,21 +194,26 @@ static void lower(const tw_nest *nest, const int *knobs) {
     c.b = &b;
     c.sums.tile = tw_register_tile(&b, m->sum_type, &layout);
     /* Eight warps with small tiles leave room for eight more, whose products hide their copies. */
-    if (m->level == TW_MATRIX_WARP && b.kernel->threads == 8 * TW_WARP && c.sums.tile->size <= 64)
+    if (m->instruction && !m->has_supplier && b.kernel->threads == 8 * TW_WARP && c.sums.tile->size <= 64)
         b.kernel->resident = 2;
     const tw_ix *steps = tw_ix_ceil_div(ctx, c.g.product.depth->extent, tw_ix_const(ctx, knobs[TW_KNOB_STEP]));
-    c.feed = (tw_feed){2, c.g.sides, knobs[TW_KNOB_STAGES], true, tw_whole(ctx, steps)};
-    tw_allocate_feed(nest, &b, &c.feed, m->warpgroup);
+    c.feed = (tw_feed){2, c.g.sides, knobs[TW_KNOB_STAGES], m->has_supplier, tw_whole(ctx, steps)};
+    tw_allocate_feed(nest, &b, &c.feed, m->has_supplier);
     share_blocks(nest, &c, knobs);
     tw_run_roles(&b, 1, &c.feed, m->warpgroup, walk, &c);
     note_missed_paths(nest, &c, knobs);
     tw_add_launch(nest, &b, false);
 }
 
+/* Tensor cores are so fast that padding a few rows to sixteen beats the reduce strategy's products. */
 static bool pays(const tw_nest *nest) {
-    enum { FEWEST = 9 };
+    enum { FEWEST = 9, FEWEST_ON_TENSOR_CORES = 3, MANY = 256 };
     const tw_product p = tw_analyse_product(nest);
-    return p.row->extent->hi >= FEWEST && p.column->extent->hi >= FEWEST;
+    const int64_t fewer = tw_min(p.row->extent->hi, p.column->extent->hi),
+                  more = tw_max(p.row->extent->hi, p.column->extent->hi);
+    const int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = TW_MATRIX_WARP};
+    return fewer >= FEWEST || (tw_min(p.row->extent->lo, p.column->extent->lo) >= FEWEST_ON_TENSOR_CORES &&
+                               more >= MANY && !tw_prepare_gpu_product(nest, knobs, false, &(tw_gpu_product){0}));
 }
 
 const tw_form tw_contract_gpu = {tw_why_not_product, pays, tw_choose_gpu_product, lower, tw_complete_gpu_product};

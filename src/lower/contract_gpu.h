@@ -2,6 +2,7 @@
 #ifndef TW_LOWER_CONTRACT_GPU_H
 #define TW_LOWER_CONTRACT_GPU_H
 
+#include "lower/packing_gpu.h"
 #include "lower/results.h"
 
 typedef struct {
@@ -13,7 +14,7 @@ typedef struct {
 /* The product as the knobs have it multiplied. A factor that they pack is replaced by its scratch tensor, and with
  * `adds_launches` that is filled. Returns why the matrix instruction does not apply, or NULL. */
 const char *tw_prepare_gpu_product(const tw_nest *nest, const int *knobs, bool adds_launches, tw_gpu_product *out);
-/* Of a kernel with warpgroup instructions. */
+/* Of a kernel with a supplier. */
 int64_t tw_warpgroup_local_bytes(const tw_multiplier *m, const int *knobs);
 
 void tw_choose_gpu_product(const tw_nest *nest, int *knobs);

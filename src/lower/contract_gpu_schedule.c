@@ -42,7 +42,7 @@ static double block_count(const problem *p, const int *block) {
 /* As many parts as fill the device in one wave. */
 static int parts_for(const problem *p, const int *block) {
     const double blocks = block_count(p, block), units = p->nest->target->units;
-    const int resident = p->g.multiplier.level == TW_MATRIX_WARPGROUP ? 1 : 2;
+    const int resident = p->g.multiplier.has_supplier ? 1 : 2;
     if (2 * blocks > units || p->nest->is_tiled || p->knobs[TW_KNOB_STAGED]) return 1;
     return (int)tw_max(tw_min((int64_t)(resident * units / blocks), p->depth / SHORTEST_PART), 1);
 }
@@ -116,9 +116,11 @@ static int64_t choose_parts(const problem *p) {
         return TW_WARP * divide_block(block, warp, 16, 64, has_register_copy(p) && area >= 64 * 128 ? 8 : 4);
     /* Where there are blocks enough, two workgroups of one warpgroup each take turns at the tensor cores. */
     if (!warp[0])
-        warp[0] = block[0] == 128 && area <= 128 * 128 && block_count(p, block) > target->units ? 32
-                  : block[0] == 256                                                             ? 32
-                                                                                                : 16;
+        warp[0] = p->g.multiplier.has_supplier && block[0] == 128 && area <= 128 * 128 &&
+                          block_count(p, block) > target->units
+                      ? 32
+                  : block[0] == 256 ? 32
+                                    : 16;
     return TW_WARP * tw_max(block[0] / warp[0], 1);
 }
 
@@ -180,43 +182,47 @@ static void choose_ring(const problem *p, int64_t threads) {
 
 static void choose_sizes(const problem *p) {
     choose_block(p);
-    (p->g.multiplier.level == TW_MATRIX_WARPGROUP ? choose_warpgroup_ring : choose_ring)(p, choose_parts(p));
+    (p->g.multiplier.has_supplier ? choose_warpgroup_ring : choose_ring)(p, choose_parts(p));
 }
 
 void tw_complete_gpu_product(const tw_nest *nest, int *knobs) {
+    tw_insist(nest, !knobs[TW_KNOB_STAGED] || (knobs[TW_KNOB_SPLIT] <= 1 && !nest->is_tiled && !nest->grid.count),
+              "no split and no tile sizes, to pack an operand");
     problem p;
     const char *reason = describe(nest, knobs, &p);
     if (reason) tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule needs a matrix instruction, but %s", reason);
     choose_sizes(&p);
 }
 
-/* Packing reads and writes a factor once more, which pays where many blocks would each copy it slowly. One that repeats
- * its elements, as a convolution's input does, is never written out. */
-static int factors_to_pack(const problem *p) {
-    enum { LEAST_USES = 1024 };
-    const double least_products = 0x1p31;
-    int bits = 0;
-    if (!p->g.multiplier.instruction || p->nest->is_tiled || p->nest->grid.count ||
-        (double)p->batches * (double)p->extents[0] * (double)p->extents[1] * (double)p->depth < least_products)
-        return 0;
-    for (int i = 0; i < 2; i++) {
-        const tw_staged *s = &p->g.sides[i];
-        const tw_scalar *load = tw_main_load(p->nest->ctx, s->factor.value);
-        const bool repeats =
-            !load || 2 * tw_footprint(load) < (double)p->batches * (double)p->extents[i] * (double)p->depth;
-        if (p->extents[!i] >= LEAST_USES && !repeats && tw_why_slow_copy(p->nest, &s->factor, &s->copy)) bits |= 1 << i;
-    }
-    return bits;
+static bool is_copied_slowly(const problem *p, int side) {
+    return tw_why_slow_copy(p->nest, &p->g.sides[side].factor, &p->g.sides[side].copy);
 }
 
-/* Whether the copy engine can supply each part of the split. */
-static bool suits_engine(const problem *p) {
-    tw_nest part = *p->nest, merge;
-    part.lowered = TW_NEW(part.ctx, tw_lowered, 1);
-    if (p->knobs[TW_KNOB_SPLIT] > 1) part = tw_split_nest(TW_COPY(part.ctx, &part, 1), p->knobs[TW_KNOB_SPLIT], &merge);
-    tw_gpu_product g;
-    return !tw_why_not_product(&part) && !tw_prepare_gpu_product(&part, p->knobs, false, &g) &&
-           !tw_why_not_tensor_copy(&part, &g.sides[0]) && !tw_why_not_tensor_copy(&part, &g.sides[1]);
+static bool pays_to_pack_channels(const problem *p) {
+    enum { LEAST_USES = 64 };
+    int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = p->knobs[TW_KNOB_MATRIX], [TW_KNOB_STAGED] = TW_PACKS_CHANNELS};
+    problem turned;
+    return tw_min(p->extents[0], p->extents[1]) >= LEAST_USES && !describe(p->nest, knobs, &turned) &&
+           !is_copied_slowly(&turned, 0) && !is_copied_slowly(&turned, 1);
+}
+
+/* Packing reads and writes a factor once more, which pays where many blocks would each copy it slowly. One that repeats
+ * its elements, as a convolution's input does, is never written out in full. */
+static int what_to_pack(const problem *p) {
+    enum { LEAST_USES = 1024 };
+    const double least_products = 0x1p31, lines = (double)p->batches * (double)p->depth;
+    int bits = 0;
+    if (!p->g.multiplier.instruction || p->nest->is_tiled || p->nest->grid.count ||
+        lines * (double)p->extents[0] * (double)p->extents[1] < least_products)
+        return 0;
+    for (int i = 0; i < 2; i++) {
+        if (!is_copied_slowly(p, i)) continue;
+        const tw_scalar *load = tw_main_load(p->nest->ctx, p->g.sides[i].factor.value);
+        const bool repeats = !load || 2 * tw_footprint(load) < lines * (double)p->extents[i];
+        if (repeats && pays_to_pack_channels(p)) return TW_PACKS_CHANNELS;
+        if (!repeats && p->extents[!i] >= LEAST_USES) bits |= TW_PACKS_ROWS << i;
+    }
+    return bits;
 }
 
 static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *knobs) {
@@ -225,9 +231,8 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *kno
     memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
     knobs[TW_KNOB_MATRIX] = (int)level;
     if (describe(nest, knobs, &p)) return false;
-    if (level == TW_MATRIX_WARPGROUP && (nest->is_tiled || tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_WARPGROUP))
-        return false;
-    knobs[TW_KNOB_STAGED] = factors_to_pack(&p);
+    if (level == TW_MATRIX_WARPGROUP && tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_WARPGROUP) return false;
+    knobs[TW_KNOB_STAGED] = what_to_pack(&p);
     if (knobs[TW_KNOB_STAGED]) describe(nest, knobs, &p);
     choose_sizes(&p);
     const int *block = knobs + TW_KNOB_BLOCK_ROWS;
@@ -235,7 +240,7 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *kno
     knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.batches * nest->target->units
                                ? USUAL_GROUP * (block[1] > block[0] ? 2 : 1)
                                : 1;
-    return level != TW_MATRIX_WARPGROUP || suits_engine(&p);
+    return true;
 }
 
 void tw_choose_gpu_product(const tw_nest *nest, int *knobs) {

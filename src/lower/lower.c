@@ -108,12 +108,16 @@ void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant) 
     TW_PUSH(nest->ctx, nest->lowered->launches, ((tw_launch_plan){tw_finish_kernel(b), is_constant}));
 }
 
-const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size) {
+const tw_tensor *tw_scratch_tensor(const tw_nest *nest, tw_type type, int rank, const tw_ix *const *shape) {
     tw_tensor *tensor = TW_NEW(nest->ctx, tw_tensor, 1);
-    *tensor = (tw_tensor){-1 - nest->lowered->scratch.count, TW_TENSOR_PASSED, type, 1,
-                          TW_COPY(nest->ctx, &size, 1),      nest->loc};
+    *tensor = (tw_tensor){-1 - nest->lowered->scratch.count, TW_TENSOR_PASSED, type, rank,
+                          TW_COPY(nest->ctx, shape, rank),   nest->loc};
     TW_PUSH(nest->ctx, nest->lowered->scratch, tensor);
-    return tw_global_buffer(nest->ctx, tensor);
+    return tensor;
+}
+
+const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size) {
+    return tw_global_buffer(nest->ctx, tw_scratch_tensor(nest, type, 1, &size));
 }
 
 void tw_note(const tw_nest *nest, const char *note) { TW_PUSH(nest->ctx, nest->lowered->notes, note); }

@@ -173,7 +173,11 @@ void tw_multiply_fragments(tw_kernel_builder *b, const tw_multiplier *m, const t
                         what->factors[0]->registers);
     for (int depth = what->begin; depth < what->end; depth += tw_slice_depth(m))
         (is_async ? multiply_by_warpgroups : multiply_by_warps)(b, m, what, tiles, depth);
-    if (is_async) tw_assemble(&(tw_assembly){b}, "wgmma.commit_group.sync.aligned");
+    if (!is_async) return;
+    tw_stmt *commit = tw_assemble(&(tw_assembly){b}, "wgmma.commit_group.sync.aligned");
+    for (int i = 0; i < 2; i++)
+        if (what->factors[i]->ring)
+            TW_PUSH(b->ctx, commit->uses, ((tw_local_use){what->factors[i]->ring, what->factors[i]->turn, false}));
 }
 
 void tw_await_products(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums) {

@@ -82,18 +82,16 @@ int tw_slice_depth(const tw_multiplier *m) { return (m->instruction ? 2 : 1) * T
 /* Matrix instructions can turn only 16-bit elements. */
 tw_staged tw_stage_for(const tw_nest *nest, const tw_multiplier *m, const tw_factor *factor, int own, int depth,
                        int stepped) {
-    return (tw_staged){*factor,
-                       tw_plan_copy(nest, factor, m->instruction && tw_type_size(m->type) != 2),
-                       {own, depth},
-                       stepped,
-                       m->instruction};
+    return (tw_staged){*factor,        tw_plan_copy(nest, factor, m->instruction && tw_type_size(m->type) != 2),
+                       {own, depth},   stepped,
+                       m->instruction, m->level == TW_MATRIX_WARPGROUP};
 }
 
 tw_kernel_builder tw_start_products(const tw_nest *nest, tw_multiplier *m, int threads) {
-    const bool has_roles = m->level == TW_MATRIX_WARPGROUP;
-    tw_kernel_builder b = tw_start_launch(nest, threads + (has_roles ? TW_WARPGROUP : 0), 1);
+
+    tw_kernel_builder b = tw_start_launch(nest, threads + (m->has_supplier ? TW_WARPGROUP : 0), 1);
     b.kernel->resident = m->instruction != NULL;
-    if (!has_roles) return b;
+    if (m->level != TW_MATRIX_WARPGROUP) return b;
     m->warpgroup = tw_register_value(&b, tw_word_tile(&b, 1), 0);
     tw_instruction(&b, "$0 = tw_warpgroup()", TW_OPERANDS(m->warpgroup));
     return b;

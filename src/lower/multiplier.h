@@ -21,6 +21,7 @@ typedef struct {
     const tw_matrix_instruction *instruction; /* NULL for FMA units */
     tw_type type, sum_type;                   /* of the staged factors, and of the sums */
     bool is_unsigned[2];
+    bool has_supplier;          /* a warpgroup that only issues tensor copies; whoever plans the copies says so */
     const tw_scalar *warpgroup; /* of the running thread, at that level */
 } tw_multiplier;
 
@@ -33,7 +34,7 @@ int tw_slice_depth(const tw_multiplier *m);
 /* A factor's tile as the multiplier reads it. */
 tw_staged tw_stage_for(const tw_nest *nest, const tw_multiplier *m, const tw_factor *factor, int own, int depth,
                        int stepped);
-/* Starts a kernel in which `threads` multiply; a warpgroup's instruction adds a warpgroup to supply them. */
+/* Starts a kernel in which `threads` multiply, and a supplier comes on top. */
 tw_kernel_builder tw_start_products(const tw_nest *nest, tw_multiplier *m, int threads);
 
 typedef struct {

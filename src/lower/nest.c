@@ -119,8 +119,13 @@ static const tw_scalar *normalise_fold(tw_rewriter *rewriter, const tw_scalar *s
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered) {
     const tw_dispatch *dispatch = plan->dispatch;
-    tw_nest nest = {
-        ctx, options, options->target, dispatch->root->loc, lowered, .outputs = address_stores(ctx, dispatch)};
+    tw_nest nest = {ctx,
+                    options,
+                    options->target,
+                    dispatch->root->loc,
+                    lowered,
+                    .outputs = address_stores(ctx, dispatch),
+                    .dispatch = dispatch};
     TW_EACH (loop, dispatch->loops) TW_PUSH(ctx, nest.loops, *loop);
     enter_tile(&nest, plan);
     for (int splits = 0; splits < MAX_SPLITS && split_once(ctx, &nest.loops, &nest.outputs);) splits++;

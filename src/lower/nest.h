@@ -26,6 +26,7 @@ typedef struct tw_nest {
     bool is_tiled;          /* by the user, so that `loops` run inside one workgroup's tile */
     int64_t step;           /* the user's step of the reduction, or 0 */
     const struct tw_nest *whole; /* that this is one part of a split of, or NULL */
+    const tw_dispatch *dispatch; /* that it was made from */
 } tw_nest;
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered);

@@ -71,7 +71,7 @@ static void trade_registers(tw_kernel_builder *b, bool supplies) {
 void tw_run_roles(tw_kernel_builder *b, int count, const tw_feed *feeds, const tw_scalar *warpgroup,
                   void (*walk)(void *data, bool supplies), void *data) {
     tw_context *ctx = b->ctx;
-    if (!warpgroup) {
+    if (!feeds[0].signals) {
         walk(data, false);
         return;
     }
@@ -160,6 +160,7 @@ const tw_ix *tw_begin_feed(tw_kernel_builder *b, tw_feed *feed) {
         if (has_copies(feed, TW_COPY_ASYNC))
             tw_assemble(&(tw_assembly){b},
                         tw_format(ctx, "cp.async.wait_group %d", runs_ahead(feed) ? feed->slots - 2 : 0));
+        if (feed->factors[0].is_read_async) tw_assemble(&(tw_assembly){b}, "fence.proxy.async.shared::cta");
         tw_append(b, TW_STMT_BARRIER);
         if (runs_ahead(feed)) start_copies(b, feed, TW_COPY_REGISTERS, tw_ix_plus(ctx, turn, 1));
     }
@@ -179,6 +180,4 @@ void tw_end_feed(tw_kernel_builder *b, const tw_feed *feed) {
     tw_end(b);
 }
 
-void tw_release_last(tw_kernel_builder *b, const tw_feed *feed) {
-    if (feed->signals) release_before(b, feed, feed->steps.size);
-}
+void tw_release_last(tw_kernel_builder *b, const tw_feed *feed) { release_before(b, feed, feed->steps.size); }

@@ -31,7 +31,7 @@ void tw_allocate_feed(const tw_nest *nest, tw_kernel_builder *b, tw_feed *feed, 
 /* The slots of a ring that is filled in that way, in a feed of `slots`. */
 int tw_ring_slots(tw_copy_kind kind, int slots);
 
-/* Runs `walk` once for each role. `warpgroup` is the thread's, or NULL where there is one role, which consumes. */
+/* Runs `walk` once for each role. `warpgroup` is the thread's. Without tensor copies there is only a consumer. */
 void tw_run_roles(tw_kernel_builder *b, int count, const tw_feed *feeds, const tw_scalar *warpgroup,
                   void (*walk)(void *data, bool supplies), void *data);
 /* All that the supplier does for one block. */

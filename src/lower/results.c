@@ -61,7 +61,7 @@ static turning plan_turning(tw_kernel_builder *b, const tw_multiplier *m, const 
     buffer->swizzle_shift = 3;
     buffer->swizzle_mask = 7 << 2;
     buffer->is_per_subgroup = true;
-    buffer->reuses_memory = m->level != TW_MATRIX_WARPGROUP; /* a supplier is already filling the rings again */
+    buffer->reuses_memory = !m->has_supplier; /* a supplier is already filling the rings again */
     if (buffer->reuses_memory) tw_append(b, TW_STMT_BARRIER);
     t.buffer = buffer;
     t.across = columns / t.columns;

@@ -90,7 +90,7 @@ void tw_allocate_stage(tw_kernel_builder *b, tw_staged *s, tw_type type, int slo
         ring->swizzle_shift = __builtin_ctz(SWIZZLED_LINES);
         ring->swizzle_mask = s->line - chunk;
     }
-    if (s->copy.kind == TW_COPY_TENSOR) ring->alignment = SWIZZLED_LINES * TW_SWIZZLE_BYTES;
+    if (s->is_read_async) ring->alignment = SWIZZLED_LINES * TW_SWIZZLE_BYTES;
     s->ring = ring;
 }
 

@@ -40,8 +40,9 @@ typedef struct {
     tw_factor factor;
     tw_copy_plan copy;
     int extents[2];
-    int stepped;      /* the axis along which each step takes the next tile */
-    bool is_swizzled; /* for matrix instructions: panels of swizzled lines. Else each line is padded by a chunk */
+    int stepped;        /* the axis along which each step takes the next tile */
+    bool is_swizzled;   /* for matrix instructions: panels of swizzled lines. Else each line is padded by a chunk */
+    bool is_read_async; /* by wgmma, whose swizzle goes by addresses, and which sees stores only after a fence */
 
     /* Where the workgroup is. `origin` is along the axis that is not stepped. */
     const tw_ix *batch, *origin;

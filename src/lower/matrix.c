@@ -170,7 +170,7 @@ void tw_multiply_fragments(tw_kernel_builder *b, const tw_multiplier *m, const t
     tw_count_tiles(what->sums, tiles);
     if (is_async)
         order_registers(b, "wgmma.fence.sync.aligned", what->starts_sums ? NULL : what->sums->tile,
-                        what->factors[0]->registers);
+                        what->factors[0]->ring ? NULL : what->factors[0]->registers);
     for (int depth = what->begin; depth < what->end; depth += tw_slice_depth(m))
         (is_async ? multiply_by_warpgroups : multiply_by_warps)(b, m, what, tiles, depth);
     if (!is_async) return;

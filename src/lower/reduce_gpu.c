@@ -14,12 +14,6 @@ static int gpu_vector(tw_context *ctx, const tw_rows *rows) {
     return vector;
 }
 
-static int power_of_two_above(int64_t n, int most) {
-    int power = 1;
-    while (power < n && 2 * power <= most) power *= 2;
-    return power;
-}
-
 /* The local memory through which threads combine one register of each total, in rounds of up to 16 threads. */
 static int64_t exchange_bytes(const tw_target *target, const tw_rows *rows, int row_threads, int column_threads) {
     const int shuffled =
@@ -35,15 +29,16 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
     enum { HELD_PER_THREAD = 32 };
     const tw_rows rows = tw_analyse_rows(nest);
     const tw_target *target = nest->target;
-    const int threads = power_of_two_above(256, target->max_threads),
+    const int threads = tw_power_of_two_from(256, 1, target->max_threads),
               shared = tw_even_tile(tw_size_estimate(rows.shared), 8);
     int vector = gpu_vector(nest->ctx, &rows);
     while (vector > 1 && vector * shared * rows.cost > 512) vector /= 2;
     const int64_t length = tw_row_length(&rows), count = tw_size_estimate(rows.row);
     int row_threads, column_threads, tile_rows, tile_columns;
     if (rows.runs_across) {
-        row_threads = power_of_two_above(tw_ceil_div(count, vector), length < 16 ? threads : (int)tw_min(32, threads));
-        column_threads = power_of_two_above(length / 8, threads / row_threads);
+        row_threads =
+            tw_power_of_two_from(tw_ceil_div(count, vector), 1, length < 16 ? threads : (int)tw_min(32, threads));
+        column_threads = tw_power_of_two_from(length / 8, 1, threads / row_threads);
         tile_rows = vector;
         tile_columns = 1;
     } else {
@@ -55,8 +50,8 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
             !tw_is_single_pass(&rows) && bound <= (int64_t)threads * HELD_PER_THREAD && rows.cost < 128;
         const int64_t vectors = tw_ceil_div(is_held ? bound : length, vector);
         column_threads =
-            power_of_two_above(tw_max(vectors / each, tw_min(vectors, tw_max(128 / (vector * 4), 8))), threads);
-        row_threads = power_of_two_above(count, (int)tw_max(threads / 2 / column_threads, 1));
+            tw_power_of_two_from(tw_max(vectors / each, tw_min(vectors, tw_max(128 / (vector * 4), 8))), 1, threads);
+        row_threads = tw_power_of_two_from(count, 1, (int)tw_max(threads / 2 / column_threads, 1));
         tile_rows = shared > 1 && count >= 1024 ? 4 : 1;
         tile_columns = vector * (is_held ? (int)tw_ceil_div(vectors, column_threads)
                                  : shared * rows.cost <= 16 && vectors >= 4 * (int64_t)column_threads ? 2

@@ -1,0 +1,114 @@
+/* What the GPU strategies generate, checked with no GPU: layouts against the PTX manual, and the instructions in use.
+ */
+#include "lower/multiplier.h"
+#include "support/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static int coordinate(const tw_layout *layout, const tw_ix *axis, int thread, int number) {
+    int sum = tw_layout_register_part(layout, axis, number);
+    for (const tw_digit *digit = layout->digits; digit < layout->digits + layout->count; digit++) {
+        if (digit->level != TW_LEVEL_THREAD) continue;
+        if (digit->axis == axis) sum += thread % digit->size * digit->stride;
+        thread /= digit->size;
+    }
+    return sum;
+}
+
+static void fragments_hold_what_the_manual_says(tw_context *ctx) {
+    const tw_ix *axes[] = {tw_tile_axis(ctx, 128), tw_tile_axis(ctx, 64)};
+    const tw_layout layout = tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARPGROUP}, axes, (int[]){16, 64});
+    int wrong = 0;
+    for (int thread = 0; thread < 256; thread++)
+        for (int r = 0; r < 32; r++) {
+            wrong += coordinate(&layout, axes[0], thread, r) != thread / 32 * 16 + thread % 32 / 4 + r / 2 % 2 * 8;
+            wrong += coordinate(&layout, axes[1], thread, r) != r / 4 * 8 + thread % 4 * 2 + r % 2;
+        }
+    CU_ASSERT_EQUAL(wrong, 0);
+}
+
+static bool covers_once(tw_context *ctx, const tw_layout *layout, const tw_ix *const axes[2]) {
+    const int64_t columns = axes[1]->extent->constant, size = axes[0]->extent->constant * columns;
+    const int threads = tw_layout_count(layout, TW_LEVEL_THREAD),
+              registers = tw_layout_count(layout, TW_LEVEL_REGISTER);
+    bool *is_held = TW_NEW(ctx, bool, size);
+    for (int thread = 0; thread < threads; thread++)
+        for (int r = 0; r < registers; r++) {
+            const int64_t at =
+                coordinate(layout, axes[0], thread, r) * columns + coordinate(layout, axes[1], thread, r);
+            if (at >= size || is_held[at]) return false;
+            is_held[at] = true;
+        }
+    return (int64_t)threads * registers == size;
+}
+
+static void every_layout_holds_each_sum_once(tw_context *ctx) {
+    for (int rows = 16; rows <= 32; rows *= 2)
+        for (int columns = 16; columns <= 64; columns *= 2) {
+            const tw_ix *axes[] = {tw_tile_axis(ctx, 128), tw_tile_axis(ctx, 64)};
+            const tw_layout layouts[] = {
+                tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARP}, axes, (int[]){rows, columns}),
+                tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARPGROUP}, axes, (int[]){rows, 64}),
+                tw_thread_tile_layout(axes, (int[]){rows / 4, columns / 8}, (int[]){1, 4}, 8)};
+            for (int i = 0; i < TW_COUNT(layouts); i++) CU_ASSERT(covers_once(ctx, &layouts[i], axes));
+        }
+}
+
+static int occurrences(const char *workload, const char *options, const char *text) {
+    const command_result result =
+        run_shell("tilewright emit \"$SOURCE/kernels/gpu/%s.mlir\" --target cuda %s", workload, options);
+    CU_ASSERT_EQUAL(result.status, 0);
+    int count = 0;
+    for (const char *at = result.out; (at = strstr(at, text)); at++) count++;
+    return count;
+}
+
+static void each_chip_gets_its_own_instructions(void) {
+    static const struct {
+        const char *workload, *options, *text;
+        bool is_used;
+    } cases[] = {
+        {"gemm_square", "--arch sm_90a", "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16", true},
+        {"gemm_square", "--arch sm_90a", "setmaxnreg.inc", true},
+        {"gemm_square", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"linear_bias_gelu", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"batch_matmul", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"gemm_large_k", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"gemm_ragged", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"attention_causal", "--arch sm_90a", "cp.async.bulk.tensor", true},
+        {"conv3x3_bias_relu", "--arch sm_90a", "wgmma.mma_async", true},
+        {"gemm_square", "--arch sm_90", "wgmma", false},
+        {"gemm_square", "--arch sm_80", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", true},
+        {"gemm_square", "--arch sm_80", "ldmatrix.sync.aligned.m8n8.x4.trans", true},
+        {"gemm_square", "--arch sm_75", "mma.sync", false},
+        {"conv7x7_stem", "--arch sm_75", "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32", true},
+        {"conv7x7_stem", "--arch sm_75", "cp.async", false},
+        {"sgemm", "--arch sm_80", "tw_copy_async<16>", true},
+        {"sgemm", "--arch sm_80", "mma.sync", false},
+        {"sgemm", "--arch sm_80 --tf32", "f32.tf32.tf32.f32", true},
+    };
+    for (int i = 0; i < TW_COUNT(cases); i++) {
+        const bool is_used = occurrences(cases[i].workload, cases[i].options, cases[i].text) > 0;
+        if (is_used != cases[i].is_used) printf("%s %s: %s\n", cases[i].workload, cases[i].options, cases[i].text);
+        CU_ASSERT_EQUAL(is_used, cases[i].is_used);
+    }
+}
+
+static void a_step_needs_one_barrier_or_with_a_supplier_none(void) {
+    CU_ASSERT_EQUAL(occurrences("sgemm", "--arch sm_80", "__syncthreads"), 1);
+    CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_80", "__syncthreads"), 2);  /* and one for the results */
+    CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_90a", "__syncthreads"), 1); /* before the roles part */
+}
+
+static void a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason(void) {
+#define EMIT "tilewright emit \"$SOURCE/kernels/gpu/sgemm.mlir\" --target cuda --arch sm_80 --schedule "
+    CU_ASSERT(command_fails(2, "TF32 is not allowed", EMIT "'contract matrix=1'"));
+    CU_ASSERT(command_fails(2, "the device has none", EMIT "'contract matrix=2' --tf32"));
+    CU_ASSERT(command_fails(2, "at most 128 sums", EMIT "'contract block=128x128 thread=16x16'"));
+    CU_ASSERT(command_fails(2, "local memory", EMIT "'contract block=256x256 thread=8x16 step=64 stages=4'"));
+}
+
+TEST_MAIN(CONTEXT_TEST(fragments_hold_what_the_manual_says), CONTEXT_TEST(every_layout_holds_each_sum_once),
+          TEST(each_chip_gets_its_own_instructions), TEST(a_step_needs_one_barrier_or_with_a_supplier_none),
+          TEST(a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason))

@@ -1,0 +1,115 @@
+/* Each special path of the GPU strategies, at sizes with ragged edges, against the reference. The FMA forms run on
+ * OpenCL with a GPU's profile, and the others on CUDA where there is a device. */
+#include "support/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define ON_OPENCL "TILEWRIGHT_OPENCL_PROFILE=gpu tilewright run program.mlir --check --device opencl "
+#define ON_CUDA "tilewright run program.mlir --check --device cuda "
+
+#define LAYOUT(a, b)                                                                 \
+    "indexing_maps = [affine_map<(m, n, k) -> (" a ")>, affine_map<(m, n, k) -> (" b \
+    ")>, affine_map<(m, n, k) -> (m, n)>]"
+#define MATMUL(maps, a, b, c)                                                                                       \
+    "!a = tensor<" a ">\n!b = tensor<" b ">\n!c = tensor<" c ">\nfunc.func @main(%a: !a, %b: !b, %c: !c) -> !c {\n" \
+    "%r = linalg.matmul " maps " ins(%a, %b : !a, !b) outs(%c : !c) -> !c\nreturn %r : !c }"
+
+#define CONVOLUTION                                                                             \
+    "!x = tensor<3x24x10x12xf16>\n!p = tensor<3x24x12x14xf16>\n!w = tensor<40x24x3x3xf16>\n"    \
+    "!c = tensor<3x40x10x12xf32>\nfunc.func @main(%x: !x, %w: !w, %c: !c) -> !c {\n"            \
+    "%zero = arith.constant 0.0 : f16\n%p = tensor.pad %x low[0, 0, 1, 1] high[0, 0, 1, 1] {\n" \
+    "^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield %zero : f16 } : !x to !p\n" \
+    "%r = linalg.conv_2d_nchw_fchw ins(%p, %w : !p, !w) outs(%c : !c) -> !c\nreturn %r : !c }"
+
+/* 150 queries and 200 keys. A query sees the keys for which `key TEST query` holds. */
+#define ATTENTION(type, narrowing, test)                                                                               \
+    "!q = tensor<150x40x" type ">\n!k = tensor<200x40x" type ">\n!s = tensor<150x200xf32>\n!o = tensor<150x40xf32>\n"  \
+    "!p = tensor<150x200x" type ">\n#all = affine_map<(m, n) -> (m, n)>\n"                                             \
+    "func.func @main(%q: !q, %k: !k, %v: !k, %o: !o) -> !o {\n"                                                        \
+    "%zero = arith.constant 0.0 : f32\n%hidden = arith.constant 0xFF800000 : f32\n%e = tensor.empty() : !s\n"          \
+    "%z = linalg.fill ins(%zero : f32) outs(%e : !s) -> !s\n"                                                          \
+    "%s = linalg.matmul " LAYOUT(                                                                                      \
+        "m, k",                                                                                                        \
+        "n, k") " ins(%q, %k : !q, !k) outs(%z : !s) -> !s\n"                                                          \
+                "%m = linalg.generic {indexing_maps = [#all], iterator_types = [\"parallel\", \"parallel\"]} outs(%s " \
+                ": !s) {\n"                                                                                            \
+                "^bb0(%x: f32): %i = linalg.index 0 : index\n%j = linalg.index 1 : index\n"                            \
+                "%seen = arith.cmpi " test ", %j, %i : index\n%y = arith.select %seen, %x, %hidden : f32\n"            \
+                "linalg.yield %y : f32 } -> !s\n%w = linalg.softmax dimension(1) ins(%m : !s) outs(%e : !s) -> !s\n"   \
+                "%p = " narrowing "\n%r = linalg.matmul ins(%p, %v : !p, !k) outs(%o : !o) -> !o\nreturn %r : !o }"
+#define HALF_ATTENTION(test) ATTENTION("f16", "arith.truncf %w : !s to !p", test)
+
+/* Skips the test when the device is missing. */
+static bool has_device(const char *run) {
+    write_scratch_text("program.mlir", "func.func @main(%a: f32) -> f32 { return %a : f32 }");
+    const bool is_missing = run_shell("%s", run).status == 3;
+    if (is_missing) skip_test("there is no such device");
+    return !is_missing;
+}
+
+/* The program passes with the options, and the schedule that it ran has `setting`. */
+static void check(const char *run, const char *source, const char *options, const char *setting) {
+    write_scratch_text("program.mlir", source);
+    const command_result result = run_shell("%s%s", run, options);
+    const bool passed = !result.status && strstr(result.out, "passed: every element") && strstr(result.out, setting);
+    if (!passed) printf("%s\n%s\n%s%s", source, options, result.out, result.err);
+    CU_ASSERT(passed);
+}
+
+static void fma_products_read_either_major(void) {
+    if (!has_device(ON_OPENCL)) return;
+    check(ON_OPENCL, MATMUL(LAYOUT("k, m", "n, k"), "52x67xf32", "70x52xf32", "67x70xf32"), "", "contract");
+    check(ON_OPENCL, MATMUL("", "100x37xf16", "37x72xf16", "100x72xf32"),
+          "--schedule 'contract block=16x32 group=3 stages=1'", "contract");
+}
+
+static void fma_attention_skips_what_a_mask_hides(void) {
+    if (!has_device(ON_OPENCL)) return;
+    check(ON_OPENCL, ATTENTION("f32", "tensor.cast %w : !s to !p", "sle"), "", "attention");
+    check(ON_OPENCL, HALF_ATTENTION("sge"), "--tile-sizes 70", "attention");
+}
+
+static void a_skinny_product_fits_in_local_memory(void) {
+    if (!has_device(ON_OPENCL)) return;
+    check(ON_OPENCL, MATMUL("", "7x200xi8", "200x512xi8", "7x512xi32"), "", "reduce");
+}
+
+static void tensor_cores_read_either_major(void) {
+    if (!has_device(ON_CUDA)) return;
+    check(ON_CUDA, MATMUL(LAYOUT("k, m", "n, k"), "200x136xf16", "72x200xf16", "136x72xf32"), "", "matrix=");
+    check(ON_CUDA, MATMUL("", "67x131xf16", "131x45xf16", "67x45xf16"), "", "matrix=");
+    check(ON_CUDA, MATMUL("", "5x128xf16", "128x264xf16", "5x264xf32"), "", "matrix=1");
+    check(ON_CUDA, MATMUL("{cast = #linalg.type_fn<cast_unsigned>}", "70x144xi8", "144x48xi8", "70x48xi32"), "",
+          "matrix=");
+    check(ON_CUDA, MATMUL("", "70x52xf32", "52x44xf32", "70x44xf32"), "--tf32", "contract");
+}
+
+static void rings_go_round_in_every_block_of_a_workgroup(void) {
+    if (!has_device(ON_CUDA)) return;
+    const char *source = MATMUL("", "?x?xf16", "?x?xf16", "?x?xf32");
+    check(ON_CUDA, source, "--input 1104x80xf16 --input 80x1104xf16 --input 1104x1104xf32", "matrix=");
+    check(ON_CUDA, source, "--input 144x272xf16 --input 272x208xf16 --input 144x208xf32 --tile-sizes 130,0,32",
+          "matrix=");
+    check(ON_CUDA, source, "--input 48x4112xf16 --input 4112x48xf16 --input 48x48xf32", "split=");
+    check(ON_CUDA, MATMUL("", "48x4160xf16", "4160x48xf16", "48x48xf32"), "", "split=");
+}
+
+static void packed_operands_give_the_same_result(void) {
+    if (!has_device(ON_CUDA)) return;
+    check(ON_CUDA, MATMUL("", "67x131xi8", "131x45xi8", "67x45xi32"), "--schedule 'contract matrix=1 staged=3'",
+          "staged=3");
+    check(ON_CUDA, CONVOLUTION, "--schedule 'contract matrix=1 staged=4'", "staged=4");
+    check(ON_CUDA, CONVOLUTION, "", "matrix=");
+}
+
+static void attention_runs_on_tensor_cores(void) {
+    if (!has_device(ON_CUDA)) return;
+    check(ON_CUDA, HALF_ATTENTION("sle"), "", "matrix=");
+    check(ON_CUDA, HALF_ATTENTION("sge"), "--schedule 'attention matrix=1 block=128x0 step=32 stages=2'", "matrix=1");
+}
+
+TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_mask_hides),
+          TEST(a_skinny_product_fits_in_local_memory), TEST(tensor_cores_read_either_major),
+          TEST(rings_go_round_in_every_block_of_a_workgroup), TEST(packed_operands_give_the_same_result),
+          TEST(attention_runs_on_tensor_cores))

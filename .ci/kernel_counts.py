@@ -16,7 +16,10 @@ import workloads
 from workloads import ELEMENT_BYTES, Workload
 
 # (workload, count): why the faster kernel misses that count.
-EXCUSED: dict[tuple[str, str], str] = {}
+EXCUSED: dict[tuple[str, str], str] = {
+    ("conv_depthwise", "coalescing"): "a thread's 16-byte loads serve 8 outputs, and their 2-byte halos hit the cache",
+}
+NOT_ON_TENSOR_CORES = {"gemv_decode", "conv_depthwise"}  # no factor is used often enough
 
 Limit = tuple[float, float, float]  # the measured value, the least allowed and the most
 UNLIMITED = float("inf")
@@ -52,6 +55,9 @@ def limits(workload: Workload, counts: Counter[str]) -> dict[str, Limit]:
         elements = max(operand.elements for operand in workload.inputs)
         rereads = sum(elements * ELEMENT_BYTES[operand.type] - operand.bytes for operand in workload.inputs)
         found["traffic"] = ((loaded + stored - rereads) / workload.min_bytes, 0, 1.1)
+    is_product = workload.kind != "memory" and workload.name not in NOT_ON_TENSOR_CORES
+    if is_product and workload.inputs[0].type != "f32":
+        found["tensor share"] = (counts["tensor_flops"] / (counts["tensor_flops"] + counts["fma_flops"]), 0.5, 1)
     if workload.name == "sgemm":
         (m, k), (_, n) = (operand.shape for operand in workload.inputs)
         found["flop/byte"] = (2 * m * n * k / loaded, 12, UNLIMITED)

@@ -49,9 +49,9 @@ static uint64_t apply_integer(tw_opcode op, int bits, int64_t a, int64_t b) {
     case TW_OP_ANDI: return x & y;
     case TW_OP_ORI: return x | y;
     case TW_OP_XORI: return x ^ y;
-    case TW_OP_SHLI: return x << y % (unsigned)bits;
-    case TW_OP_SHRSI: return (uint64_t)(a >> y % (unsigned)bits);
-    case TW_OP_SHRUI: return x >> y % (unsigned)bits;
+    case TW_OP_SHLI: return y < (unsigned)bits ? x << y : 0;
+    case TW_OP_SHRSI: return (uint64_t)(a >> (y < (unsigned)bits ? y : 63));
+    case TW_OP_SHRUI: return y < (unsigned)bits ? x >> y : 0;
     case TW_OP_MAXSI: return a > b ? x : y;
     case TW_OP_MAXUI: return x > y ? x : y;
     case TW_OP_MINSI: return a < b ? x : y;

@@ -1,5 +1,5 @@
 /* The scalar ops: one row each. Semantics are MLIR's; where MLIR leaves a result undefined, every device gives this:
- * a shift count is taken modulo the width, a division by zero or MIN / -1 divides by 1 instead, and a float that is
+ * a shift past the width moves every bit out, a division by zero or MIN / -1 divides by 1 instead, and a float that is
  * out of an integer's range saturates, with NaN as 0. */
 #ifndef TW_IR_OPS_H
 #define TW_IR_OPS_H

@@ -72,7 +72,9 @@ TW_INLINE $M $H($T a, $T b) { return @eq(a, a) & @eq(b, b); }
 #define $H(x, bits) ((x) & ($S)(~($u)0 >> ($B - (bits))))
 //@ count : int long : *
 // Of a shift.
-#define $H(x, bits) @modulo(@unsigned(x, bits), @splat(bits))
+#define $H(x, bits) @select(@ult(x, @splat(bits)), x, @splat(bits - 1))
+//@ unless_past : int long : *
+#define $H(shifted, count, bits) @select(@ult(count, @splat(bits)), shifted, @splat(0))
 //@ min : int long : *
 TW_INLINE $T $H($T a, $T b) { return @select(@lt(a, b), a, b); }
 //@ max : int long : *

@@ -65,6 +65,16 @@ static void an_output_is_laid_out_as_numpy_does(void) {
     CU_ASSERT(command_prints(" 80 3f 00 c0 00 3f\n", "tail -c +129 y.npy | od -An -tx1"));
 }
 
+static void eight_bit_floats_are_raw_bytes(void) {
+    write_identity("tensor<3xf8E4M3FN>");
+    CU_ASSERT(command_prints(" 7e 81 7f\n",
+                             SAME "3xf8E4M3FN=448,-0.002,nan -o y.npy >/dev/null && tail -c 3 y.npy | od -An -tx1"));
+    CU_ASSERT(command_fails(2, "out of range", SAME "3xf8E4M3FN=500"));
+    write_identity("tensor<3xf8E5M2>");
+    write_npy("|V1", "(3,)", "\x3e\xfc\x7b", 3);
+    CU_ASSERT(command_prints("[1.5, -inf, 57344]", SAME "x.npy --expect x.npy"));
+}
+
 static void a_damaged_npy_is_refused_with_the_cause(void) {
     static const struct {
         const char *descr, *shape;
@@ -209,10 +219,10 @@ static void an_output_may_replace_an_input_or_go_through_a_link(void) {
 
 TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_big_endian_are_put_right),
           TEST(scalars_and_empty_arrays_survive_a_round_trip), TEST(an_output_is_laid_out_as_numpy_does),
-          TEST(a_damaged_npy_is_refused_with_the_cause), TEST(wide_floats_are_rounded_once_with_a_note),
-          TEST(a_value_that_would_be_lost_is_refused), TEST(an_npz_gives_its_arrays_in_order_or_by_name),
-          TEST(a_damaged_archive_is_refused), TEST(safetensors_are_chosen_by_name),
-          TEST(named_weights_come_from_their_files), TEST(random_inputs_follow_the_seed_and_the_range),
-          TEST(a_bad_literal_is_refused_with_the_cause), TEST(expect_names_the_first_difference),
-          TEST(one_huge_expected_value_does_not_hide_the_others), TEST(outputs_appear_whole_or_not_at_all),
-          TEST(an_output_may_replace_an_input_or_go_through_a_link))
+          TEST(eight_bit_floats_are_raw_bytes), TEST(a_damaged_npy_is_refused_with_the_cause),
+          TEST(wide_floats_are_rounded_once_with_a_note), TEST(a_value_that_would_be_lost_is_refused),
+          TEST(an_npz_gives_its_arrays_in_order_or_by_name), TEST(a_damaged_archive_is_refused),
+          TEST(safetensors_are_chosen_by_name), TEST(named_weights_come_from_their_files),
+          TEST(random_inputs_follow_the_seed_and_the_range), TEST(a_bad_literal_is_refused_with_the_cause),
+          TEST(expect_names_the_first_difference), TEST(one_huge_expected_value_does_not_hide_the_others),
+          TEST(outputs_appear_whole_or_not_at_all), TEST(an_output_may_replace_an_input_or_go_through_a_link))

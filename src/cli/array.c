@@ -13,6 +13,8 @@ const element_type element_types[] = {
     {{kDLFloat, 64, 1}, "f64", "f8", "F64"},
     {{kDLFloat, 16, 1}, "f16", "f2", "F16"},
     {{kDLBfloat, 16, 1}, "bf16", "V2", "BF16"},
+    {{TW_DL_FLOAT8_E4M3FN, 8, 1}, "f8E4M3FN", "V1", "F8_E4M3"},
+    {{TW_DL_FLOAT8_E5M2, 8, 1}, "f8E5M2", "V1", "F8_E5M2"},
     {{TW_DL_BOOL, 8, 1}, "i1", "b1", "BOOL"},
     {{kDLInt, 8, 1}, "i8", "i1", "I8"},
     {{kDLInt, 16, 1}, "i16", "i2", "I16"},
@@ -73,34 +75,40 @@ void store_integer(const element_type *type, void *data, int64_t position, int64
     memcpy((char *)data + (size_t)position * element_size(type), &value, element_size(type));
 }
 
-/* f16 and bf16 differ only in how 15 bits are shared between the exponent and the fraction. */
+/* A float of 16 bits or fewer. */
 typedef struct {
     int fraction_bits, least_exponent;
-    unsigned infinity;
+    unsigned sign, overflow; /* the sign's bit, and the least magnitude that is not finite */
+    bool has_infinity;
 } short_float;
 
 static short_float short_float_of(const element_type *type) {
-    return type->dtype.code == kDLBfloat ? (short_float){7, -126, 0x7f80} : (short_float){10, -14, 0x7c00};
+    switch (type->dtype.code) {
+    case TW_DL_FLOAT8_E4M3FN: return (short_float){3, -6, 0x80, 0x7f, false};
+    case TW_DL_FLOAT8_E5M2: return (short_float){2, -14, 0x80, 0x7c, true};
+    case kDLBfloat: return (short_float){7, -126, 0x8000, 0x7f80, true};
+    default: return (short_float){10, -14, 0x8000, 0x7c00, true};
+    }
 }
 
 static double decode_short(short_float format, unsigned bits) {
-    const unsigned magnitude = bits & 0x7fff, field = magnitude >> format.fraction_bits;
+    const unsigned magnitude = bits & (format.sign - 1), field = magnitude >> format.fraction_bits;
     const unsigned binades = field ? field - 1 : 0; /* above the least one, which subnormal numbers share */
-    const double value = magnitude > format.infinity ? NAN
-                         : magnitude == format.infinity
-                             ? INFINITY
+    const double special = magnitude == format.overflow && format.has_infinity ? INFINITY : NAN;
+    const double value = magnitude >= format.overflow
+                             ? special
                              : ldexp(magnitude - (binades << format.fraction_bits),
                                      (int)binades + format.least_exponent - format.fraction_bits);
-    return bits & 0x8000 ? -value : value;
+    return bits & format.sign ? -value : value;
 }
 
 static unsigned encode_short(short_float format, double value) {
-    const unsigned sign = signbit(value) ? 0x8000 : 0;
-    if (!isfinite(value)) return sign | format.infinity | (isnan(value) ? 1u << (format.fraction_bits - 1) : 0);
+    const unsigned sign = signbit(value) ? format.sign : 0;
+    if (!isfinite(value)) return sign | format.overflow | (isnan(value) ? 1u << (format.fraction_bits - 1) : 0);
     const int exponent = value == 0 || ilogb(value) < format.least_exponent ? format.least_exponent : ilogb(value);
     const unsigned magnitude = ((unsigned)(exponent - format.least_exponent) << format.fraction_bits) +
                                (unsigned)lrint(ldexp(fabs(value), format.fraction_bits - exponent));
-    return sign | (magnitude < format.infinity ? magnitude : format.infinity);
+    return sign | (magnitude < format.overflow ? magnitude : format.overflow);
 }
 
 typedef union {
@@ -113,14 +121,14 @@ double load_real(const element_type *type, const void *data, int64_t position) {
     const float_bits word = {load_bits(type, data, position)};
     if (type->dtype.code == kDLUInt) return (double)word.bits;
     if (!is_float(type)) return (double)load_integer(type, data, position);
-    if (type->dtype.bits == 16) return decode_short(short_float_of(type), (unsigned)word.bits);
+    if (type->dtype.bits <= 16) return decode_short(short_float_of(type), (unsigned)word.bits);
     return type->dtype.bits == 32 ? word.f32 : word.f64;
 }
 
 void store_real(const element_type *type, void *data, int64_t position, double value) {
     float_bits word = {.f64 = value};
     if (type->dtype.bits == 32) word.f32 = (float)value;
-    if (type->dtype.bits == 16) word.bits = encode_short(short_float_of(type), value);
+    if (type->dtype.bits <= 16) word.bits = encode_short(short_float_of(type), value);
     store_integer(type, data, position, (int64_t)word.bits);
 }
 
@@ -134,8 +142,6 @@ DLTensor tensor_of(const array *a) {
 
 array declared_array(const tw_parameter *parameter) {
     array a = {.type = element_type_of(parameter->dtype), .rank = parameter->rank};
-    if (!a.type)
-        fail("%s cannot be passed to or from the command line; convert it in the program", parameter->type_name);
     for (int d = 0; d < a.rank; d++) a.shape[d] = parameter->sizes[d];
     return a;
 }

@@ -17,7 +17,7 @@ extern const element_type element_types[]; /* ends with a row that has no MLIR n
 const element_type *element_type_of(DLDataType dtype); /* NULL when there is none */
 static inline size_t element_size(const element_type *type) { return type->dtype.bits / 8; }
 static inline bool is_float(const element_type *type) {
-    return type->dtype.code == kDLFloat || type->dtype.code == kDLBfloat;
+    return type->dtype.code != kDLInt && type->dtype.code != kDLUInt && type->dtype.code != TW_DL_BOOL;
 }
 
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     int64_t shape[MAX_RANK]; /* in a declaration, -1 is a dynamic size */
     const void *data;        /* need not be aligned */
     bool is_column_major, is_big_endian;
-    bool is_raw;        /* NumPy has no name for bf16, so the type is a guess from the size */
+    bool is_raw;        /* NumPy has no name for bf16 or f8, so the type is a guess from the size */
     const char *origin; /* for messages: a path, a member of an archive or a literal */
     const char *name;   /* in an archive, or NULL */
 } array;
@@ -50,7 +50,7 @@ void store_integer(const element_type *type, void *data, int64_t position, int64
 
 /* It points into `a`, which must be row-major and in the host's byte order. */
 DLTensor tensor_of(const array *a);
-array declared_array(const tw_parameter *parameter); /* without data; fails for a type that no file holds */
+array declared_array(const tw_parameter *parameter); /* without data */
 array array_of(const DLTensor *tensor);              /* of a dense one on the host */
 
 #endif

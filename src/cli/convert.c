@@ -27,12 +27,13 @@ static void gather_elements(const array *a, char *to) {
     }
 }
 
-array in_plain_layout(const array *a) {
+array in_plain_layout(const array *a, const element_type *likely) {
     if (!a->type) fail("%s has an element type that is not supported", a->origin);
-    if (!a->is_column_major && !a->is_big_endian && (uintptr_t)a->data % element_size(a->type) == 0) return *a;
+    array plain = *a;
+    if (a->is_raw && strcmp(a->type->numpy, likely->numpy) == 0) plain.type = likely;
+    if (!a->is_column_major && !a->is_big_endian && (uintptr_t)a->data % element_size(a->type) == 0) return plain;
     char *data = allocate((size_t)element_count(a), element_size(a->type));
     gather_elements(a, data);
-    array plain = *a;
     plain.data = data;
     plain.is_column_major = plain.is_big_endian = false;
     return plain;
@@ -79,14 +80,16 @@ static int64_t convert_integers(const array *a, const element_type *type, int bi
 }
 
 array convert_for(const array *given, const tw_parameter *parameter, const char *role) {
-    const array a = in_plain_layout(given);
     const element_type *type = declared_array(parameter).type;
+    const array a = in_plain_layout(given, type);
     require_shape(&a, parameter, role);
     const bool is_same = element_type_of(a.type->dtype) == type;
     if (is_same && parameter->bits == type->dtype.bits) return a;
     if (a.is_raw)
-        fail("%s holds raw two-byte elements, which are taken only for bf16, but %s is %s", a.origin, role,
-             describe_parameter(parameter));
+        fail("%s holds raw %s, but %s is %s", a.origin,
+             element_size(a.type) == 2 ? "two-byte elements, which are taken only for bf16"
+                                       : "bytes, which are taken only for f8",
+             role, describe_parameter(parameter));
     if (is_float(a.type) != is_float(type))
         refuse(&a, parameter, role,
                is_float(type) ? "integers are not taken for floats" : "floats are not taken for integers");

@@ -4,8 +4,9 @@
 
 #include "array.h"
 
-/* Row-major, aligned and in the host's byte order. It shares the data of `a` when that already is. */
-array in_plain_layout(const array *a);
+/* Row-major, aligned and in the host's byte order. It shares the data of `a` when that already is. Raw
+ * elements of the size of `likely` are taken to be that, if it is a raw type. */
+array in_plain_layout(const array *a, const element_type *likely);
 
 /* Fails unless `a` has the parameter's shape. `role` names the parameter in messages, as in "argument 2". */
 void require_shape(const array *a, const tw_parameter *parameter, const char *role);

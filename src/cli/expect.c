@@ -10,6 +10,7 @@
 
 static double default_rtol(const element_type *type) {
     if (type->dtype.code == kDLBfloat) return 0x1p-5;
+    if (type->dtype.bits == 8) return 0x1p-2;
     return type->dtype.bits == 16 ? 0x1p-8 : type->dtype.bits == 32 ? 1e-4 : 1e-10;
 }
 

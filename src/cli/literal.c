@@ -83,7 +83,7 @@ static number parse_number(const array *a, const char *start, size_t length) {
     if (is_float(a->type)) {
         n.real = strtod(text, &end);
         store_real(a->type, &stored, 0, n.real);
-        fits = isinf(n.real) ? errno == 0 : !isinf(load_real(a->type, &stored, 0));
+        fits = isinf(n.real) ? errno == 0 : isnan(n.real) || isfinite(load_real(a->type, &stored, 0));
     } else {
         const bool is_unsigned = a->type->dtype.code == kDLUInt;
         n.integer = is_unsigned ? (int64_t)strtoull(text, &end, 10) : strtoll(text, &end, 10);

@@ -38,7 +38,7 @@ static const array *load_expected(const session *s) {
         if (!expected[i].data && !strchr(expected[i].origin, '='))
             fail("--expect %s gives no values", expected[i].origin);
         if (!expected[i].data) fill_literal(&expected[i], f->results[i]->bits, 0);
-        expected[i] = in_plain_layout(&expected[i]);
+        expected[i] = in_plain_layout(&expected[i], declared_array(f->results[i]).type);
     }
     return expected;
 }

@@ -145,6 +145,7 @@ static void casts_extend_truncate_and_saturate(void) {
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOSI, TW_I32, 3e9), INT32_MAX);
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOSI, TW_I64, -1e30), INT64_MIN);
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOSI, TW_I8, -1.9), -1);
+    CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOSI, TW_I8, 200), 200 - 256);
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOSI, TW_I8, NAN), 0);
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOUI, TW_I8, 300), -1);
     CU_ASSERT_EQUAL(to_integer(TW_OP_FPTOUI, TW_I8, -3), 0);

@@ -220,8 +220,8 @@ static tw_c_value print_cast(tw_printer *p, const tw_scalar *s, tw_c_value value
         return as_element(p, value, tw_compute_element(to));
     case TW_OP_SITOFP:
     case TW_OP_UITOFP: return integer_to_float(p, from, to, value, s->op == TW_OP_SITOFP);
-    case TW_OP_FPTOSI:
-    case TW_OP_FPTOUI: return float_to_integer(p, to, value, s->op == TW_OP_FPTOSI);
+    case TW_OP_FPTOSI: return wrap(p, to, float_to_integer(p, tw_signed_saturation_type(to), value, true));
+    case TW_OP_FPTOUI: return float_to_integer(p, to, value, false);
     case TW_OP_BITCAST: return bitcast(p, from, to, value);
     default: return narrows ? wrap(p, to, value) : as_element(p, value, tw_compute_element(to));
     }

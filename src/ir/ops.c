@@ -160,7 +160,8 @@ static tw_value apply_cast(tw_opcode op, tw_type to, tw_type from, tw_value x) {
     case TW_OP_SITOFP: return (tw_value){.real = sum_for(to, (double)(x.integer - low_half), low_half)};
     case TW_OP_UITOFP:
         return (tw_value){.real = sum_for(to, (double)(zero_extended >> 32 << 32), (uint32_t)zero_extended)};
-    case TW_OP_FPTOSI: return (tw_value){.integer = saturate_signed(x.real, tw_type_bits(to))};
+    case TW_OP_FPTOSI:
+        return (tw_value){.integer = saturate_signed(x.real, tw_type_bits(tw_signed_saturation_type(to)))};
     case TW_OP_FPTOUI: return (tw_value){.integer = (int64_t)saturate_unsigned(x.real, tw_type_bits(to))};
     case TW_OP_BITCAST: return tw_value_from_bits(to, tw_value_to_bits(from, x));
     default: return x; /* narrowing does the rest */

@@ -1,6 +1,6 @@
 /* The scalar ops: one row each. Semantics are MLIR's; where MLIR leaves a result undefined, every device gives this:
  * a shift past the width moves every bit out, a division by zero or MIN / -1 divides by 1 instead, and a float that is
- * out of an integer's range saturates, with NaN as 0. */
+ * out of an integer's range saturates, with NaN as 0 (see tw_signed_saturation_type). */
 #ifndef TW_IR_OPS_H
 #define TW_IR_OPS_H
 
@@ -142,5 +142,8 @@ extern const tw_op_info tw_ops[TW_OP_COUNT];
 
 /* Applies an op on the host. `operand_type` is that of the first operand. The result is narrowed to `type`. */
 tw_value tw_op_apply(tw_opcode op, tw_type type, tw_type operand_type, const tw_value *operands);
+
+/* What an fptosi to `type` saturates in, before it wraps. Exporters spell a cast to uint8 as an fptosi to i8. */
+static inline tw_type tw_signed_saturation_type(tw_type type) { return type > TW_I1 && type < TW_I32 ? TW_I32 : type; }
 
 #endif

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include <stdlib.h>
-
 /* A reduction too short for its split has one part, whose number is a variable that no loop defines. */
 static void a_split_that_leaves_one_part_still_runs(void) {
     runner r = parse_program("func.func @f(%a: tensor<5xf32>, %z: tensor<f32>) -> tensor<f32> {\n"
@@ -36,5 +34,27 @@ static void the_default_for_a_skinny_matmul_fits_a_modest_gpu(tw_context *ctx) {
     }
 }
 
-TEST_MAIN(CONTEXT_TEST(the_default_for_a_skinny_matmul_fits_a_modest_gpu),
+/* The first result's short fold is written out and the second stays a loop, outside which its loads mean nothing. */
+static void nothing_is_prefetched_for_a_fold_in_a_later_result(void) {
+    runner r = parse_program(
+        "!a = tensor<4x99999999xf32> !r = tensor<99999999xf32>\n"
+        "#in = affine_map<(k, i) -> (k, i)>\n"
+        "#out = affine_map<(k, i) -> (i)>\n"
+        "func.func @f(%a: !a, %z: !r) -> (!r, !r) {\n"
+        "  %r:2 = linalg.generic {indexing_maps = [#in, #out, #out], iterator_types = [\"reduction\", \"parallel\"]}\n"
+        "      ins(%a : !a) outs(%z, %z : !r, !r) {\n"
+        "  ^bb0(%x: f32, %sum: f32, %alternating: f32):\n"
+        "    %0 = arith.addf %x, %sum : f32\n"
+        "    %1 = arith.subf %x, %alternating : f32\n"
+        "    linalg.yield %0, %1 : f32, f32\n"
+        "  } -> (!r, !r)\n"
+        "  return %r#0, %r#1 : !r, !r\n}");
+    char *source;
+    CU_ASSERT(succeeded(tw_emit_source(r.module, "cpu", NULL, NULL, &source, &last_error)));
+    free(source);
+    finish_program(&r);
+}
+
+TEST_MAIN(TEST(nothing_is_prefetched_for_a_fold_in_a_later_result),
+          CONTEXT_TEST(the_default_for_a_skinny_matmul_fits_a_modest_gpu),
           TEST(a_split_that_leaves_one_part_still_runs))

@@ -165,8 +165,10 @@ static void prefetch_operands(tw_kernel_builder *b, const tw_map_view *m, const 
     tw_context *ctx = b->ctx;
     const tw_scalar_list accesses = tw_output_accesses(ctx, m->outputs);
     tw_map seen = {0};
-    if (tw_scalar_contains(m->outputs.items[0].element.value, TW_SCALAR_FOLD)) return;
-    TW_EACH (output, m->outputs) tw_map_visit(ctx, &seen, output->buffer);
+    TW_EACH (output, m->outputs) {
+        if (tw_scalar_contains(output->element.value, TW_SCALAR_FOLD)) return; /* its loads need its own loops */
+        tw_map_visit(ctx, &seen, output->buffer);
+    }
     for (int i = accesses.count - 1; i >= 0; i--) {
         const tw_scalar *load = accesses.items[i];
         const tw_ix *offset = load->index[0];

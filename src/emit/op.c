@@ -258,8 +258,16 @@ static tw_c_value print_from_table(tw_printer *p, const tw_scalar *s, const tw_c
     return (tw_c_value){tw_with_element(type, tw_compute_element(s->type)), text};
 }
 
+/* A GPU's full division has a branch, which keeps an epilogue's elements from overlapping. A small float needs none. */
+static bool divides_by_modest_constant(const tw_printer *p, const tw_scalar *s) {
+    return s->op == TW_OP_DIVF && tw_is_small_float(s->type) && !tw_target_is_cpu(p->kernel->target) &&
+           s->args[1]->kind == TW_SCALAR_CONST && fabs(log2(fabs(s->args[1]->value.real))) < 20;
+}
+
 tw_c_value tw_emit_op(tw_printer *p, const tw_scalar *s, const tw_c_value *args) {
     if (s->op == TW_OP_SELECT) return tw_select(p, args[0], args[1], args[2]);
     if (s->op == TW_OP_FPOWI) return print_integer_power(p, args[0], args[1]);
+    if (divides_by_modest_constant(p, s))
+        return tw_spell(p, args[0].type, "@divide_by(%s, %s)", args[0].text, args[1].text);
     return tw_ops[s->op].signature == TW_SIGNATURE_CAST ? print_cast(p, s, args[0]) : print_from_table(p, s, args);
 }

@@ -169,6 +169,13 @@ TW_INLINE $T $H($T a, $T b) {
 TW_INLINE $T $H($T a, $T b) { return @maximum(@select(@ne(a, a), b, a), @select(@ne(b, b), a, b)); }
 //@ minnum : float double : *
 TW_INLINE $T $H($T a, $T b) { return @minimum(@select(@ne(a, a), b, a), @select(@ne(b, b), a, b)); }
+//@ divide_by : float : scalar
+// By a constant: a product, corrected by its remainder. That would spoil a zero's sign and an infinity.
+TW_INLINE float $H(float x, float divisor) {
+  const float reciprocal = 1.0f / divisor, near = x * reciprocal;
+  const float exact = @fma(@fma(-near, divisor, x), reciprocal, near);
+  return @fabs(exact) > 0.0f ? exact : near;
+}
 //@ clamp : float double : *
 // NaN gives 0.
 TW_INLINE $T $H($T x, $S lo, $S hi) {

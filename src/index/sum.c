@@ -93,12 +93,13 @@ static bool recombine_mod(tw_context *ctx, sum *s, const tw_ix *mod, const tw_ix
 }
 
 static bool recombine(tw_context *ctx, sum *s) {
+    enum { DEEPEST = 10 }; /* it divides, which adds again, so each level of a remainder multiplies the work */
     int divisions = 0;
     for (int i = 0; i < s->count; i++) divisions += has_division(s->terms[i]);
     for (int i = 0; i < s->count && divisions > 1; i++)
         for (int j = 0; j < tw_atom_count(s->terms[i]); j++) {
             const tw_ix *atom = tw_atom(s->terms[i], j);
-            if (atom->kind != TW_IX_MOD) continue;
+            if (atom->kind != TW_IX_MOD || atom->depth > DEEPEST) continue;
             const tw_ix *others = tw_term_quotient(ctx, s->terms[i], atom);
             if (has_division(others) || has_division(atom->args[1]) || tw_ix_term_count(atom->args[1]) > 1) continue;
             if (recombine_mod(ctx, s, atom, tw_ix_times(ctx, others, s->factors[i]))) return true;

@@ -106,6 +106,10 @@ static void large_programs_compile(tw_context *ctx) {
          RETURN, 200},
         {"inserts", ON("tensor<500xf32>"), "%i~ = arith.constant ~ : index %v` = tensor.insert %x into %v~[%i~] : !t ",
          RETURN, 500},
+        {"updates at a dynamic offset", ON("tensor<?xf32>"),
+         "%a~ = tensor.extract_slice %v~[~][1][1] : !t to tensor<1xf32> %b~ = math.exp %a~ : tensor<1xf32> "
+         "%v` = tensor.insert_slice %b~ into %v~[%n][1][1] : tensor<1xf32> into !t ",
+         RETURN, 40},
         {"rank 16", ON("tensor<2x?x2x?x2x?x2x?x2x?x2x?x2x?x2x?xf32>"),
          "%v` = linalg.softmax dimension(~) ins(%v~ : !t) outs(%v0 : !t) -> !t ", RETURN, 16},
         {"2^48 elements", ON("tensor<16777216x16777216xf32>"),
@@ -128,6 +132,9 @@ static void an_expression_past_a_limit_is_refused_with_its_line(tw_context *ctx)
     static const pattern patterns[] = {
         {"chain of scalar ops", SCALARS, 100000},
         {"chain of scalar ops", BODY, 100000},
+        {"index expression", ON("tensor<64xf32>") "%r = tensor.generate { ^bb0(%i0: index):",
+         "%i` = affine.apply affine_map<(d) -> (d mod 7 * 9 + d floordiv 7)>(%i~) ",
+         "%e = tensor.extract %v0[%i~] : !t tensor.yield %e : f32 } : !t return %r : !t }", 100},
     };
     for (int i = 0; i < TW_COUNT(patterns); i++) {
         const compilation c = compile_on_small_stack(text_of(ctx, &patterns[i]));

@@ -10,6 +10,7 @@
 enum {
     /* Limits that keep one kernel quick to compile and its parameters within any device's. */
     MAX_USES = 24,
+    MAX_COPIES = 64,
     MAX_DEPTH = 400,
     MAX_OPERANDS = 48,
     MAX_POINT_WEIGHT = 1000, /* each reshape of a transpose can double it */
@@ -44,6 +45,8 @@ static void add_use(tw_fusion *f, tw_node *node, tw_use use) {
         known->place.depth = (int)tw_max(known->place.depth, use.place.depth);
         known->place.is_guarded |= use.place.is_guarded;
         known->place.is_factor |= use.place.is_factor;
+        known->extra_copies = known->branch == use.branch ? (int)tw_max(known->extra_copies, use.extra_copies)
+                                                          : known->extra_copies + use.extra_copies + 1;
         return;
     }
     TW_PUSH(f->ctx, node->uses, use);
@@ -64,7 +67,12 @@ static void use_operands(tw_fusion *f, const tw_node *node, const tw_use *use) {
         const tw_surroundings place = {
             use->place.repeats * access->place.repeats, use->place.depth + access->place.depth,
             use->place.is_guarded || access->place.is_guarded, use->place.is_factor || access->place.is_factor};
-        add_use(f, producer, (tw_use){use->group, tensor->number, tw_op_point(ctx, tensor, index), place});
+        const uint64_t branch = access->place.is_guarded
+                                    ? tw_hash_mix(use->branch, (uint64_t)node->op->id << 32 | access->read->id)
+                                    : use->branch;
+        add_use(
+            f, producer,
+            (tw_use){use->group, tensor->number, tw_op_point(ctx, tensor, index), place, branch, use->extra_copies});
     }
 }
 
@@ -120,12 +128,19 @@ static int point_weight(const tw_node *node, const tw_use *use) {
     return weight;
 }
 
+static bool has_many_uses(const tw_node *node) {
+    if (node->uses.count > MAX_USES) return true;
+    int copies = 0;
+    TW_EACH (use, node->uses) copies += 1 + use->extra_copies;
+    return copies > MAX_COPIES;
+}
+
 /* Each of the functions named why_not_... gives the reason against fusing, or NULL. */
 
 static const char *why_not_grow(const tw_node *node, const tw_use *use) {
     const tw_group *group = use->group;
     const int operands = node->accesses[use->number].count;
-    if (node->uses.count > MAX_USES && (operands || node->cost)) return "it is used in too many places";
+    if ((operands || node->cost) && has_many_uses(node)) return "it is used in too many places";
     if (use->place.depth + node->op->results[use->number].value->depth > MAX_DEPTH ||
         group->cost + node->cost > MAX_GROUP_COST || (operands > 1 && group->operand_count + operands > MAX_OPERANDS))
         return "its consumer's kernel would grow too large";

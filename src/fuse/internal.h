@@ -38,6 +38,8 @@ typedef struct {
     int number;                /* of the result */
     const tw_ix *const *point; /* of the op's loops, in terms of the group's loops and of fold loops */
     tw_surroundings place;
+    uint64_t branch;  /* a hash of the guards around it */
+    int extra_copies; /* of its code, which different branches cannot share */
 } tw_use;
 
 typedef TW_LIST(tw_access) tw_access_list;

@@ -61,6 +61,7 @@ static void an_error_shows_its_line_with_a_caret(void) {
     CU_ASSERT(command_fails(2, "bad.mlir:2:9: error: ", "tilewright run bad.mlir"));
     CU_ASSERT(command_fails(2, "\n\treturn %b : f32\n\t       ^\n", "tilewright run bad.mlir"));
     CU_ASSERT(command_fails(2, "<stdin>:2:9: error: ", "cat bad.mlir | tilewright run -"));
+    CU_ASSERT(command_fails(2, "\n\treturn %b : f32\n\t       ^\n", "tr -d '\\n' <bad.mlir | tilewright run -"));
 }
 
 static void a_huge_line_is_shown_through_a_window(void) {

@@ -15,11 +15,19 @@ int exit_status_of(tw_status status) {
 
 static bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
 
+/* As for the reader, a line ends at LF, CRLF or CR. */
+static const char *line_end(const char *at, const char *end) {
+    while (at < end && *at != '\n' && *at != '\r') at++;
+    return at;
+}
+
 static const char *find_line(file_contents source, uint32_t number) {
     const char *line = source.bytes, *end = line + source.size;
     if (source.size >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0) line += 3;
-    for (; number > 1 && line; number--)
-        if ((line = memchr(line, '\n', (size_t)(end - line)))) line++;
+    for (; number > 1; number--) {
+        if ((line = line_end(line, end)) == end) return NULL;
+        line += end - line >= 2 && memcmp(line, "\r\n", 2) == 0 ? 2 : 1;
+    }
     return line;
 }
 
@@ -52,9 +60,7 @@ void print_error(const tw_error *error, file_contents source) {
     if (!line) return;
     const size_t needed = (size_t)column + CONTEXT_BYTES + 1; /* the rest may be gigabytes that were never read */
     if ((size_t)(end - line) > needed) end = line + needed;
-    const char *newline = memchr(line, '\n', (size_t)(end - line));
-    size_t length = (size_t)((newline ? newline : end) - line);
-    if (length && line[length - 1] == '\r') length--;
+    const size_t length = (size_t)(line_end(line, end) - line);
     const bool is_text = !memchr(line, '\0', length < CONTEXT_BYTES ? length : CONTEXT_BYTES);
     if (length && is_text) print_window(line, length, column - 1 < length ? column - 1 : length);
 }

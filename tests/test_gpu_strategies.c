@@ -75,6 +75,13 @@ static void a_skinny_product_fits_in_local_memory(void) {
     check(ON_OPENCL, MATMUL("", "7x200xi8", "200x512xi8", "7x512xi32"), "", "reduce");
 }
 
+static void a_row_of_bytes_is_multiplied_four_at_a_time(void) {
+    const char *source = MATMUL(LAYOUT("m, k", "n, k"), "1x4112xi8", "37x4112xi8", "1x37xi32");
+    write_scratch_text("program.mlir", source);
+    CU_ASSERT(command_prints("dp4a", "tilewright emit program.mlir --target cuda --arch sm_75"));
+    if (has_device(ON_CUDA)) check(ON_CUDA, source, "", "reduce");
+}
+
 static void tensor_cores_read_either_major(void) {
     if (!has_device(ON_CUDA)) return;
     check(ON_CUDA, MATMUL(LAYOUT("k, m", "n, k"), "200x136xf16", "72x200xf16", "136x72xf32"), "", "matrix=");
@@ -110,6 +117,6 @@ static void attention_runs_on_tensor_cores(void) {
 }
 
 TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_mask_hides),
-          TEST(a_skinny_product_fits_in_local_memory), TEST(tensor_cores_read_either_major),
-          TEST(rings_go_round_in_every_block_of_a_workgroup), TEST(packed_operands_give_the_same_result),
-          TEST(attention_runs_on_tensor_cores))
+          TEST(a_skinny_product_fits_in_local_memory), TEST(a_row_of_bytes_is_multiplied_four_at_a_time),
+          TEST(tensor_cores_read_either_major), TEST(rings_go_round_in_every_block_of_a_workgroup),
+          TEST(packed_operands_give_the_same_result), TEST(attention_runs_on_tensor_cores))

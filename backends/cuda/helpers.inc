@@ -51,6 +51,13 @@ TW_INLINE $T $H($T x, int distance, uint threads) {
   const bool is_full = threads % 32 == 0 || threadIdx.x < threads / 32 * 32;
   return __shfl_xor_sync(is_full ? ~0u : (1u << threads % 32) - 1, x, distance);
 }
+//@ join_bytes : int : scalar
+TW_INLINE int $H(uint a, uint b, uint c, uint d) { return (int)(a | b << 8 | c << 16 | d << 24); }
+//@ dot_of_bytes : int : scalar
+TW_INLINE int $H(int sum, uchar a0, uchar a1, uchar a2, uchar a3, uchar b0, uchar b1, uchar b2, uchar b3) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(@join_bytes(a0, a1, a2, a3)), "r"(@join_bytes(b0, b1, b2, b3)));
+  return sum;
+}
 //@ report : uint : scalar
 #define $H(status, id) atomicMin(status, (uint)(id))
 

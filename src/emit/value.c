@@ -13,9 +13,38 @@ static bool is_memory_load(const tw_scalar *s) {
     return s->kind == TW_SCALAR_LOAD && s->buffer->space != TW_SPACE_REGISTER;
 }
 
+static bool is_loaded_byte(const tw_scalar *s) {
+    return tw_is_op(s, TW_OP_EXTSI) && s->args[0]->type == TW_I8 && is_memory_load(s->args[0]);
+}
+
+static bool adds_product_of_bytes(const tw_scalar *s) {
+    return tw_is_op(s, TW_OP_ADDI) && s->type == TW_I32 && tw_is_op(s->args[1], TW_OP_MULI) &&
+           is_loaded_byte(s->args[1]->args[0]) && is_loaded_byte(s->args[1]->args[1]);
+}
+
+/* A GPU's dp4a, if `s` adds four products of bytes one after another; else no text. Bytes that were loaded as one word
+ * are put together again, which the compiler sees through. */
+static tw_c_value print_dot_of_bytes(tw_printer *p, tw_region *region, const tw_scalar *s) {
+    enum { BYTES = 4 };
+    if (tw_target_is_cpu(p->kernel->target) || !(p->kernel->target->abilities & TW_CAN_DOT_I8)) return (tw_c_value){0};
+    const tw_scalar *products[BYTES];
+    for (int i = BYTES - 1; i >= 0; i--, s = s->args[0]) {
+        if (!adds_product_of_bytes(s)) return (tw_c_value){0};
+        products[i] = s->args[1];
+    }
+    tw_text arguments = {0};
+    tw_text_printf(p->ctx, &arguments, "%s", tw_emit_value(p, region, s).text);
+    for (int i = 0; i < 2 * BYTES; i++)
+        tw_text_printf(p->ctx, &arguments, ", %s",
+                       tw_emit_stored(p, region, products[i % BYTES]->args[i / BYTES]->args[0]).text);
+    return tw_define(p, tw_spell(p, tw_uniform(TW_C_INT), "@dot_of_bytes(%s)", arguments.chars));
+}
+
 static tw_c_value print_operation(tw_printer *p, tw_region *region, const tw_scalar *s) {
     if (s->op == TW_OP_BITCAST && tw_type_size(s->type) < 4 && is_memory_load(s->args[0]))
         return tw_define(p, tw_decode(p, s->type, tw_emit_stored(p, region, s->args[0]))); /* keeps a NaN's bits */
+    const tw_c_value dot = print_dot_of_bytes(p, region, s);
+    if (dot.text) return dot;
     tw_c_value args[3];
     for (int i = 0; i < s->arg_count; i++) args[i] = tw_emit_value(p, region, s->args[i]);
     const tw_c_value result = tw_emit_op(p, s, args);

@@ -136,6 +136,8 @@ int tw_cpu_lanes(const tw_nest *nest, const int *knobs) {
 int tw_lanes_for(const tw_target *target, const tw_ix *extent) {
     int lanes = target->vector_lanes;
     while (lanes > 4 && extent->hi <= lanes / 2) lanes /= 2;
+    /* A vector that is partly idle anyway had better be the kind that has masks of its own. */
+    if (target->abilities & TW_CAN_MASK_LANES && target->vector_lanes == 16 && !tw_ix_equals(extent, lanes)) lanes = 16;
     return extent->hi <= 1 ? 1 : lanes;
 }
 

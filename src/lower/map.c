@@ -103,7 +103,7 @@ const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, cons
 enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, LINE = TW_LINE_BYTES / sizeof(float) };
 
 static void choose_thread_tile(const tw_nest *nest, const tw_map_view *m, int *knobs) {
-    enum { SHORT_ROW = 64, MOST_TILE_COST = 320, WINDOW_LOADS = 9, CHEAP_WINDOW = 64 };
+    enum { SHORT_ROW = 64, MOST_TILE_COST = 1000, WINDOW_LOADS = 9, CHEAP_WINDOW = 64 };
     const int lanes = tw_lanes_for(nest->target, m->column->extent);
     const int64_t columns = tw_size_estimate(m->column), vectors = tw_ceil_div(columns, lanes);
     const bool holds_row =

@@ -211,6 +211,12 @@ TW_INLINE $T $H($Aconst $S *p, $M m) {
   const $T a = @$Lmasked_load(p, ($M)bits), b = @$Lmasked_load(p + 16, ($M)(bits >> 16));
   return @shuffle(a, b, $[2 * #]);
 }
+//@ masked_load_even : float int : 8 : TW_AVX2
+TW_INLINE $T $H($Aconst $S *p, $M m) {
+  const $M none = {0}, low = tw_shuffle_int8(m, none, 0, 8, 1, 8, 2, 8, 3, 8), high = tw_shuffle_int8(m, none, 4, 8, 5, 8, 6, 8, 7, 8);
+  const $T a = @$Lmasked_load(p, low), b = @$Lmasked_load(p + 8, high);
+  return @shuffle(a, b, $[2 * #]);
+}
 //@ gather : float int : 16 : TW_AVX512
 #define $H(p, at, m) @as(__builtin_ia32_gathersiv16sf(tw_splat_float16(0), (const void *)(ulong)(p), at, m, 4))
 //@ scatter : float int : 16 : TW_AVX512

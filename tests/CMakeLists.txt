@@ -24,3 +24,8 @@ add_test(NAME differential_cpu COMMAND differential --device cpu --count 40)
 add_test(NAME differential_tiled COMMAND differential --device ref --tiled --count 80)
 set_tests_properties(differential_cpu differential_tiled PROPERTIES
   ENVIRONMENT TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
+
+# The fuzzers link only with TILEWRIGHT_FUZZ, but every build compiles them, so that they keep up with the sources.
+file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.c)
+add_library(fuzzer_objects OBJECT ${fuzzer_sources})
+target_link_libraries(fuzzer_objects PRIVATE internals)

@@ -24,7 +24,7 @@ static void *allocate_json(size_t size) { return allocate(size, 1); }
 static void keep(void *block) { (void)block; }
 
 static void read_elements(const array *given) {
-    const array plain = in_plain_layout(given);
+    const array plain = in_plain_layout(given, given->type);
     for (int64_t i = 0; i < element_count(&plain); i++) load_real(plain.type, plain.data, i);
     describe_type(&plain);
 }

@@ -5,9 +5,9 @@
 #include <string.h>
 
 static const test_case *current;
-static const char *skip_reason;
+static char skip_reason[256]; /* a copy, since the test's context may own the text */
 
-void skip_test(const char *reason) { skip_reason = reason; }
+void skip_test(const char *reason) { (void)snprintf(skip_reason, sizeof skip_reason, "%s", reason); }
 
 int64_t random_between(uint64_t *state, int64_t lo, int64_t hi) {
     *state += 0x9e3779b97f4a7c15u;
@@ -40,14 +40,14 @@ int run_tests(const test_case *cases, int count, const char *filter) {
     CU_pSuite suite = CU_add_suite("tilewright", NULL, NULL);
     for (current = cases; current < cases + count; current++) {
         if (!strstr(current->name, filter)) continue;
-        skip_reason = NULL;
+        *skip_reason = '\0';
         CU_run_test(suite, CU_add_test(suite, current->name, run_current));
         if (CU_get_number_of_failures()) {
             failed++;
             printf("FAILED %s", current->name);
             CU_basic_show_failures(CU_get_failure_list());
             printf("\n");
-        } else if (skip_reason) {
+        } else if (*skip_reason) {
             skipped++;
             printf("skipped %s: %s\n", current->name, skip_reason);
         } else {

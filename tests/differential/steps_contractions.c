@@ -191,6 +191,20 @@ static const value *batched_product(writer *w, const value *x, const value *y, b
     return sum_products(w, &g);
 }
 
+/* Fused attention may ignore V at masked positions, where the reference's 0 * NaN would show. */
+static const value *made_finite(writer *w, const value *x) {
+    if (!w->recipe->has_special_values) return x;
+    const char *type = tw_type_name(x->shape.type);
+    generic g = {x->shape.rank};
+    add_input(&g, x, identity_map(w, x->shape.rank));
+    add_output(&g, empty(w, x->shape), g.maps[0]);
+    open_generic(w, &g);
+    const char *is_finite = define(w, "math.isfinite %s : %s", g.elements[0], type);
+    const char *element =
+        define(w, "arith.select %s, %s, %s : %s", is_finite, g.elements[0], constant(w, x->shape.type, 0), type);
+    return close_generic(w, &g, &element).items[0];
+}
+
 const value *attention(writer *w, const value *x) {
     const int rank = (int)tw_min(tw_max(x->shape.rank, 2), 4), row = rank - 2, column = rank - 1;
     const bool is_half = x->shape.type == TW_F16 || x->shape.type == TW_BF16;
@@ -201,5 +215,5 @@ const value *attention(writer *w, const value *x) {
     const value *scores = scale_and_mask(w, batched_product(w, queries, earlier_or_new(w, s), true));
     const value *weights = converted(w, softmax_along(w, scores, column), s.type);
     if (chance(w, 40)) s.dims[column] = pick_dimension(w, element_count(without_axis(s, column)));
-    return batched_product(w, weights, new_argument(w, s), false);
+    return batched_product(w, weights, made_finite(w, new_argument(w, s)), false);
 }

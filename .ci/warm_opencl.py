@@ -6,8 +6,9 @@ This checks nothing: a case that fails here fails again there.
 
 import contextlib
 import json
-import multiprocessing
 import sys
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -41,5 +42,5 @@ def warm(folder: Path) -> None:
 
 if __name__ == "__main__":
     folders = sorted(path.parent for path in Path(sys.argv[1]).glob("*/*/case.json"))
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(warm, folders, chunksize=4)
+    with contextlib.suppress(BrokenExecutor), ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        list(pool.map(warm, folders, chunksize=4))

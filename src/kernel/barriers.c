@@ -116,4 +116,33 @@ static use_list place(tw_context *ctx, tw_body *body, use_list before) {
     return pending;
 }
 
-void tw_place_barriers(tw_context *ctx, tw_body *body) { place(ctx, body, (use_list){0}); }
+typedef struct {
+    bool has_barrier, ends_in_store; /* to global memory, after the last barrier */
+} ending;
+
+/* Guarded stores at the end of a loop with barriers get one more behind them. Without it, compilers that run a
+ * workgroup as loops between barriers, as PoCL does, can take the first thread's guard for all, and store out of
+ * bounds. */
+static ending close_loops(tw_context *ctx, const tw_body *body) {
+    ending end = {0};
+    TW_EACH (each, *body) {
+        tw_stmt *stmt = *each;
+        ending inner = close_loops(ctx, &stmt->body);
+        const ending otherwise = close_loops(ctx, &stmt->otherwise);
+        const bool repeats = stmt->kind == TW_STMT_FOR && !tw_ix_equals(tw_ix_sub(ctx, stmt->end, stmt->begin), 1);
+        if (repeats && inner.has_barrier && inner.ends_in_store) {
+            TW_PUSH(ctx, stmt->body, TW_COPY(ctx, (&(tw_stmt){.kind = TW_STMT_BARRIER}), 1));
+            inner.ends_in_store = false;
+        }
+        end.has_barrier |= stmt->kind == TW_STMT_BARRIER || inner.has_barrier || otherwise.has_barrier;
+        end.ends_in_store |= inner.ends_in_store || otherwise.ends_in_store ||
+                             (stmt->kind == TW_STMT_SET && stmt->buffer->space == TW_SPACE_GLOBAL);
+        if (stmt->kind == TW_STMT_BARRIER) end.ends_in_store = false;
+    }
+    return end;
+}
+
+void tw_place_barriers(tw_context *ctx, tw_body *body) {
+    place(ctx, body, (use_list){0});
+    close_loops(ctx, body);
+}

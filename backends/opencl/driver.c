@@ -85,8 +85,8 @@ static tw_status limit_threads(tw_opencl_driver *driver, int requested, tw_error
     const cl_device_partition_property counts[] = {CL_DEVICE_PARTITION_BY_COUNTS, threads,
                                                    CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
     cl_device_id part;
-    driver->owns_device = !driver->api.partition(driver->device, counts, 1, &part, NULL);
-    if (driver->owns_device) driver->device = part;
+    /* It is never released: PoCL's workers still read it for a moment after its queue has finished and gone. */
+    if (!driver->api.partition(driver->device, counts, 1, &part, NULL)) driver->device = part;
     return TW_OK;
 }
 
@@ -144,6 +144,5 @@ void tw_opencl_close(tw_driver *base) {
         driver->api.release_queue(driver->queue);
     }
     if (driver->context) driver->api.release_context(driver->context);
-    if (driver->owns_device) driver->api.release_device(driver->device);
     free(driver);
 }

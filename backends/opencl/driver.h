@@ -14,7 +14,6 @@
     X(devices, clGetDeviceIDs)                \
     X(device_info, clGetDeviceInfo)           \
     X(partition, clCreateSubDevices)          \
-    X(release_device, clReleaseDevice)        \
     X(create_context, clCreateContext)        \
     X(retain_context, clRetainContext)        \
     X(release_context, clReleaseContext)      \
@@ -50,7 +49,6 @@ typedef struct {
     tw_driver base;
     tw_opencl_api api;
     cl_device_id device;
-    bool owns_device; /* it is a sub-device that we made */
     cl_context context;
     cl_command_queue queue;
     const char *build_options;

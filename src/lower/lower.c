@@ -82,7 +82,7 @@ tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower
     const tw_form *form = form_of(&nest, schedule->strategy);
     const char *reason = form->why_not(&nest);
     if (reason)
-        tw_raise(ctx, TW_INVALID, nest.loc, "the %s strategy cannot run this op: %s",
+        tw_raise(ctx, TW_INVALID, nest.loc, "the schedule's %s strategy cannot run this op: %s",
                  tw_strategy_name(schedule->strategy), reason);
     note_missed_strategy(&nest, schedule->strategy);
     tw_schedule whole = *schedule;

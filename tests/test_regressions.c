@@ -55,6 +55,27 @@ static void nothing_is_prefetched_for_a_fold_in_a_later_result(void) {
     finish_program(&r);
 }
 
-TEST_MAIN(TEST(nothing_is_prefetched_for_a_fold_in_a_later_result),
+/* The last, partial vector of the result is loaded from a local array by a helper function. */
+static void part_of_a_vector_is_read_from_the_workgroups_own_local_memory(void) {
+    float elements[] = {1, 2, 3, 4}, query[] = {0, 0};
+    runner r = parse_program("!row = tensor<1x2xf32> !square = tensor<2x2xf32>\n"
+                             "func.func @f(%q: !row, %k: !square, %v: !square) -> !row {\n"
+                             "  %zero = arith.constant dense<0.0> : !row\n"
+                             "  %s = linalg.matmul ins(%q, %k : !row, !square) outs(%zero : !row) -> !row\n"
+                             "  %w = linalg.softmax dimension(1) ins(%s : !row) outs(%zero : !row) -> !row\n"
+                             "  %o = linalg.matmul ins(%w, %v : !row, !square) outs(%zero : !row) -> !row\n"
+                             "  return %o : !row\n"
+                             "}\n");
+    if (!open_device(&r, "opencl")) return;
+    compile_program(&r);
+    set_input(&r, 0, FLOATS(query, 1, 2));
+    for (int i = 1; i <= 2; i++) set_input(&r, i, FLOATS(elements, 2, 2));
+    run_program(&r);
+    RESULT_IS(&r, 0, 2, 3);
+    finish_program(&r);
+}
+
+TEST_MAIN(TEST(part_of_a_vector_is_read_from_the_workgroups_own_local_memory),
+          TEST(nothing_is_prefetched_for_a_fold_in_a_later_result),
           CONTEXT_TEST(the_default_for_a_skinny_matmul_fits_a_modest_gpu),
           TEST(a_split_that_leaves_one_part_still_runs))

@@ -48,7 +48,7 @@ enum {
     LEAST_WORK = 1 << 14, /* terms in a workgroup */
     MOST_WORK = 1 << 17,
     USUAL_VECTORS = 4, /* enough totals to hide the latency of adding */
-    LINES_AT_ONCE = 8  /* of a sweep */
+    LINES_AT_ONCE = 16 /* of a sweep */
 };
 
 static const tw_scalar *first_term(const tw_rows *rows) { return rows->passes.items[0].outputs.items[0].element.value; }
@@ -63,8 +63,8 @@ static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knob
     enum { LARGE_OPERAND = 1 << 16 };
     const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
     return can_sweep(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
-           tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] &&
-           tw_row_length(rows) >= 2 * (int64_t)LINES_AT_ONCE && knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
+           tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] && tw_row_length(rows) >= LINES_AT_ONCE &&
+           knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
 }
 
 static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
@@ -82,15 +82,18 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     if (blocks * others < TW_GROUPS_PER_UNIT * units && shares_lines) blocks = tw_round_up(blocks, units);
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
-    knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE * (shared > 2 ? 2 : 1);
+    knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE;
     knobs[TW_KNOB_SPLIT] = (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), MOST_PARTS);
 }
 
 /* The vectors of totals that a thread tile keeps for each shared row. A costly term needs the registers itself. */
 static int most_vectors(const tw_rows *rows, int accumulators) {
-    enum { COSTLY_TERM = 64, VECTORS_ACROSS = 16 };
+    enum { CHEAP_TERM = 8, COSTLY_TERM = 64, VECTORS_ACROSS = 16, LONG_ROW = 1024, STREAMS = 8 };
     if (rows->cost > COSTLY_TERM) return 1;
-    return (int)tw_min(accumulators, tw_is_single_pass(rows) && rows->runs_across ? VECTORS_ACROSS : USUAL_VECTORS);
+    if (!tw_is_single_pass(rows)) return (int)tw_min(accumulators, USUAL_VECTORS);
+    /* Along long rows each vector is a stream of its own, and memory delivers more to eight than to four. */
+    const int along = rows->cost <= CHEAP_TERM && tw_row_length(rows) >= LONG_ROW ? STREAMS : USUAL_VECTORS;
+    return (int)tw_min(accumulators, rows->runs_across ? VECTORS_ACROSS : along);
 }
 
 static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *knobs) {

@@ -17,3 +17,5 @@
 #endif
 #define TW_INLINE static inline __attribute__((always_inline))
 #define TW_OUTLINE static __attribute__((noinline))
+/* PoCL gives each workgroup its own local arrays only inside the kernel, so their addresses must not reach a call. */
+#define TW_local_OUTLINE TW_INLINE

@@ -89,14 +89,14 @@ TW_INLINE $T $H($Aconst $S *p) {
   return @shuffle(a, b, $[2 * # + (2 * # >= $N)]);
 }
 //@ load_some : * : vector
-TW_OUTLINE $T $H($Aconst volatile $S *p, int stride, uint bits) {
+TW_$LOUTLINE $T $H($Aconst volatile $S *p, int stride, uint bits) {
   $T x = @splat(0);
   for (int i = 0; i < $N; i++)
     if (bits >> i & 1) x[i] = p[stride * i];
   return x;
 }
 //@ store_some : * : vector
-TW_OUTLINE void $H($Avolatile $S *p, $T x, uint bits) {
+TW_$LOUTLINE void $H($Avolatile $S *p, $T x, uint bits) {
   for (int i = 0; i < $N; i++)
     if (bits >> i & 1) p[i] = x[i];
 }
@@ -120,7 +120,7 @@ TW_INLINE $T $H($Aconst $S *p, int$N at, $M m) {
   return x;
 }
 //@ gather_far : * : vector
-TW_OUTLINE $T $H($Aconst volatile $S *p, long$N at, $M m) {
+TW_$LOUTLINE $T $H($Aconst volatile $S *p, long$N at, $M m) {
   $T x = @splat(0);
   const uint bits = tw_bits_$M(m);
   for (int i = 0; i < $N; i++)
@@ -130,7 +130,7 @@ TW_OUTLINE $T $H($Aconst volatile $S *p, long$N at, $M m) {
 //@ scatter : * : vector
 #define $H(p, at, x, m) @$Lscatter_far(p, tw_to_long$N(at), x, m)
 //@ scatter_far : * : vector
-TW_OUTLINE void $H($Avolatile $S *p, long$N at, $T x, $M m) {
+TW_$LOUTLINE void $H($Avolatile $S *p, long$N at, $T x, $M m) {
   const uint bits = tw_bits_$M(m);
   for (int i = 0; i < $N; i++)
     if (bits >> i & 1) p[at[i]] = x[i];

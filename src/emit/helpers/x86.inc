@@ -213,7 +213,7 @@ TW_INLINE $T $H($Aconst $S *p, $M m) {
 }
 //@ masked_load_even : float int : 8 : TW_AVX2
 TW_INLINE $T $H($Aconst $S *p, $M m) {
-  const $M none = {0}, low = tw_shuffle_int8(m, none, 0, 8, 1, 8, 2, 8, 3, 8), high = tw_shuffle_int8(m, none, 4, 8, 5, 8, 6, 8, 7, 8);
+  const $M none = tw_splat_int8(0), low = tw_shuffle_int8(m, none, 0, 8, 1, 8, 2, 8, 3, 8), high = tw_shuffle_int8(m, none, 4, 8, 5, 8, 6, 8, 7, 8);
   const $T a = @$Lmasked_load(p, low), b = @$Lmasked_load(p + 8, high);
   return @shuffle(a, b, $[2 * #]);
 }

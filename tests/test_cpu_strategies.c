@@ -34,6 +34,10 @@ static void steps_and_groups_of_blocks_keep_their_partial_sums_apart(void) {
     check(MATMUL(TURNED, TYPE(9001, 21, f32), TYPE(9001, 32, f32), TYPE(21, 32, f32)), "");
 }
 
+static void a_transposed_operand_is_packed_one_step_at_a_time(void) {
+    check(MATMUL(TRANSPOSED, TYPE(9, 5, f32), TYPE(20, 5, f32), TYPE(9, 20, f32)), "contract step=1 staged=2");
+}
+
 static void narrow_integers_multiply_in_pairs_at_even_and_odd_depths(void) {
     check(MATMUL(TRANSPOSED, TYPE(19, 70, i8), TYPE(37, 70, i8), TYPE(19, 37, i32)), "");
     check(MATMUL("{cast = #linalg.type_fn<cast_unsigned>}", TYPE(19, 71, i8), TYPE(71, 37, i8), TYPE(19, 37, i32)), "");
@@ -71,7 +75,8 @@ static void a_schedule_that_cannot_work_is_refused_with_the_reason(void) {
     CU_ASSERT(command_fails(2, "'block=8'", "tilewright run program.mlir --device cpu --schedule 'contract block=8'"));
 }
 
-TEST_MAIN(TEST(columns_past_the_last_vector_are_summed_along_the_depth),
+TEST_MAIN(TEST(a_transposed_operand_is_packed_one_step_at_a_time),
+          TEST(columns_past_the_last_vector_are_summed_along_the_depth),
           TEST(steps_and_groups_of_blocks_keep_their_partial_sums_apart),
           TEST(narrow_integers_multiply_in_pairs_at_even_and_odd_depths), TEST(a_sweep_takes_a_few_lines_at_a_time),
           TEST(a_long_row_is_read_as_several_streams), TEST(a_convolution_of_three_channels_is_packed_in_runs),

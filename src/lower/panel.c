@@ -102,7 +102,8 @@ static void copy_transposing(tw_kernel_builder *b, const tw_panel *panel) {
 }
 
 void tw_fill_panel(tw_kernel_builder *b, const tw_panel *panel) {
-    if (panel->is_transposed && tw_type_size(panel->buffer->type) == 4 && b->kernel->lanes > 1)
+    /* A lone row has no pitch in the offset, and nothing to gain from a transpose. */
+    if (panel->is_transposed && panel->rows->hi > 1 && tw_type_size(panel->buffer->type) == 4 && b->kernel->lanes > 1)
         copy_transposing(b, panel);
     else
         copy_rows(b, panel);

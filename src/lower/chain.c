@@ -77,14 +77,6 @@ tw_chain tw_analyse_chain(const tw_nest *nest) {
 
 static bool is_minus_infinity(const tw_scalar *s) { return s->kind == TW_SCALAR_CONST && s->value.real == -INFINITY; }
 
-static const tw_scalar *holds_throughout(tw_context *ctx, const tw_ix *e, tw_ix_list axes) {
-    tw_interval *intervals = TW_NEW(ctx, tw_interval, axes.count);
-    for (int i = 0; i < axes.count; i++)
-        intervals[i] = (tw_interval){tw_ix_const(ctx, 0), tw_ix_plus(ctx, axes.items[i]->extent, -1)};
-    const tw_ix *least = e->has_opaque ? NULL : tw_ix_interval(ctx, e, axes.count, axes.items, intervals).lo;
-    return least ? tw_test_nonnegative(ctx, least) : tw_scalar_bool(ctx, false);
-}
-
 /* Only a select hides a score whatever it is: adding -inf to a NaN or to +inf does not. */
 const tw_scalar *tw_chain_masks(tw_context *ctx, const tw_scalar *score, tw_ix_list axes, const tw_scalar **is_unmasked,
                                 tw_rewriter *inside) {
@@ -95,9 +87,9 @@ const tw_scalar *tw_chain_masks(tw_context *ctx, const tw_scalar *score, tw_ix_l
         return *is_unmasked;
     const bool keeps_if_true = is_minus_infinity(score->args[2]);
     const tw_ix *test = score->args[0]->index[0], *opposite = tw_ix_plus(ctx, tw_ix_times(ctx, test, -1), -1);
-    *is_unmasked = holds_throughout(ctx, keeps_if_true ? test : opposite, axes);
+    *is_unmasked = tw_holds_throughout(ctx, keeps_if_true ? test : opposite, axes);
     tw_bind_scalar(inside, score->args[0], tw_scalar_bool(ctx, keeps_if_true));
-    return holds_throughout(ctx, keeps_if_true ? opposite : test, axes);
+    return tw_holds_throughout(ctx, keeps_if_true ? opposite : test, axes);
 }
 
 static const tw_scalar *is_empty_row(tw_context *ctx, const tw_scalar *largest) {

@@ -4,22 +4,28 @@
 typedef struct {
     tw_context *ctx;
     tw_ix_list axes;
-    tw_interval *intervals;
     tw_leaves fold_loops;
     tw_rewriter *inside;
     const tw_scalar *condition;
 } interior;
 
+const tw_scalar *tw_holds_throughout(tw_context *ctx, const tw_ix *e, tw_ix_list axes) {
+    tw_interval *intervals = TW_NEW(ctx, tw_interval, axes.count);
+    for (int i = 0; i < axes.count; i++)
+        intervals[i] = (tw_interval){tw_ix_const(ctx, 0), tw_ix_plus(ctx, axes.items[i]->extent, -1)};
+    const tw_ix *least = e->has_opaque ? NULL : tw_ix_interval(ctx, e, axes.count, axes.items, intervals).lo;
+    return least ? tw_test_nonnegative(ctx, least) : tw_scalar_bool(ctx, false);
+}
+
 static void assume_guard(interior *in, const tw_scalar *guard) {
     tw_context *ctx = in->ctx;
     if (tw_is_op(guard, TW_OP_ANDI))
         for (int i = 0; i < 2; i++) assume_guard(in, guard->args[i]);
-    if (guard->kind != TW_SCALAR_TEST || guard->index[0]->has_opaque || tw_map_get(&in->inside->done, guard) ||
+    if (guard->kind != TW_SCALAR_TEST || tw_map_get(&in->inside->done, guard) ||
         tw_leaves_have_any(guard->leaves, in->fold_loops.count, in->fold_loops.items))
         return;
-    const tw_ix *least = tw_ix_interval(ctx, guard->index[0], in->axes.count, in->axes.items, in->intervals).lo;
-    const tw_scalar *holds = least ? tw_test_nonnegative(ctx, least) : NULL;
-    if (!holds || tw_is_false(holds)) return;
+    const tw_scalar *holds = tw_holds_throughout(ctx, guard->index[0], in->axes);
+    if (tw_is_false(holds)) return;
     in->condition = tw_test_and(ctx, in->condition, holds);
     tw_bind_scalar(in->inside, guard, tw_scalar_bool(ctx, true));
 }
@@ -33,10 +39,7 @@ static bool assume_guards_under(const tw_scalar *s, void *data) {
 }
 
 const tw_scalar *tw_interior(tw_context *ctx, tw_output_list outputs, tw_ix_list axes, tw_rewriter *inside) {
-    interior in = {ctx, axes, TW_NEW(ctx, tw_interval, axes.count), .inside = inside,
-                   .condition = tw_scalar_bool(ctx, true)};
-    for (int i = 0; i < axes.count; i++)
-        in.intervals[i] = (tw_interval){tw_ix_const(ctx, 0), tw_ix_plus(ctx, axes.items[i]->extent, -1)};
+    interior in = {ctx, axes, .inside = inside, .condition = tw_scalar_bool(ctx, true)};
     tw_map seen = {0};
     TW_EACH (output, outputs) {
         assume_guard(&in, output->element.guard);

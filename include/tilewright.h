@@ -190,7 +190,7 @@ typedef enum {
 } tw_place;
 
 /* A result of the last run, dense in row-major order. It lives until the call is run again, changed or freed,
- * except that it may be made an input of the same call. */
+ * except that the results may be made inputs of the same call, and then last as long as they are those inputs. */
 TW_API tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error);
 /* The same as a tensor of the caller's own, released by its `deleter` from any thread once all work on it is done or is
  * on the device's stream. Where the call owns the memory it hands that over, so take each result once. */

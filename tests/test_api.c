@@ -163,6 +163,49 @@ static void a_result_may_feed_the_next_run(void) {
     finish_program(&r);
 }
 
+static void try_fed_input_after_reading_the_next_result(const char *device) {
+    runner r = parse_program(add);
+    if (!open_device(&r, device)) return;
+    compile_program(&r);
+    set_input(&r, 0, FLOATS(tens, 1, 3));
+    set_input(&r, 1, FLOATS(ones, 1, 3));
+    run_program(&r);
+    set_input(&r, 0, host_result(&r, 0));
+    for (int i = 0; i < 3; i++) {
+        run_program(&r);
+        RESULT_IS(&r, 0, 12, 24, 36);
+    }
+    finish_program(&r);
+}
+
+static void a_result_that_became_an_input_stays_as_it_was_on_the_cpu(void) {
+    try_fed_input_after_reading_the_next_result("cpu");
+}
+
+static void a_result_that_became_an_input_stays_as_it_was_on_opencl(void) {
+    try_fed_input_after_reading_the_next_result("opencl");
+}
+
+static void results_that_lie_in_uploads_may_trade_places(void) {
+    runner r = parse_program(swap);
+    for (int i = 0; i < 2; i++) REQUIRE(tw_options_donate(r.options, i, &last_error));
+    compile_program(&r);
+    REQUIRE(tw_call_upload_input(r.call, 0, FLOATS(ones, 2), &last_error));
+    REQUIRE(tw_call_upload_input(r.call, 1, FLOATS(tens, 2), &last_error));
+    for (int turn = 0; turn < 2; turn++) {
+        run_program(&r);
+        for (int i = 0; i < 2; i++) set_input(&r, i, host_result(&r, i));
+        CU_ASSERT_EQUAL_FATAL(r.spy->releases, 0);
+    }
+    run_program(&r);
+    RESULT_IS(&r, 0, 10, 20);
+    RESULT_IS(&r, 1, 1, 2);
+    for (int i = 0; i < 2; i++) set_input(&r, i, FLOATS(ones, 2));
+    run_program(&r);
+    CU_ASSERT_EQUAL(r.spy->releases, 2);
+    finish_program(&r);
+}
+
 static void results_that_are_arguments_constants_or_repeats_are_values(void) {
     runner r = start_program(swap);
     float a[] = {1, 2}, b[] = {3, 4};
@@ -299,6 +342,9 @@ TEST_MAIN(TEST(the_interface_gives_types_and_sizes), TEST(devices_are_chosen_and
           TEST(device_tensors_work_on_the_cpu), TEST(device_tensors_work_on_opencl), TEST(device_tensors_work_on_cuda),
           TEST(dense_tensors_are_used_in_place_on_the_cpu), TEST(an_input_is_read_anew_and_an_upload_is_not),
           TEST(an_output_may_overlap_an_input), TEST(a_result_may_feed_the_next_run),
+          TEST(a_result_that_became_an_input_stays_as_it_was_on_the_cpu),
+          TEST(a_result_that_became_an_input_stays_as_it_was_on_opencl),
+          TEST(results_that_lie_in_uploads_may_trade_places),
           TEST(results_that_are_arguments_constants_or_repeats_are_values), TEST(a_taken_result_outlives_every_handle),
           TEST(taking_each_result_allocates_only_once), TEST(wrong_tensors_are_refused_with_the_cause),
           TEST(wrong_options_are_refused_with_the_cause), TEST(a_named_weight_must_be_bound),

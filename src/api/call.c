@@ -15,10 +15,10 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
         return tw_fail_no_memory(error);
     }
     program->users++;
-    *call = (tw_call){program,
-                      program->device,
-                      inputs,
-                      outputs,
+    *call = (tw_call){.program = program,
+                      .device = program->device,
+                      .inputs = inputs,
+                      .outputs = outputs,
                       .is_changed = true,
                       .heap = {program->device},
                       .queue = {program->device->driver},
@@ -27,19 +27,27 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
     return TW_OK;
 }
 
-/* The caller's memory is about to go, and any result that lies there with it. */
-static void forget_results_in(tw_call *call, const tw_allocation *direct) {
-    for (int i = 0; i < call->program->interface.result_count; i++)
-        if (call->outputs[i].held == direct) tw_heap_release(&call->heap, &call->outputs[i].held);
+/* `direct` is about to describe other memory. A result that lies there goes with it, unless it is all of `pinned`,
+ * which may be NULL. */
+static void detach_results(tw_call *call, const tw_allocation *direct, tw_allocation *pinned) {
+    const bool survives = pinned && pinned->memory == direct->memory && pinned->bytes == direct->bytes;
+    for (int i = 0; i < call->program->interface.result_count; i++) {
+        tw_output *output = &call->outputs[i];
+        if (output->held != direct) continue;
+        tw_heap_release(&call->heap, &output->held);
+        if (survives) output->held = tw_add_user(pinned);
+    }
     call->is_changed = true;
 }
 
-static void clear_input(tw_call *call, tw_input *input) {
-    forget_results_in(call, &input->direct);
+/* Takes over the caller's use of `pinned`, which may be NULL. */
+static void replace_input(tw_call *call, tw_input *input, const tw_view *view, tw_allocation *pinned) {
+    detach_results(call, &input->direct, input->pinned);
     tw_heap_release(&call->heap, &input->pinned);
-    tw_device_release(call->device, input->uploaded);
-    input->uploaded = NULL;
-    input->is_set = input->has_copy = false;
+    input->is_set = true;
+    input->has_copy = false;
+    input->view = *view;
+    input->pinned = pinned;
 }
 
 void tw_call_free(tw_call *call) {
@@ -47,8 +55,10 @@ void tw_call_free(tw_call *call) {
     (void)tw_call_wait(call, NULL);
     tw_free_inspection(call);
     tw_drop_results(call);
-    for (int i = 0; i < call->program->interface.argument_count; i++) clear_input(call, &call->inputs[i]);
-    for (int i = 0; i < call->program->interface.result_count; i++) free(call->outputs[i].host_copy);
+    for (int i = 0; i < call->program->interface.argument_count; i++)
+        tw_heap_release(&call->heap, &call->inputs[i].pinned);
+    for (int i = 0; i < call->program->interface.result_count; i++)
+        tw_heap_release(&call->heap, &call->outputs[i].host_copy);
     tw_queue_clear(&call->queue);
     tw_heap_clear(&call->heap);
     tw_device_release(call->device, call->status_word);
@@ -74,53 +84,53 @@ static tw_status check_input(const tw_call *call, int argument, const DLTensor *
     return tw_view_check(view, interface->arguments[argument], call->device, "argument", argument, error);
 }
 
-/* The call's own memory in which `view` lies, with one more user so that runs leave it alone; or NULL. */
+static bool lies_in(const tw_call *call, const tw_view *view, const tw_allocation *own) {
+    if (!own || (own->ownership != TW_OWNED && own->ownership != TW_LOOSE)) return false;
+    void *start = own->memory ? own->memory : (void *)own->host;
+    const DLDevice place = own->memory ? call->device->info.memory : (DLDevice){kDLCPU};
+    const tw_view whole = tw_dense_view(start, place, tw_dtype_of(TW_I8), 1, &own->bytes);
+    return tw_views_overlap(&whole, view);
+}
+
+/* The call's own memory in which `view` lies, with one more user so that it stays as it is; or NULL. */
 static tw_allocation *pin(const tw_call *call, const tw_view *view) {
-    for (int i = 0; i < call->heap.count; i++) {
-        tw_allocation *block = call->heap.blocks[i];
-        if (!block->users) continue;
-        const tw_view whole =
-            tw_dense_view(block->memory, call->device->info.memory, tw_dtype_of(TW_I8), 1, &block->bytes);
-        if (tw_views_overlap(&whole, view)) return tw_add_user(block);
+    for (int i = 0; i < call->program->interface.result_count; i++) {
+        const tw_output *output = &call->outputs[i];
+        if (lies_in(call, view, output->held)) return tw_add_user(output->held);
+        if (lies_in(call, view, output->host_copy)) return tw_add_user(output->host_copy);
     }
+    for (int i = 0; i < call->program->interface.argument_count; i++)
+        if (lies_in(call, view, call->inputs[i].pinned)) return tw_add_user(call->inputs[i].pinned);
     return NULL;
 }
 
 tw_status tw_call_set_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error) {
     tw_view view;
     TW_TRY(check_input(call, argument, tensor, &view, error));
-    tw_input *input = &call->inputs[argument];
-    tw_allocation *pinned = pin(call, &view);
-    tw_memory uploaded = view.data == input->uploaded ? input->uploaded : NULL; /* a result that updated it in place */
-    if (uploaded) input->uploaded = NULL;
-    clear_input(call, input);
-    input->view = view;
-    input->pinned = pinned;
-    input->uploaded = uploaded;
-    input->is_set = true;
+    replace_input(call, &call->inputs[argument], &view, pin(call, &view));
     return TW_OK;
 }
 
 tw_status tw_call_upload_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error) {
     tw_view view;
-    tw_memory memory;
+    tw_allocation *upload;
     TW_TRY(check_input(call, argument, tensor, &view, error));
-    TW_TRY(tw_device_allocate(call->device, view.bytes, TW_NOWHERE, &memory, error));
-    tw_status status = tw_view_to_device(&view, call->device, memory, error);
+    TW_TRY(tw_allocate_loose(&call->heap, view.bytes, false, &upload, error));
+    tw_status status = tw_view_to_device(&view, call->device, upload->memory, error);
     if (!status && !tw_view_is_on_host(&view)) status = call->program->backend->wait(call->device->driver, error);
     if (status) {
-        tw_device_release(call->device, memory);
+        tw_heap_release(&call->heap, &upload);
         return status;
     }
+
     tw_input *input = &call->inputs[argument];
     const bool has_copy = view.bytes <= (int64_t)sizeof input->copy && tw_view_is_on_host(&view) &&
                           !call->program->interface.arguments[argument]->is_donated;
     if (has_copy) (void)tw_view_to_host(&view, call->device, input->copy, NULL);
-    clear_input(call, input);
-    input->view = tw_dense_view(memory, call->device->info.memory, view.dtype, view.rank, view.sizes);
-    input->uploaded = memory;
+    const tw_view uploaded =
+        tw_dense_view(upload->memory, call->device->info.memory, view.dtype, view.rank, view.sizes);
+    replace_input(call, input, &uploaded, upload);
     input->has_copy = has_copy;
-    input->is_set = true;
     return TW_OK;
 }
 
@@ -132,7 +142,7 @@ tw_status tw_call_set_output(tw_call *call, int result, const DLTensor *tensor, 
         TW_TRY(tw_view_of(tensor, "result", result, &view, error));
         TW_TRY(tw_view_check(&view, call->program->interface.results[result], call->device, "result", result, error));
     }
-    forget_results_in(call, &output->direct);
+    detach_results(call, &output->direct, NULL);
     output->target = view;
     output->has_target = tensor;
     return TW_OK;

@@ -34,18 +34,21 @@ static tw_status download(tw_device *device, tw_view *view, void *memory, tw_err
     return TW_OK;
 }
 
+/* The last copy's memory serves again, unless an input still lies there. */
+static tw_status make_room_on_host(tw_call *call, tw_output *output, int64_t bytes, tw_error **error) {
+    if (output->host_copy && output->host_copy->users == 1 && output->host_copy->bytes >= bytes) return TW_OK;
+    tw_heap_release(&call->heap, &output->host_copy);
+    return tw_allocate_loose(&call->heap, bytes, true, &output->host_copy, error);
+}
+
 tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error) {
     tw_view view;
     *out = NULL;
     TW_TRY(find_result(call, result, place, &view, error));
     tw_output *output = &call->outputs[result];
     if (needs_download(&view, place)) {
-        if (!output->host_copy || output->host_capacity < view.bytes) {
-            free(output->host_copy);
-            output->host_copy = malloc((size_t)view.bytes + 1);
-            output->host_capacity = view.bytes;
-        }
-        TW_TRY(download(call->device, &view, output->host_copy, error));
+        TW_TRY(make_room_on_host(call, output, view.bytes, error));
+        TW_TRY(download(call->device, &view, (void *)output->host_copy->host, error));
     }
     tw_shown_result *shown = &output->shown[place != TW_ON_DEVICE];
     shown->view = view;

@@ -10,8 +10,7 @@ typedef struct {
     tw_view view;
     bool may_overwrite;    /* it is donated, and no other input overlaps it */
     tw_allocation direct;  /* for when it is used in place */
-    tw_allocation *pinned; /* the earlier result that it lies in, or NULL */
-    tw_memory uploaded;    /* the call's own copy, which `view` then describes */
+    tw_allocation *pinned; /* the call's own memory that it lies in: an upload or an earlier result; or NULL */
     bool has_copy;         /* a small upload stays on the host too, so that a size or a branch need not wait for it */
     int64_t copy[TW_MAX_RANK];
 } tw_input;
@@ -31,8 +30,7 @@ typedef struct {
     tw_allocation *held; /* the last run's result, or NULL */
     int64_t sizes[TW_MAX_RANK];
     tw_shown_result shown[2]; /* by tw_place */
-    void *host_copy;
-    int64_t host_capacity;
+    tw_allocation *host_copy; /* where a result that is not on the host is shown; or NULL */
 } tw_output;
 
 struct tw_call {

@@ -92,11 +92,40 @@ tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, t
     return take(heap, bytes, false, type, loc, out, error);
 }
 
+static void free_loose(tw_heap *heap, tw_allocation *loose) {
+    tw_device_release(heap->device, loose->memory);
+    free((void *)loose->host);
+    free(loose);
+}
+
+tw_status tw_allocate_loose(tw_heap *heap, int64_t bytes, bool is_on_host, tw_allocation **out, tw_error **error) {
+    tw_allocation *loose = malloc(sizeof *loose);
+    if (!loose) return tw_fail_no_memory(error);
+    *loose = (tw_allocation){TW_LOOSE, .bytes = bytes, .users = 1};
+    tw_status status = TW_OK;
+    if (!is_on_host)
+        status = tw_device_allocate(heap->device, bytes, TW_NOWHERE, &loose->memory, error);
+    else if (!(loose->host = malloc((size_t)bytes + 1)))
+        status = tw_fail_no_memory(error);
+    if (status)
+        free_loose(heap, loose);
+    else
+        *out = loose;
+    return status;
+}
+
+static void retire_block(tw_heap *heap, tw_allocation *block) {
+    tw_driver *driver = heap->device->driver;
+    if (!block->is_input) block->most_temp_bytes = tw_max(block->most_temp_bytes, block->bytes);
+    if (tw_is_guarded(block)) driver->backend->unslice(driver, block->memory);
+}
+
 void tw_heap_release(tw_heap *heap, tw_allocation **allocation) {
     tw_allocation *released = *allocation;
     *allocation = NULL;
-    if (!released || released->ownership == TW_KEPT || --released->users || released->ownership != TW_OWNED) return;
-    if (!released->is_input) released->most_temp_bytes = tw_max(released->most_temp_bytes, released->bytes);
-    tw_driver *driver = heap->device->driver;
-    if (tw_is_guarded(released)) driver->backend->unslice(driver, released->memory);
+    if (!released || released->ownership == TW_KEPT || --released->users) return;
+    if (released->ownership == TW_OWNED)
+        retire_block(heap, released);
+    else if (released->ownership == TW_LOOSE)
+        free_loose(heap, released);
 }

@@ -6,7 +6,8 @@
 #include "runtime/view.h"
 
 typedef enum {
-    TW_OWNED,    /* a block of the call's heap */
+    TW_OWNED, /* a block of the call's heap */
+    TW_LOOSE, /* the call's, outside its heap: an upload or a result's copy on the host. It goes with its last user */
     TW_BORROWED, /* the caller's, to be read only */
     TW_LENT,     /* the caller's, to be written: a donated input or an output */
     TW_KEPT      /* a program's constant, which threads share, so `users` is not kept up */
@@ -50,6 +51,9 @@ int64_t tw_heap_temp_bytes(const tw_heap *heap);
 /* An allocation with one user, for an input or else for elements of `type` that the op at `loc` writes. */
 tw_status tw_heap_take_input(tw_heap *heap, int64_t bytes, tw_allocation **out, tw_error **error);
 tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
+
+/* A loose allocation with one user, in the host's memory or else in the device's. */
+tw_status tw_allocate_loose(tw_heap *heap, int64_t bytes, bool is_on_host, tw_allocation **out, tw_error **error);
 
 static inline tw_allocation *tw_add_user(tw_allocation *allocation) {
     if (allocation && allocation->ownership != TW_KEPT) allocation->users++;

@@ -37,7 +37,8 @@ static void the_interface_gives_types_and_sizes(void) {
 
 static void devices_are_chosen_and_refused_by_name(void) {
     tw_device *device;
-    REFUSED(tw_device_open("gpu", NULL, &device, &last_error), TW_INVALID, "unknown device 'gpu'");
+    REFUSED(tw_device_open("gpu", NULL, &device, &last_error), TW_INVALID,
+            "unknown device 'gpu'; expected auto, cuda[:N], opencl[:N], cpu or ref");
     REFUSED(tw_device_open("cpu:1", NULL, &device, &last_error), TW_INVALID, "unknown device");
     REFUSED(tw_device_open("cuda:", NULL, &device, &last_error), TW_INVALID, "unknown device");
     REFUSED(tw_device_open("cuda:99999999999999999999", NULL, &device, &last_error), TW_UNAVAILABLE, "no device");
@@ -332,7 +333,8 @@ static void source_is_emitted_with_no_device(void) {
     REQUIRE(tw_emit_source(r.module, "cuda", "sm_90a", NULL, &source, &last_error));
     CU_ASSERT_PTR_NOT_NULL(strstr(source, "__global__"));
     free(source);
-    REFUSED(tw_emit_source(r.module, "metal", NULL, NULL, &source, &last_error), TW_INVALID, "unknown target 'metal'");
+    REFUSED(tw_emit_source(r.module, "metal", NULL, NULL, &source, &last_error), TW_INVALID,
+            "unknown target 'metal'; expected cuda, opencl or cpu");
     REFUSED(tw_emit_source(r.module, "ref", NULL, NULL, &source, &last_error), TW_INVALID, "no kernels");
     finish_program(&r);
 }

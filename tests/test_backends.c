@@ -1,4 +1,5 @@
 /* One suite for every backend, with handwritten kernels, and then what is particular to OpenCL and CUDA. */
+#include "backends.h"
 #include "support/harness.h"
 
 #include "runtime/store.h"

@@ -1,4 +1,5 @@
 /* Bundles run with no compiler, and one that is damaged or for another machine is refused. */
+#include "backends.h"
 #include "runtime/bundle.h"
 #include "runtime/call.h"
 #include "support/command.h"

@@ -1,4 +1,5 @@
 /* The cpu backend's pool, compiler and record. */
+#include "backends.h"
 #include "support/harness.h"
 #include "support/scratch.h"
 

@@ -1,4 +1,5 @@
 /* The host plan: control flow, faults, memory, variants, constants and threads. */
+#include "backends.h"
 #include "runtime/call.h"
 #include "runtime/inspect.h"
 #include "support/running.h"

@@ -1,4 +1,5 @@
 /* The store: its cache, its records, and how it stands up to damage, crowds and sudden death. */
+#include "backends.h"
 #include "support/harness.h"
 #include "support/scratch.h"
 

@@ -105,6 +105,7 @@ static tw_status cpu_wait(tw_driver *driver TW_UNUSED, tw_error **error TW_UNUSE
 
 const tw_backend tw_cpu_backend = {
     .name = "cpu",
+    .memory = kDLCPU,
     .dialect = &tw_cpu_dialect,
     .describe = tw_cpu_describe,
     .open = cpu_open,

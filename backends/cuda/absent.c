@@ -20,6 +20,7 @@ static tw_status absent_compile(tw_driver *driver TW_UNUSED, const tw_architectu
 
 const tw_backend tw_cuda_backend = {
     .name = "cuda",
+    .memory = kDLCUDA,
     .dialect = &tw_cuda_dialect,
     .describe = tw_cuda_describe,
     .open = absent_open,

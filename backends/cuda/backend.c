@@ -157,6 +157,7 @@ static tw_status cuda_launch(tw_driver *driver, const tw_launch *launch, tw_erro
 
 const tw_backend tw_cuda_backend = {
     .name = "cuda",
+    .memory = kDLCUDA,
     .dialect = &tw_cuda_dialect,
     .describe = tw_cuda_describe,
     .open = tw_cuda_open,

@@ -1,5 +1,6 @@
 #include "cuda/driver.h"
 
+#include "backends.h"
 #include "cuda/architectures.h"
 
 #include <stdlib.h>

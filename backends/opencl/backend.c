@@ -205,6 +205,7 @@ static tw_status opencl_launch(tw_driver *driver, const tw_launch *launch, tw_er
 
 const tw_backend tw_opencl_backend = {
     .name = "opencl",
+    .memory = kDLOpenCL,
     .dialect = &tw_opencl_dialect,
     .describe = tw_opencl_describe,
     .open = tw_opencl_open,

@@ -1,5 +1,6 @@
 #include "opencl/driver.h"
 
+#include "backends.h"
 #include "cpu/host.h"
 
 #include <pthread.h>

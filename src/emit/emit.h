@@ -6,8 +6,6 @@
 
 typedef struct tw_dialect tw_dialect;
 
-extern const tw_dialect tw_cuda_dialect, tw_opencl_dialect, tw_cpu_dialect;
-
 /* A kernel's entry point takes its parameters in the order that tw_kernel gives.
  *   CUDA and OpenCL: a pointer for each buffer, then a 64-bit integer for each symbol, on a one-dimensional grid.
  * CUDA's local memory is dynamic shared memory of `local_bytes`; OpenCL's is declared in the kernel. C: void NAME(void

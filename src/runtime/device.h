@@ -57,7 +57,8 @@ static inline int tw_launch_scalars(const tw_launch *launch) {
 
 /* Copies and launches run in order. They may return early, except for `read`; `write` is done with `source`. */
 struct tw_backend {
-    const char *name; /* "cuda", "opencl" or "cpu" */
+    const char *name;    /* such as "cuda" */
+    DLDeviceType memory; /* with kDLCPU there is one device, which has no number */
     const tw_dialect *dialect;
     /* The record for `arch`, or for a default one when that is NULL. Needs no device. */
     tw_status (*describe)(const char *arch, tw_architecture *out, tw_error **error);
@@ -103,8 +104,7 @@ struct tw_backend {
 
 enum { TW_SLICE_ALIGNMENT = 4096 };
 
-/* Every backend, GPUs first, ending in NULL. */
+/* Every backend, in the order in which "auto" tries them, ending in NULL. */
 extern const tw_backend *const tw_backends[];
-extern const tw_backend tw_cuda_backend, tw_opencl_backend, tw_cpu_backend;
 
 #endif

@@ -9,42 +9,51 @@
 
 enum { MAX_DEVICES = 64 }; /* of one backend */
 
+/* The backends in order, then the reference; NULL after that. */
+static const tw_backend *backend_at(int position) {
+    int count = 0;
+    while (tw_backends[count]) count++;
+    return position < count ? tw_backends[position] : position == count ? &tw_reference_backend : NULL;
+}
+
+static const tw_backend *backend_named(const char *name, size_t length) {
+    const tw_backend *backend;
+    for (int i = 0; (backend = backend_at(i)); i++)
+        if (strlen(backend->name) == length && !strncmp(backend->name, name, length)) break;
+    return backend;
+}
+
+static int device_limit(const tw_backend *backend) { return backend->memory == kDLCPU ? 1 : MAX_DEVICES; }
+
 typedef struct {
-    const char *name;
-    DLDeviceType memory; /* a backend of host memory has one device, which has no number */
-} device_kind;
+    char text[256];
+} name_list;
 
-static const device_kind kinds[] = {{"cuda", kDLCUDA}, {"opencl", kDLOpenCL}, {"cpu", kDLCPU}, {"ref", kDLCPU}};
-
-static const device_kind *find_kind(const char *name, size_t length) {
-    for (int i = 0; i < TW_COUNT(kinds); i++)
-        if (strlen(kinds[i].name) == length && !strncmp(kinds[i].name, name, length)) return &kinds[i];
-    return NULL;
+/* Such as "cuda, opencl or cpu" for targets, and "cuda[:N], opencl[:N], cpu or ref" for devices. */
+static name_list list_names(bool are_devices) {
+    name_list list = {""};
+    const tw_backend *end = are_devices ? NULL : &tw_reference_backend;
+    for (int i = 0; backend_at(i) != end; i++) {
+        const size_t length = strlen(list.text);
+        const char *separator = !i ? "" : backend_at(i + 1) == end ? " or " : ", ";
+        (void)snprintf(list.text + length, sizeof list.text - length, "%s%s%s", separator, backend_at(i)->name,
+                       are_devices && device_limit(backend_at(i)) > 1 ? "[:N]" : "");
+    }
+    return list;
 }
 
 tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error) {
-    const device_kind *kind = find_kind(name, strlen(name));
-    if (!kind) return tw_fail(error, TW_INVALID, "unknown target '%s'; expected cuda, opencl or cpu", name);
-    for (const tw_backend *const *backend = tw_backends; *backend; backend++) {
-        *out = *backend;
-        if (!strcmp((*out)->name, kind->name)) return TW_OK;
-    }
-    *out = &tw_reference_backend;
-    if (!strcmp((*out)->name, kind->name)) return TW_OK;
-    return tw_fail(error, TW_UNAVAILABLE, "this build of tilewright has no %s backend", kind->name);
+    *out = backend_named(name, strlen(name));
+    return *out ? TW_OK : tw_fail(error, TW_INVALID, "unknown target '%s'; expected %s", name, list_names(false).text);
 }
-
-static int device_limit(const device_kind *kind) { return kind->memory == kDLCPU ? 1 : MAX_DEVICES; }
 
 typedef struct {
     tw_driver_options driver;
     const tw_bundle *bundle; /* that it must be able to run, or NULL */
 } wishes;
 
-static tw_status open_device(const device_kind *kind, int number, const wishes *wanted, tw_device **out,
+static tw_status open_device(const tw_backend *backend, int number, const wishes *wanted, tw_device **out,
                              tw_error **error) {
-    const tw_backend *backend;
-    TW_TRY(tw_find_backend(kind->name, &backend, error));
     tw_device *device = malloc(sizeof *device);
     if (!device) return tw_fail_no_memory(error);
     *device = (tw_device){.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -56,7 +65,7 @@ static tw_status open_device(const device_kind *kind, int number, const wishes *
         tw_device_free(device);
         return status;
     }
-    (void)snprintf(device->id, sizeof device->id, device_limit(kind) > 1 ? "%s:%d" : "%s", kind->name, number);
+    (void)snprintf(device->id, sizeof device->id, device_limit(backend) > 1 ? "%s:%d" : "%s", backend->name, number);
     device->driver = driver;
     device->threads = wanted->driver.threads;
     device->info = (tw_device_info){.id = device->id,
@@ -67,24 +76,25 @@ static tw_status open_device(const device_kind *kind, int number, const wishes *
                                     .is_gpu = driver->is_gpu,
                                     .units = driver->architecture.target.units,
                                     .memory_bytes = driver->memory_bytes,
-                                    .memory = {kind->memory, number}};
+                                    .memory = {backend->memory, number}};
     *out = device;
     return TW_OK;
 }
 
-/* Leaves *out NULL, and tells `reasons` why, when `auto` should pass this kind over. */
-static tw_status try_kind(const device_kind *kind, const wishes *wanted, FILE *reasons, tw_device **out) {
-    for (int number = 0; number < device_limit(kind); number++) {
+/* Leaves *out NULL, and tells `reasons` why, when `auto` should pass this backend over. */
+static tw_status try_backend(const tw_backend *backend, const wishes *wanted, FILE *reasons, tw_device **out) {
+    for (int number = 0; number < device_limit(backend); number++) {
         tw_error *why = NULL;
-        const tw_status status = open_device(kind, number, wanted, out, &why);
+        const tw_status status = open_device(backend, number, wanted, out, &why);
         if (status) {
             if (!number || !wanted->bundle)
-                (void)fprintf(reasons, "%s: %s; ", kind->name, number ? "no device is a GPU" : tw_error_message(why));
+                (void)fprintf(reasons, "%s: %s; ", backend->name,
+                              number ? "no device is a GPU" : tw_error_message(why));
             tw_error_free(why);
             return status == TW_NO_MEMORY ? status : TW_OK;
         }
         const bool has_code = !wanted->bundle || tw_bundle_target(wanted->bundle, (*out)->driver);
-        if (has_code && ((*out)->info.is_gpu || kind->memory == kDLCPU)) return TW_OK;
+        if (has_code && ((*out)->info.is_gpu || backend->memory == kDLCPU)) return TW_OK;
         if (!has_code) (void)fprintf(reasons, "%s: the bundle has no code for it; ", (*out)->id);
         tw_device_free(*out);
         *out = NULL;
@@ -92,10 +102,10 @@ static tw_status try_kind(const device_kind *kind, const wishes *wanted, FILE *r
     return TW_OK;
 }
 
-static bool is_worth_trying(const device_kind *kind, const tw_bundle *bundle) {
+static bool is_worth_trying(const tw_backend *backend, const tw_bundle *bundle) {
     if (!bundle) return true;
     TW_EACH (target, bundle->targets)
-        if (!strcmp(target->backend, kind->name)) return true;
+        if (!strcmp(target->backend, backend->name)) return true;
     return false;
 }
 
@@ -107,8 +117,8 @@ static tw_status open_best(const wishes *wanted, tw_device **out, tw_error **err
     FILE *reasons = open_memstream(&note, &size);
     if (!reasons) return tw_fail_no_memory(error);
     tw_status status = TW_OK;
-    for (int i = 0; i < TW_COUNT(kinds) && !*out && !status; i++)
-        if (is_worth_trying(&kinds[i], wanted->bundle)) status = try_kind(&kinds[i], wanted, reasons, out);
+    for (int i = 0; backend_at(i) && !*out && !status; i++)
+        if (is_worth_trying(backend_at(i), wanted->bundle)) status = try_backend(backend_at(i), wanted, reasons, out);
     if (fclose(reasons) || !note || status) {
         free(note);
         tw_device_free(*out);
@@ -130,17 +140,20 @@ static tw_status open_best(const wishes *wanted, tw_device **out, tw_error **err
 tw_status tw_device_open_for(const tw_module *module, const char *id, const tw_options *options, tw_device **out,
                              tw_error **error) {
     const tw_bundle *bundle = module ? module->bundle : NULL;
-    const wishes wanted = {{options ? options->threads : 0, options ? options->stream : NULL, bundle}, bundle};
+    const wishes wanted = {.driver = {.threads = options ? options->threads : 0,
+                                      .stream = options ? options->stream : NULL,
+                                      .needs_no_compiler = bundle},
+                           .bundle = bundle};
     *out = NULL;
     if (!id || !strcmp(id, "auto")) return open_best(&wanted, out, error);
     const size_t length = strcspn(id, ":");
-    const device_kind *kind = find_kind(id, length);
+    const tw_backend *backend = backend_named(id, length);
     const char *digits = id[length] ? id + length + 1 : "0";
-    if (!kind || !*digits || digits[strspn(digits, "0123456789")] || (id[length] && device_limit(kind) == 1))
-        return tw_fail(error, TW_INVALID, "unknown device '%s'; expected auto, cuda[:N], opencl[:N], cpu or ref", id);
+    if (!backend || !*digits || digits[strspn(digits, "0123456789")] || (id[length] && device_limit(backend) == 1))
+        return tw_fail(error, TW_INVALID, "unknown device '%s'; expected auto, %s", id, list_names(true).text);
     const long number = strtol(digits, NULL, 10);
     if (number >= MAX_DEVICES) return tw_fail(error, TW_UNAVAILABLE, "there is no device %s", id);
-    return open_device(kind, (int)number, &wanted, out, error);
+    return open_device(backend, (int)number, &wanted, out, error);
 }
 
 tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error) {
@@ -162,12 +175,13 @@ const tw_device_info *tw_device_describe(const tw_device *device) { return &devi
 const char *tw_device_warning(const tw_device *device) { return tw_store_warning(device->store); }
 
 tw_status tw_list_devices(void (*visit)(const tw_device_info *, void *), void *data, tw_error **error) {
-    for (const device_kind *kind = kinds; kind < kinds + TW_COUNT(kinds); kind++) {
+    const tw_backend *backend;
+    for (int i = 0; (backend = backend_at(i)); i++) {
         tw_status status = TW_OK;
-        for (int number = 0; number < device_limit(kind) && !status; number++) {
+        for (int number = 0; number < device_limit(backend) && !status; number++) {
             tw_device *device = NULL;
             tw_error *why = NULL;
-            status = open_device(kind, number, &(wishes){0}, &device, &why);
+            status = open_device(backend, number, &(wishes){0}, &device, &why);
             if (status == TW_NO_MEMORY) {
                 tw_error_free(why);
                 return tw_fail_no_memory(error);
@@ -175,7 +189,7 @@ tw_status tw_list_devices(void (*visit)(const tw_device_info *, void *), void *d
             if (device)
                 visit(&device->info, data);
             else if (number == 0)
-                visit(&(tw_device_info){kind->name, "", "", tw_error_message(why)}, data);
+                visit(&(tw_device_info){backend->name, "", "", tw_error_message(why)}, data);
             tw_device_free(device);
             tw_error_free(why);
         }

@@ -40,7 +40,7 @@ static inline tw_device *tw_device_retain(tw_device *device) {
     return device;
 }
 
-/* TW_UNAVAILABLE if this build left it out. */
+/* TW_INVALID if there is none of that name. */
 tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error);
 
 /* The backend's allocate, for any size from 0. One past the device's limits is refused at `loc`. */

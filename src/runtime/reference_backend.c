@@ -54,6 +54,7 @@ static tw_status wait_for_nothing(tw_driver *driver, tw_error **error) {
 }
 
 const tw_backend tw_reference_backend = {.name = "ref",
+                                         .memory = kDLCPU,
                                          .open = open_driver,
                                          .close = close_driver,
                                          .allocate = allocate,

@@ -129,7 +129,7 @@ typedef struct {
     const char *id;           /* what tw_device_open takes: "cuda:0", "opencl:1", "cpu" or "ref" */
     const char *name;         /* the hardware's */
     const char *architecture; /* such as "sm_90a" or "x86-64-v3" */
-    const char *note;         /* why "auto" chose it, or why it is unavailable; else empty */
+    const char *note;         /* what "auto" passed over for it, or why it is unavailable; else empty */
     bool is_available, is_gpu;
     int units; /* multiprocessors, or a CPU's threads */
     int64_t memory_bytes;

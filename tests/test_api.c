@@ -44,7 +44,8 @@ static void devices_are_chosen_and_refused_by_name(void) {
     REFUSED(tw_device_open("cuda:99999999999999999999", NULL, &device, &last_error), TW_UNAVAILABLE, "no device");
     CU_ASSERT_PTR_NULL(device);
     REQUIRE(tw_device_open(NULL, NULL, &device, &last_error));
-    CU_ASSERT(strstr(tw_device_describe(device)->note, tw_device_describe(device)->is_gpu ? "GPU" : "cuda: ") != NULL);
+    const tw_device_info *chosen = tw_device_describe(device);
+    CU_ASSERT(strcmp(chosen->id, "cuda:0") == 0 ? !*chosen->note : strncmp(chosen->note, "cuda: ", 6) == 0);
     tw_device_free(device);
 }
 

@@ -132,8 +132,7 @@ static tw_status open_best(const wishes *wanted, tw_device **out, tw_error **err
         free(note);
         return tw_fail_no_target(wanted->bundle, machine, error);
     }
-    (*out)->note = note;
-    (*out)->info.note = (*out)->info.is_gpu ? "it is the first GPU" : note;
+    (*out)->info.note = (*out)->note = note;
     return TW_OK;
 }
 

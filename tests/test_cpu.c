@@ -1,6 +1,7 @@
 /* The cpu backend's pool, compiler and record. */
 #include "backends.h"
 #include "support/harness.h"
+#include "support/machine.h"
 #include "support/scratch.h"
 
 #include "cpu/compiler.h"

@@ -1,11 +1,11 @@
+/* The table of instruction sets, asking the processor which it has, and the device record of each. */
 #include "cpu/host.h"
 
 #include "support/environment.h"
+#include "support/machine.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -73,69 +73,13 @@ uint64_t tw_cpu_fingerprint(void) { return tw_hash_mix(getauxval(AT_HWCAP), geta
 #error "the cpu backend supports x86-64 and 64-bit Arm"
 #endif
 
-/* Threads */
-
-static void read_numbers(const char *directory, const char *file, long *first, long *second) {
-    char path[PATH_MAX], line[64];
-    FILE *stream = snprintf(path, sizeof path, "%s/%s", directory, file) < PATH_MAX ? fopen(path, "re") : NULL;
-    if (!stream) return;
-    if (fgets(line, sizeof line, stream)) {
-        char *rest;
-        *first = strtol(line, &rest, 10);
-        if (second) *second = strtol(rest, NULL, 10);
-    }
-    fclose(stream);
-}
-
-static int tighter(int a, int b) { return !a || (b && b < a) ? b : a; }
-
-/* A group is also bound by each group above it. */
-static int quota_of_group(const char *root, const char *controller, const char *group) {
-    char directory[PATH_MAX];
-    if (snprintf(directory, sizeof directory, "%s%s%s/", root, controller, group) >= PATH_MAX) return 0;
-    int limit = 0;
-    for (char *slash; (slash = strrchr(directory + strlen(root), '/'));) {
-        *slash = '\0';
-        long quota = 0, period = 0;
-        read_numbers(directory, "cpu.max", &quota, &period);
-        read_numbers(directory, "cpu.cfs_quota_us", &quota, NULL);
-        read_numbers(directory, "cpu.cfs_period_us", &period, NULL);
-        if (quota > 0 && period > 0) limit = tighter(limit, (int)tw_min(tw_ceil_div(quota, period), INT_MAX));
-    }
-    return limit;
-}
-
-int tw_cgroup_quota(const char *membership, const char *root) {
-    FILE *stream = fopen(membership, "re");
-    if (!stream) return 0;
-    int limit = 0;
-    for (char line[PATH_MAX]; fgets(line, sizeof line, stream);) { /* ID:CONTROLLERS:GROUP */
-        char *rest = line;
-        strsep(&rest, ":");
-        char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
-        if (!group) continue;
-        if (!*controllers) limit = tighter(limit, quota_of_group(root, "", group));
-        for (char *name; (name = strsep(&controllers, ","));)
-            if (!strcmp(name, "cpu")) limit = tighter(limit, quota_of_group(root, "/cpu", group));
-    }
-    fclose(stream);
-    return limit;
-}
-
-static int usable_processors(void) {
-    cpu_set_t sets[TW_MAX_CPU_THREADS / CPU_SETSIZE];
-    int allowed = sched_getaffinity(0, sizeof sets, sets) ? TW_MAX_CPU_THREADS : CPU_COUNT_S(sizeof sets, sets);
-    return tighter(allowed, tw_cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
-}
-
 tw_status tw_cpu_thread_count(int requested, int *count, tw_error **error) {
-    if (requested < 0 || requested > TW_MAX_CPU_THREADS)
+    if (requested < 0 || requested > TW_MAX_PROCESSORS)
         return tw_fail(error, TW_INVALID, "%d threads were asked for; the number must be from 1 to %d", requested,
-                       TW_MAX_CPU_THREADS);
+                       TW_MAX_PROCESSORS);
     *count = requested;
-    tw_status status =
-        requested ? TW_OK : tw_integer_setting("TILEWRIGHT_THREADS", 0, TW_MAX_CPU_THREADS, count, error);
-    if (!*count) *count = usable_processors();
+    tw_status status = requested ? TW_OK : tw_integer_setting("TILEWRIGHT_THREADS", 0, TW_MAX_PROCESSORS, count, error);
+    if (!*count) *count = tw_usable_processors();
     return status;
 }
 
@@ -153,7 +97,7 @@ static void describe_host(tw_target *target) {
         long bytes = sysconf(levels[i]);
         if (bytes > 0) target->cache_bytes[i] = bytes;
     }
-    target->units = usable_processors();
+    target->units = tw_usable_processors();
     target->abilities |= host_extra_abilities();
 }
 

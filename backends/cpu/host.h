@@ -4,8 +4,6 @@
 
 #include "runtime/device.h"
 
-enum { TW_MAX_CPU_THREADS = 4096 };
-
 /* `arch` is "native" or NULL for this processor, or an instruction set such as x86-64-v3 or armv8. */
 tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **error);
 int tw_cpu_fitness(const tw_driver *driver, const char *arch);
@@ -21,9 +19,7 @@ void tw_cpu_name(char *name, size_t size);
 /* Differs between processors for which "native" code differs. */
 uint64_t tw_cpu_fingerprint(void);
 
-/* `requested` unless it is 0, else TILEWRIGHT_THREADS, else what the affinity mask and the cgroup's quota allow. */
+/* `requested` unless it is 0, else TILEWRIGHT_THREADS, else the usable processors. */
 tw_status tw_cpu_thread_count(int requested, int *count, tw_error **error);
-/* The processors' worth of time allowed by the cgroups that the file `membership` lists under `root`; 0 for any. */
-int tw_cgroup_quota(const char *membership, const char *root);
 
 #endif

@@ -2,6 +2,8 @@
  * join in. When no work is left the caller closes it, and waits only for those inside, never for one still waking. */
 #include "cpu/pool.h"
 
+#include "support/machine.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -12,7 +14,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { CACHE_LINE = 64, PAGE = 4096, HUGE_PAGE = 2 << 20 };
@@ -71,12 +72,6 @@ void *tw_cpu_allocate(size_t bytes) {
 
 /* Waiting */
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -91,8 +86,8 @@ static unsigned await_change(beacon *b, unsigned old) {
     for (unsigned spins = 1; (value = atomic_load(&b->value)) == old; spins++) {
         relax();
         if (spins % 32) continue;
-        if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
-        if (nanoseconds() < deadline) continue;
+        if (!deadline) deadline = tw_nanoseconds() + SPIN_NANOSECONDS;
+        if (tw_nanoseconds() < deadline) continue;
         atomic_fetch_add(&b->sleepers, 1);
         syscall(SYS_futex, &b->value, FUTEX_WAIT_PRIVATE, old, NULL);
         atomic_fetch_sub(&b->sleepers, 1);

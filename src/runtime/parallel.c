@@ -2,9 +2,9 @@
 #include "runtime/parallel.h"
 
 #include "support/containers.h"
+#include "support/machine.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 
 enum { MAX_THREADS = 16, STACK_BYTES = 16 << 20 };
@@ -24,10 +24,7 @@ typedef struct {
     tw_error *error;
 } worker;
 
-int tw_core_count(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) ? 1 : (int)tw_min(CPU_COUNT(&cores), MAX_THREADS);
-}
+int tw_core_count(void) { return (int)tw_min(tw_usable_processors(), MAX_THREADS); }
 
 static void *work(void *data) {
     worker *w = data;
@@ -53,7 +50,7 @@ tw_status tw_run_jobs(int count, tw_job job, void *data, tw_error **error) {
     job_queue queue = {job, data, count, 0};
     worker workers[MAX_THREADS], *first = &workers[0];
     for (int i = 0; i < MAX_THREADS; i++) workers[i] = (worker){&queue};
-    const int worker_count = start_workers(workers, (int)tw_min(count, tw_core_count()));
+    const int worker_count = count > 1 ? start_workers(workers, (int)tw_min(count, tw_core_count())) : 1;
     work(&workers[0]);
     for (worker *w = workers + 1; w < workers + worker_count; w++) {
         pthread_join(w->thread, NULL);

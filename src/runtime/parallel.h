@@ -6,7 +6,7 @@
 
 typedef tw_status (*tw_job)(void *data, int number, tw_error **error);
 
-int tw_core_count(void);
+int tw_core_count(void); /* the most jobs that run at once */
 
 /* Runs the jobs from 0 to count - 1, several at once, and returns the failure of the lowest one that fails. Later jobs
  * may then be left out. */

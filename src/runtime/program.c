@@ -3,14 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <xxhash.h>
-
-int64_t tw_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static tw_status check_bindings(const tw_program *program, tw_error **error) {
     const tw_interface *declared = &program->module->interface;

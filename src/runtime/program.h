@@ -11,6 +11,7 @@
 #include "runtime/module.h"
 #include "runtime/options.h"
 #include "runtime/work.h"
+#include "support/machine.h"
 
 #include <pthread.h>
 
@@ -116,7 +117,5 @@ tw_status tw_load_constants(tw_program *program, tw_instance *instance, tw_error
 /* Where a constant's elements are. */
 tw_status tw_constant_view(const tw_program *program, const tw_planned_constant *constant, tw_view *out,
                            tw_error **error);
-
-int64_t tw_nanoseconds(void); /* on a steady clock */
 
 #endif

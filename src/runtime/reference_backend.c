@@ -1,15 +1,15 @@
 /* The device called "ref". It has memory, so that calls treat it like any other, but it compiles nothing. */
 #include "runtime/devices.h"
+#include "support/machine.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static tw_status open_driver(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
     (void)number, (void)options;
     *out = malloc(sizeof **out);
     if (!*out) return tw_fail_no_memory(error);
-    const int64_t memory = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    const int64_t memory = tw_physical_memory_bytes();
     **out = (tw_driver){.backend = &tw_reference_backend,
                         .architecture = {.target = {.units = 1}, .arch = "host"},
                         .name = "reference interpreter",

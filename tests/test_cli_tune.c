@@ -51,8 +51,8 @@ static void ctrl_c_gives_a_verdict_on_what_was_tried(void) {
 
 static void a_terminal_gets_a_progress_bar(void) {
     start("bar");
-    if (run_shell("command -v script").status) {
-        skip_test("script, which makes a terminal, is not installed");
+    if (run_shell("script -qec true /dev/null").status) {
+        skip_test("script is not installed, or cannot make a terminal here");
         return;
     }
     CU_ASSERT(command_prints("s left, kernel 1/2, 1 tried, best",

@@ -174,6 +174,8 @@ static void *open_by_unique_path(int file, uint64_t inode) {
 }
 
 tw_status tw_cc_load(const tw_binary *binary, void **library, tw_error **error) {
+    if (access("/proc/self/fd", F_OK) != 0)
+        return tw_fail(error, TW_UNAVAILABLE, "compiled code is loaded through /proc, which is not mounted");
     int file = memory_file(binary->bytes, binary->size);
     if (file < 0) return fail_system(error, "make a file for", "compiled code");
     struct stat facts;

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256 };
 
@@ -92,6 +93,9 @@ static tw_status limit_threads(tw_opencl_driver *driver, int requested, tw_error
 }
 
 static tw_status make_queue(tw_opencl_driver *driver, int number, int threads, tw_error **error) {
+    /* As in a plain chroot. PoCL would end the process as soon as it is asked for its devices. */
+    if (access("/sys/devices/system/cpu", F_OK) != 0)
+        return tw_fail(error, TW_UNAVAILABLE, "OpenCL drivers need /sys, which is not mounted");
     cl_device_id devices[MAX_DEVICES];
     int count = list_devices_keeping_signals(&driver->api, devices);
     if (!count) return tw_fail(error, TW_UNAVAILABLE, "no OpenCL driver offers a device");

@@ -1,5 +1,6 @@
 /* Large legal programs compile, on the stack that docs/numerics.md states. Those past a limit are
  * refused with a line, and no program's names reach its kernels. */
+#include "cli/file_limits.h"
 #include "ir/graph.h"
 #include "mlir/text_limits.h"
 #include "support/harness.h"
@@ -202,6 +203,8 @@ static void the_manual_states_each_limit(tw_context *ctx) {
         {"a name or a number", TW_MAX_NAME},         {"GiB of constants", TW_MAX_CONSTANT_GIB},
         {"in a body or on the host", TW_MAX_DEPTH},  {"parts of a concat", TW_IX_MAX_TERMS},
         {"a product of them", TW_IX_MAX_ATOMS},      {"written out", TW_IX_MAX_WEIGHT},
+        {"or a tensor file", TW_MAX_FILE_GIB},       {"or a tensor file", MAX_FILE_GIB},
+        {"half of the host memory", MAX_STREAM_GIB}, {"a safetensors file", MAX_INDEX_MIB},
     };
     const char *page = read_scratch_file(ctx, SOURCE_DIR "/docs/numerics.md").chars;
     for (int i = 0; i < TW_COUNT(limits); i++) {

@@ -173,6 +173,11 @@ static void the_tightest_quota_of_a_cgroup_and_its_parents_counts(tw_context *ct
     CU_ASSERT_EQUAL(tw_cgroup_quota(write_scratch_file(ctx, root, "v2", "0::/a/b\n"), root), 3);
     CU_ASSERT_EQUAL(tw_cgroup_quota(write_scratch_file(ctx, root, "free", "0::/\n"), root), 0);
     CU_ASSERT_EQUAL(tw_cgroup_quota(write_scratch_file(ctx, root, "v1", "5:cpuset:/\n4:cpuacct,cpu:/x\n"), root), 5);
+    write_scratch_file(ctx, root, "a/memory.max", "8589934592\n");
+    write_scratch_file(ctx, root, "a/b/memory.max", "max\n");
+    write_scratch_file(ctx, root, "memory/x/memory.limit_in_bytes", "4096\n");
+    CU_ASSERT_EQUAL(tw_cgroup_memory(write_scratch_file(ctx, root, "v2", "0::/a/b\n"), root), INT64_C(8) << 30);
+    CU_ASSERT_EQUAL(tw_cgroup_memory(write_scratch_file(ctx, root, "v1", "4:cpu:/a\n3:memory:/x\n"), root), 4096);
     remove_scratch_directory(root);
 }
 

@@ -3,7 +3,7 @@
 #include "cpu/compiler.h"
 #include "cpu/host.h"
 #include "cpu/pool.h"
-#include "support/machine.h"
+#include "support/memory.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -16,7 +16,8 @@ typedef struct {
 
 static tw_status cpu_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
     if (number != 0) return tw_fail(error, TW_UNAVAILABLE, "there is no cpu device %d; the only one is 0", number);
-    int64_t memory = tw_physical_memory_bytes();
+    int64_t memory;
+    TW_TRY(tw_memory_limit(&memory, error));
     tw_driver base = {&tw_cpu_backend, .shares_host_memory = true, .memory_bytes = memory, .max_buffer_bytes = memory};
     tw_cpu_name(base.name, sizeof base.name);
     tw_status status = tw_cpu_describe(NULL, &base.architecture, error);

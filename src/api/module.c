@@ -2,6 +2,7 @@
 #include "runtime/module.h"
 
 #include "mlir/read.h"
+#include "mlir/text_limits.h"
 #include "runtime/bundle.h"
 
 typedef struct {
@@ -23,6 +24,9 @@ static void load(tw_context *ctx, void *data) {
 }
 
 static tw_status make_module(void (*reader)(tw_context *, void *), parse_job job, tw_module **out, tw_error **error) {
+    *out = NULL;
+    if (job.size > (size_t)TW_MAX_FILE_GIB << 30)
+        return tw_fail(error, TW_UNSUPPORTED, "the program is larger than the limit of %d GiB", TW_MAX_FILE_GIB);
     tw_context *ctx = tw_context_create(NULL);
     const tw_status status = ctx ? tw_protect(ctx, reader, &job, error) : tw_fail_no_memory(error);
     if (status) tw_context_free(ctx);

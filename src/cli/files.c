@@ -1,10 +1,12 @@
 /* Whole-file input, and output through a temporary file that is renamed into place. */
 #include "files.h"
 
+#include "file_limits.h"
 #include "report.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -12,8 +14,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define MAX_STREAM_GIB 8 /* a pipe has no size to check beforehand, and some never end */
 
 typedef struct output {
     struct output *next;
@@ -43,14 +43,23 @@ static const char *map_file(int descriptor, size_t size, const char *name) {
 /* A copy in a file that exists only in memory, so that a stream is mapped like any other. */
 static int copy_stream(int descriptor, const char *name) {
     const int copy = memfd_create("input", MFD_CLOEXEC);
+    const double limit = fmin(ldexp(MAX_STREAM_GIB, 30), memory_limit() / 2);
     char chunk[1 << 16];
-    size_t total = 0;
-    for (ssize_t got; (got = read(descriptor, chunk, sizeof chunk)) != 0; total += (size_t)got) {
+    double total = 0;
+    for (ssize_t got; (got = read(descriptor, chunk, sizeof chunk)) != 0;) {
         if (got < 0 || write(copy, chunk, (size_t)got) != got) fail("cannot read %s: %s", name, strerror(errno));
-        if (total >> 30 >= MAX_STREAM_GIB) fail("%s is longer than %d GiB; save it to a file", name, MAX_STREAM_GIB);
+        if ((total += (double)got) > limit)
+            fail("%s is longer than the limit of %.0f MiB for a pipe; save it to a file", name, ldexp(limit, -20));
     }
     close(descriptor);
     return copy;
+}
+
+/* Such as /dev/zero, which never ends. */
+static bool is_other_device(int descriptor, const struct stat *status) {
+    struct stat null;
+    return S_ISCHR(status->st_mode) && !isatty(descriptor) &&
+           !(stat("/dev/null", &null) == 0 && null.st_rdev == status->st_rdev);
 }
 
 file_contents read_file(const char *path) {
@@ -63,10 +72,10 @@ file_contents read_file(const char *path) {
     int descriptor = is_standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (descriptor < 0 || fstat(descriptor, &status) != 0) fail("cannot read %s: %s", name, strerror(errno));
-    if (S_ISCHR(status.st_mode) && !is_standard_input && !isatty(descriptor) && strcmp(path, "/dev/null") != 0)
-        fail("cannot read %s: it is a device, not a file", name);
+    if (is_other_device(descriptor, &status)) fail("cannot read %s: it is a device, not a file", name);
     if (!S_ISREG(status.st_mode) || lseek(descriptor, 0, SEEK_CUR) != 0) descriptor = copy_stream(descriptor, name);
     const size_t size = (size_t)lseek(descriptor, 0, SEEK_END);
+    if (size > (size_t)MAX_FILE_GIB << 30) fail("%s is larger than the limit of %d GiB", name, MAX_FILE_GIB);
     const file_contents file = {name, map_file(descriptor, size, name), size};
     close(descriptor);
     return file;

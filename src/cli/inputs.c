@@ -55,12 +55,23 @@ static const char *argument_role(int number) { return format_text("argument %d",
 
 static uint64_t seed_for(const session *s, int number) { return (uint64_t)s->settings->seed << 24 ^ (uint64_t)number; }
 
+static array *random_inputs(const session *s) {
+    array *inputs = allocate((size_t)s->interface->argument_count, sizeof *inputs);
+    for (int i = 0; i < s->interface->argument_count; i++)
+        inputs[i] = random_input(s->interface->arguments[i], argument_role(i));
+    return inputs;
+}
+
+static double bytes_to_make(array a) { return a.data ? 0 : (double)element_count(&a) * (double)element_size(a.type); }
+
 void load_inputs(session *s) {
     const int count = s->interface->argument_count;
-    array *inputs = s->settings->inputs.count ? given_inputs(s) : allocate((size_t)count, sizeof *inputs);
+    array *inputs = s->settings->inputs.count ? given_inputs(s) : random_inputs(s);
+    double bytes = 0;
+    for (int i = 0; i < count; i++) bytes += bytes_to_make(inputs[i]);
+    require_memory(bytes, "the inputs");
     for (int i = 0; i < count; i++) {
         const tw_parameter *parameter = s->interface->arguments[i];
-        if (!s->settings->inputs.count) inputs[i] = random_input(parameter, argument_role(i));
         if (!inputs[i].data) {
             require_shape(&inputs[i], parameter, argument_role(i));
             fill_literal(&inputs[i], parameter->bits, seed_for(s, i));
@@ -102,6 +113,9 @@ void load_weights(session *s) {
     const int count = s->interface->weight_count;
     for (int i = 0; i < files.count; i++) read_tensor_file(files.items[i]);
     if (files.count && !count) note("--weights has no effect, since the program names no weights");
+    double bytes = 0;
+    for (int i = 0; i < count && !files.count; i++) bytes += bytes_to_make(declared_array(s->interface->weights[i]));
+    require_memory(bytes, "the weights");
     if (count && !files.count)
         fprintf(stderr, "%s: warning: no --weights were given, so its %d named weights get random values\n",
                 s->source.name, count);

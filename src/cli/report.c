@@ -3,7 +3,10 @@
 
 #include "files.h"
 
+#include <tilewright.h>
+
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -11,13 +14,14 @@
 #include <string.h>
 #include <time.h>
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 64, MIB = 1 << 20 };
 
 typedef struct block {
     struct block *next;
 } block;
 
 static block *blocks;
+static double allocated_bytes;
 
 static void say(const char *kind, const char *format, va_list arguments) {
     fflush(stdout);
@@ -59,10 +63,31 @@ void flush_output(void) {
     if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write to standard output: %s", strerror(errno));
 }
 
+double memory_limit(void) {
+    static double limit;
+    if (limit) return limit;
+    tw_device *host;
+    tw_error *error;
+    if (tw_device_open("ref", NULL, &host, &error) != TW_OK) fail("%s", tw_error_message(error));
+    limit = (double)tw_device_describe(host)->memory_bytes;
+    tw_device_free(host);
+    return limit;
+}
+
+void require_memory(double bytes, const char *purpose) {
+    if (allocated_bytes + bytes > MIB && allocated_bytes + bytes > memory_limit())
+        fail_with(EXIT_DEVICE,
+                  "out of memory: %.0f MiB are needed for %s beside the %.0f in use, and the limit is %.0f MiB",
+                  ceil(bytes / MIB), purpose, allocated_bytes / MIB, memory_limit() / MIB);
+}
+
 void *allocate(size_t count, size_t size) {
+    const double bytes = (double)count * (double)size;
+    require_memory(bytes, "an array");
     const size_t overhead = sizeof(block) + ALIGNMENT;
-    block *fresh = size && count > (SIZE_MAX / 2 - overhead) / size ? NULL : calloc(1, overhead + count * size);
-    if (!fresh) fail_with(EXIT_DEVICE, "out of memory: %.0f bytes were needed", (double)count * (double)size);
+    block *fresh = calloc(1, overhead + count * size);
+    if (!fresh) fail_with(EXIT_DEVICE, "out of memory: %.0f bytes were needed", bytes);
+    allocated_bytes += bytes;
     fresh->next = blocks;
     blocks = fresh;
     char *start = (char *)(fresh + 1);
@@ -82,6 +107,7 @@ char *format_text(const char *format, ...) {
 }
 
 void release_memory(void) {
+    allocated_bytes = 0;
     while (blocks) {
         block *next = blocks->next;
         free(blocks);

@@ -19,6 +19,11 @@ void flush_output(void);
 
 double now_ms(void); /* on a steady clock */
 
+/* The host memory that the process may use, in bytes. */
+double memory_limit(void);
+/* Fails if that many more bytes would pass the limit. Call it before slow work that will allocate them in parts. */
+void require_memory(double bytes, const char *purpose);
+
 /* Memory that lasts until release_memory. Running out of it is a failure. */
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull)); /* zeroed, and aligned for any vector */
 char *format_text(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));

@@ -1,6 +1,7 @@
 /* Reading .npy, .npz (a zip archive of .npy files) and safetensors (a JSON index, then the elements). */
 #include "tensor_file.h"
 
+#include "file_limits.h"
 #include "files.h"
 #include "npy.h"
 #include "report.h"
@@ -21,15 +22,21 @@ static array read_npy(file_contents file) {
     return a;
 }
 
-static array read_npz_member(zip_t *archive, size_t number, file_contents file) {
+static zip_stat_t describe_member(zip_t *archive, size_t number, file_contents file) {
     zip_stat_t member;
     if (zip_stat_index(archive, number, 0, &member) != 0) fail("cannot read %s: %s", file.name, zip_strerror(archive));
+    if (member.size / MAX_DEFLATE_RATIO > file.size)
+        fail("cannot read %s: the recorded size of %s is impossible", file.name, member.name);
+    return member;
+}
+
+static array read_npz_member(zip_t *archive, size_t number, file_contents file) {
+    const zip_stat_t member = describe_member(archive, number, file);
     const size_t length = strlen(member.name);
     const bool has_suffix = length >= 4 && strcmp(member.name + length - 4, ".npy") == 0;
     const char *name = format_text("%.*s", (int)(has_suffix ? length - 4 : length), member.name);
     const char *origin = format_text("%s:%s", file.name, name);
     if (!has_suffix) fail("cannot read %s: this zip archive is not a .npz file, since it holds %s", file.name, name);
-    if (member.size / MAX_DEFLATE_RATIO > file.size) fail("cannot read %s: its recorded size is impossible", origin);
 
     zip_file_t *stream = zip_fopen_index(archive, number, 0);
     if (!stream) fail("cannot read %s: %s", origin, zip_strerror(archive));
@@ -50,6 +57,9 @@ static array_list read_npz(file_contents file) {
     zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
     if (!archive) fail("cannot read %s: it is cut short or damaged (%s)", file.name, zip_error_strerror(&error));
     array_list list = {.count = (size_t)zip_get_num_entries(archive, 0)};
+    double bytes = 0;
+    for (size_t i = 0; i < list.count; i++) bytes += (double)describe_member(archive, i, file).size;
+    require_memory(bytes, file.name);
     list.items = allocate(list.count, sizeof(array));
     for (size_t i = 0; i < list.count; i++) list.items[i] = read_npz_member(archive, i, file);
     zip_discard(archive);
@@ -90,6 +100,8 @@ static array_list read_safetensors(file_contents file) {
     uint64_t length;
     memcpy(&length, file.bytes, LENGTH_SIZE);
     if (length > file.size - LENGTH_SIZE) fail("cannot read %s: it is cut short in its index", file.name);
+    if (length > MAX_INDEX_MIB << 20)
+        fail("cannot read %s: its index is larger than the limit of %d MiB", file.name, MAX_INDEX_MIB);
     json_error_t error;
     json_t *index = json_loadb(file.bytes + LENGTH_SIZE, length, JSON_REJECT_DUPLICATES, &error);
     if (!index) fail("cannot read %s: its index is damaged: %s", file.name, error.text);

@@ -49,6 +49,7 @@ static void *allocate_elements(tw_translator *t, const tw_attribute *constant, i
     if (t->shared->constant_bytes > (int64_t)TW_MAX_CONSTANT_GIB << 30)
         tw_raise(t->ctx, TW_UNSUPPORTED, constant->loc, "the constants take more than the limit of %d GiB",
                  TW_MAX_CONSTANT_GIB);
+    tw_require_memory(t->ctx, count * size, constant->loc);
     return tw_alloc(t->ctx, (size_t)count, (size_t)size);
 }
 

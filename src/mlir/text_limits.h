@@ -9,7 +9,8 @@ enum {
     TW_MAX_ATTRIBUTES = 256,  /* of one op */
     TW_MAX_MAP_TERMS = 1000,  /* names and numbers in the results of an affine map */
     TW_MAX_NAME = 4096,       /* bytes in a name or a number */
-    TW_MAX_CONSTANT_GIB = 32  /* all constants together */
+    TW_MAX_CONSTANT_GIB = 32, /* all constants together */
+    TW_MAX_FILE_GIB = 128     /* of a text or a bundle */
 };
 
 #endif

@@ -201,8 +201,10 @@ static void fill_batch(tw_reference *r, tw_storage *storage, int64_t position) {
     tw_node *root = storage->producer->root;
     move_loops(storage, position, width);
     tw_demand(r, root, lanes);
-    if (!storage->errors && tw_lanes_in_doubt(root, lanes))
+    if (!storage->errors && tw_lanes_in_doubt(root, lanes)) {
+        if (!storage->is_ready) tw_require_memory(r->ctx, storage->count * (int64_t)sizeof(double), TW_NOWHERE);
         storage->errors = allocate(r, storage->count, sizeof(double));
+    }
     const tw_value *values = tw_node_values(root);
     const double *errors = tw_node_errors(root);
     for (int i = 0; i < width; i++, position += stride) {
@@ -243,6 +245,7 @@ void tw_storage_produce(tw_reference *r, tw_storage *storage, tw_formula *produc
         storage->is_ready = allocate(r, storage->count, sizeof(bool));
         return;
     }
+    tw_require_memory(r->ctx, storage->count * tw_type_size(storage->type), TW_NOWHERE);
     tw_formula_start(r, producer);
     const int64_t stride = lane_stride(storage), extent = lane_extent(storage);
     for (int64_t outer = 0; outer < storage->count; outer += stride * extent)

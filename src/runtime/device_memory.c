@@ -1,6 +1,8 @@
 /* Allocating on a device within its limits, and the spare memory that it keeps. */
 #include "runtime/devices.h"
 
+#include "support/memory.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -48,6 +50,11 @@ static tw_memory take_spare(tw_device *device, int64_t bytes) {
     return memory;
 }
 
+static tw_status allocate_anew(tw_driver *driver, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error) {
+    if (!driver->is_gpu) TW_TRY(tw_check_memory(bytes, loc, error));
+    return driver->backend->allocate(driver, (size_t)tw_max(bytes, 1), out, error);
+}
+
 tw_status tw_device_allocate(tw_device *device, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error) {
     tw_driver *driver = device->driver;
     if (bytes < 0 || bytes > TW_MAX_SIZE * (int64_t)sizeof(double))
@@ -56,11 +63,10 @@ tw_status tw_device_allocate(tw_device *device, int64_t bytes, tw_loc loc, tw_me
         return tw_fail_at(error, TW_NO_MEMORY, loc,
                           "a tensor needs %" PRId64 " bytes, but the largest buffer on %s has %" PRId64, bytes,
                           device->id, driver->max_buffer_bytes);
-    const size_t size = (size_t)tw_max(bytes, 1);
     tw_memory memory = take_spare(device, bytes);
-    if (!memory && (!device->spare_count || driver->backend->allocate(driver, size, &memory, NULL))) {
+    if (!memory && (!device->spare_count || allocate_anew(driver, bytes, loc, &memory, NULL))) {
         tw_device_release_spares(device);
-        TW_TRY(driver->backend->allocate(driver, size, &memory, error));
+        TW_TRY(allocate_anew(driver, bytes, loc, &memory, error));
     }
     *out = memory;
     return TW_OK;

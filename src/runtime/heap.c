@@ -1,6 +1,9 @@
 /* Choosing and growing a call's blocks of device memory. */
 #include "runtime/heap.h"
 
+#include "support/memory.h"
+
+#include <inttypes.h>
 #include <stdlib.h>
 
 void tw_heap_restart(tw_heap *heap, bool is_guarded) {
@@ -37,14 +40,27 @@ static tw_allocation *next_block(tw_heap *heap) {
     return blocks[heap->count - 1];
 }
 
+/* Blocks that no kernel has written yet cost the system nothing, so it would not refuse too many of them. */
+static tw_status allocate_block(tw_heap *heap, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error) {
+    const tw_device *device = heap->device;
+    int64_t held = 0;
+    for (int i = 0; i < heap->count; i++) held += heap->blocks[i]->capacity;
+    if (bytes <= device->driver->max_buffer_bytes && held + bytes > device->driver->memory_bytes)
+        return tw_fail_at(error, TW_NO_MEMORY, loc,
+                          "out of memory: a run's tensors need at least %" PRId64
+                          " MiB, and the limit on %s is %" PRId64 " MiB",
+                          tw_ceil_div(held + bytes, TW_MIB), device->id, device->driver->memory_bytes / TW_MIB);
+    return tw_device_allocate(heap->device, bytes, loc, out, error);
+}
+
 /* A size that has crept past `outgrown` will go on creeping, so it gets room to. */
 static tw_status grow(tw_heap *heap, tw_allocation *block, int64_t bytes, int64_t outgrown, tw_loc loc,
                       tw_error **error) {
     const int64_t roomy = tw_min(outgrown + outgrown / 2, heap->device->driver->max_buffer_bytes);
     tw_device_release(heap->device, block->block);
     *block = (tw_allocation){0};
-    const bool has_room = roomy > bytes && !tw_device_allocate(heap->device, roomy, loc, &block->block, NULL);
-    if (!has_room) TW_TRY(tw_device_allocate(heap->device, bytes, loc, &block->block, error));
+    const bool has_room = roomy > bytes && !allocate_block(heap, roomy, loc, &block->block, NULL);
+    if (!has_room) TW_TRY(allocate_block(heap, bytes, loc, &block->block, error));
     block->capacity = has_room ? roomy : bytes;
     return TW_OK;
 }

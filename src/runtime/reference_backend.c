@@ -1,15 +1,16 @@
 /* The device called "ref". It has memory, so that calls treat it like any other, but it compiles nothing. */
 #include "runtime/devices.h"
-#include "support/machine.h"
+#include "support/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static tw_status open_driver(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
     (void)number, (void)options;
+    int64_t memory;
+    TW_TRY(tw_memory_limit(&memory, error));
     *out = malloc(sizeof **out);
     if (!*out) return tw_fail_no_memory(error);
-    const int64_t memory = tw_physical_memory_bytes();
     **out = (tw_driver){.backend = &tw_reference_backend,
                         .architecture = {.target = {.units = 1}, .arch = "host"},
                         .name = "reference interpreter",

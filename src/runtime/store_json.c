@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MAX_LINE_BYTES = 65536 };
+
 typedef struct {
     const char *line;
     tw_text *text;
@@ -66,8 +68,12 @@ tw_record_list tw_parse_records(tw_context *ctx, const char *text, size_t size) 
     tw_record_list records = {0};
     size_t at = size >= 3 && !memcmp(text, "\xEF\xBB\xBF", 3) ? 3 : 0;
     for (uint32_t number = 1; at < size; number++) {
-        const char *line = text + at, *newline = memchr(line, '\n', size - at);
+        const char *line = text + at,
+                   *newline = memchr(line, '\n', (size_t)tw_min((int64_t)(size - at), MAX_LINE_BYTES + 1));
         size_t length = newline ? (size_t)(newline - line) : size - at;
+        if (length > MAX_LINE_BYTES)
+            tw_raise(ctx, TW_UNSUPPORTED, (tw_loc){number, 1},
+                     "this line is longer than the limit of %d bytes for a tuning record", MAX_LINE_BYTES);
         if (!is_blank(line, line + length)) TW_PUSH(ctx, records, parse_record(ctx, line, length, number));
         at += length + 1;
     }

@@ -1,11 +1,13 @@
 #include "support/context.h"
 
+#include "support/memory.h"
+
 #include <assert.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 16, CHUNK_BYTES = 64 * 1024, FIRST_TABLE_SIZE = 1024 };
+enum { ALIGNMENT = 16, CHUNK_BYTES = 64 * 1024, FIRST_TABLE_SIZE = 1024, UNCHECKED_BYTES = 4 * TW_MIB };
 
 typedef struct chunk {
     struct chunk *next;
@@ -27,7 +29,7 @@ struct tw_context {
     const tw_context *parent;
     chunk *chunks;
     char *next;
-    size_t left;
+    size_t left, unchecked_bytes;
     entry *table;
     size_t table_size, node_count;
     uint32_t last_id;
@@ -79,7 +81,16 @@ void tw_work_at(tw_context *ctx, tw_loc loc) { ctx->handler->place = loc; }
 
 static _Noreturn void raise_no_memory(tw_context *ctx) { tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory"); }
 
+void tw_require_memory(tw_context *ctx, int64_t bytes, tw_loc loc) {
+    ctx->unchecked_bytes += (size_t)bytes;
+    if (ctx->unchecked_bytes < UNCHECKED_BYTES) return;
+    ctx->unchecked_bytes = 0;
+    ctx->raised = tw_check_memory(bytes < UNCHECKED_BYTES ? UNCHECKED_BYTES : bytes, loc, ctx->handler->error);
+    if (ctx->raised) longjmp(ctx->handler->jump, 1);
+}
+
 static char *add_chunk(tw_context *ctx, size_t bytes) {
+    tw_require_memory(ctx, (int64_t)bytes, TW_NOWHERE);
     chunk *added = calloc(1, sizeof *added + bytes);
     if (!added) raise_no_memory(ctx);
     added->next = ctx->chunks;

@@ -29,6 +29,8 @@ void *tw_alloc(tw_context *ctx, size_t count, size_t size) __attribute__((return
 void *tw_copy(tw_context *ctx, const void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 #define TW_NEW(ctx, type, count) ((type *)tw_alloc(ctx, (size_t)(count), sizeof(type)))
 #define TW_COPY(ctx, items, count) tw_copy(ctx, items, (size_t)(count), sizeof(__typeof__(*(items))))
+/* Raises TW_NO_MEMORY if filling that many more bytes would pass the limit of memory.h. tw_alloc does so itself. */
+void tw_require_memory(tw_context *ctx, int64_t bytes, tw_loc loc);
 
 /* A number that no other call on this context or its parents has returned. */
 uint32_t tw_next_id(tw_context *ctx);

@@ -5,7 +5,11 @@
 #include <stdint.h>
 
 int64_t tw_nanoseconds(void); /* on a steady clock */
-int64_t tw_physical_memory_bytes(void);
+
+/* The least of the machine's memory, the cgroup's and the address space. */
+int64_t tw_usable_memory_bytes(void);
+/* What the process holds now, without mapped files, whose pages the system can take back. */
+int64_t tw_resident_bytes(void);
 
 enum { TW_MAX_PROCESSORS = 4096 };
 
@@ -13,5 +17,6 @@ enum { TW_MAX_PROCESSORS = 4096 };
 int tw_usable_processors(void);
 /* The processors' worth of time allowed by the cgroups that the file `membership` lists under `root`; 0 for any. */
 int tw_cgroup_quota(const char *membership, const char *root);
+int64_t tw_cgroup_memory(const char *membership, const char *root); /* likewise, in bytes */
 
 #endif

@@ -60,5 +60,7 @@ static inline int64_t tw_size_estimate(const tw_ix *var) {
     return tw_max(tw_min(tw_ix_estimate(var->extent), var->extent->hi), 1);
 }
 int64_t tw_volume_estimate(tw_ix_list loops);
+/* For estimates: each tensor has at most TW_MAX_SIZE elements, but an op's loops together may have far more steps. */
+static inline int64_t tw_capped_product(int64_t a, int64_t b) { return b && a > TW_MAX_SIZE / b ? TW_MAX_SIZE : a * b; }
 
 #endif

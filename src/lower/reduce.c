@@ -138,7 +138,7 @@ static int choose_split(const tw_nest *nest, const tw_rows *rows, int64_t workgr
 static void choose_cpu(const tw_nest *nest, int *knobs) {
     const tw_rows rows = tw_analyse_rows(nest);
     choose_thread_tile(nest, &rows, knobs);
-    const int64_t row_work = tw_row_length(&rows) * tw_size_estimate(rows.shared),
+    const int64_t row_work = tw_capped_product(tw_row_length(&rows), tw_size_estimate(rows.shared)),
                   count = tw_total_rows(&rows) / tw_size_estimate(rows.shared);
     knobs[TW_KNOB_BLOCK_ROWS] =
         (int)tw_round_up(tw_max(work_per_group(nest, count, row_work) / row_work, 1), knobs[TW_KNOB_THREAD_ROWS]);

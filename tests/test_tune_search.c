@@ -10,30 +10,33 @@
 static const tw_knob knobs[] = {TW_KNOB_BLOCK_ROWS, TW_KNOB_BLOCK_COLUMNS, TW_KNOB_STEP,
                                 TW_KNOB_SPLIT,      TW_KNOB_STAGES,        TW_KNOB_GROUP};
 
-static double bowl(const tw_schedule *schedule, const int *lowest) {
+static double bowl(const int *values, const int *lowest) {
     double time = 1;
-    for (int i = 0; i < TW_COUNT(knobs); i++)
-        time *= 1 + 0.04 * pow(log2(schedule->knobs[knobs[i]] / (double)lowest[i]), 2);
+    for (int i = 0; i < TW_COUNT(knobs); i++) time *= 1 + 0.04 * pow(log2(values[knobs[i]] / (double)lowest[i]), 2);
     return time;
 }
 
 /* The least is 1. Two of the knobs matter together. */
 static double true_time(const tw_schedule *schedule) {
     const double area = schedule->knobs[TW_KNOB_BLOCK_ROWS] * schedule->knobs[TW_KNOB_BLOCK_COLUMNS];
-    return bowl(schedule, (int[]){24, 8, 32, 3, 6, 12}) * (area > 24 * 8 ? 1.2 : 1);
+    return bowl(schedule->knobs, (int[]){24, 8, 32, 3, 6, 12}) * (area > 24 * 8 ? 1.2 : 1);
 }
 
-static double rough_cost(const tw_lower_options *lowering, const tw_schedule *usual, const tw_schedule *schedule) {
-    (void)lowering;
-    static const int believed[] = {8, 16, 16, 8, 8, 4};
-    return bowl(schedule, believed) / bowl(usual, believed);
+static double rough_cost(const tw_schedule_space *space, const int *values) {
+    (void)space;
+    return bowl(values, (int[]){8, 16, 16, 8, 8, 4});
 }
 
-static tw_search_space make_space(int knob_count) {
+static bool fits(const tw_schedule_space *space, int *values) {
+    (void)space;
+    return values[TW_KNOB_BLOCK_ROWS] * values[TW_KNOB_STEP] <= 2048;
+}
+
+static tw_schedule_space make_space(int knob_count) {
     static int choices[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64};
-    tw_search_space space = {.cost = rough_cost};
+    tw_schedule_space space = {.mend = fits, .cost = rough_cost};
     for (int i = 0; i < TW_COUNT(knobs); i++) {
-        space.usual.knobs[knobs[i]] = 2;
+        space.base.knobs[knobs[i]] = 2;
         if (i < knob_count) space.choices[knobs[i]] = (tw_choices){choices, TW_COUNT(choices)};
     }
     return space;
@@ -57,9 +60,9 @@ static bool measure(const tw_schedule *schedule, void *data) {
 }
 
 static double best_after(tw_context *ctx, int trials, bool is_random, uint64_t seed) {
-    const tw_search_space space = make_space(TW_COUNT(knobs));
+    const tw_schedule_space space = make_space(TW_COUNT(knobs));
     tally t = {tw_search_create(ctx, &space, (tw_search_settings){is_random, seed, 0, 1}), seed, .best = INFINITY};
-    measure(&space.usual, &t);
+    measure(&space.base, &t);
     while (t.count < trials) CU_ASSERT_FATAL(tw_search_offer(t.search, measure, &t));
     return t.best;
 }
@@ -72,7 +75,7 @@ static void from_a_poor_start_the_search_beats_a_random_one_ten_times_as_long(tw
 }
 
 static void the_parts_of_a_space_hold_each_schedule_once(tw_context *ctx) {
-    const tw_search_space space = make_space(2);
+    const tw_schedule_space space = make_space(2);
     CU_ASSERT_EQUAL(tw_space_size(&space), 144);
     tally t = {0};
     for (int part = 0; part < 3; part++) {

@@ -15,6 +15,9 @@ bool tw_right_is_constant(const tw_nest *nest, const tw_product *p);
 /* The length of the left operand's runs along the depth, if those are a few vectors and a bit; else 0. */
 int64_t tw_short_depth_run(const tw_product *p, int lanes);
 
+/* What a step should be a multiple of, to hold whole vectors, runs or windows. */
+int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes);
+
 /* The columns past the last whole vector, if they are so few that summing them along the depth is quicker; else 0. */
 int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes);
 /* The units worth sharing the product among: one, if waking another would take as long as the work. */

@@ -101,10 +101,6 @@ static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int
         }
 }
 
-static int64_t room_in(const tw_target *target) {
-    return tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
-}
-
 /* The busiest unit's time, in register tiles, when `count` things of `each` tiles are shared out evenly. */
 static double busiest(double count, double each, int units) {
     return (double)tw_ceil_div((int64_t)count, units) * each;
@@ -114,7 +110,7 @@ static double busiest(double count, double each, int units) {
  * reads the left one again, which costs little while that stays in L2. */
 static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_right, int *knobs) {
     const tw_target *target = nest->target;
-    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = room_in(target);
+    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = tw_cache_room(target);
     const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
     const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
                   runs = tw_ceil_div(main_columns(nest, p, knobs[TW_KNOB_VECTOR]), width);
@@ -151,16 +147,18 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
     knobs[TW_KNOB_GROUP] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
 }
 
+int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes) {
+    const int64_t taps = tw_window_taps(ctx, p),
+                  run = taps ? taps * (p->depth->extent->lo > 16 * taps ? 16 : 1) : tw_short_depth_run(p, lanes);
+    return run ? (int)run : 16;
+}
+
 static int choose_step(const tw_nest *nest, const tw_product *p, const int *knobs, bool streams_both) {
     enum { LONGEST = 1024, WHILE_STREAMING = 64 };
-    const int lanes = knobs[TW_KNOB_VECTOR];
-    const int64_t taps = tw_window_taps(nest->ctx, p),
-                  run = taps ? taps * (p->depth->extent->lo > 16 * taps ? 16 : 1) : tw_short_depth_run(p, lanes),
-                  depth = tw_size_estimate(p->depth);
+    const int64_t run = tw_depth_unit(nest->ctx, p, knobs[TW_KNOB_VECTOR]), depth = tw_size_estimate(p->depth);
     const int64_t fitting =
-        room_in(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
-    const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting),
-                  unit = run && run <= most ? run : 16;
+        tw_cache_room(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
+    const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting), unit = run <= most ? run : 16;
     const int64_t longest = tw_max(most / unit, 1) * unit;
     if (nest->step) return (int)tw_min(nest->step, longest);
     return (int)(tw_ix_is_const(p->depth->extent) ? tw_round_up(tw_ceil_div(depth, tw_ceil_div(depth, longest)), unit)

@@ -41,6 +41,10 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
 
 /* A size that the schedule leaves at 0 is the default's. */
 static void complete(const tw_nest *nest, const tw_form *form, int *knobs) {
+    if (form->complete) {
+        form->complete(nest, knobs);
+        return;
+    }
     static const tw_knob sizes[] = {
         TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
         TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
@@ -76,20 +80,30 @@ static void note_missed_strategy(const tw_nest *nest, tw_strategy used) {
     if (reason) tw_note(nest, tw_format(nest->ctx, "no %s strategy: %s", tw_strategy_name(own), reason));
 }
 
+static const tw_form *form_that_runs(const tw_nest *nest, tw_strategy strategy) {
+    const tw_form *form = form_of(nest, strategy);
+    const char *reason = form->why_not(nest);
+    if (reason)
+        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule's %s strategy cannot run this op: %s",
+                 tw_strategy_name(strategy), reason);
+    return form;
+}
+
+tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                                 const tw_schedule *schedule) {
+    const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
+    tw_schedule whole = *schedule;
+    complete(&nest, form_that_runs(&nest, schedule->strategy), whole.knobs);
+    return whole;
+}
+
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule) {
     const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
-    const tw_form *form = form_of(&nest, schedule->strategy);
-    const char *reason = form->why_not(&nest);
-    if (reason)
-        tw_raise(ctx, TW_INVALID, nest.loc, "the schedule's %s strategy cannot run this op: %s",
-                 tw_strategy_name(schedule->strategy), reason);
+    const tw_form *form = form_that_runs(&nest, schedule->strategy);
     note_missed_strategy(&nest, schedule->strategy);
     tw_schedule whole = *schedule;
-    if (form->complete)
-        form->complete(&nest, whole.knobs);
-    else
-        complete(&nest, form, whole.knobs);
+    complete(&nest, form, whole.knobs);
     if (whole.knobs[TW_KNOB_SPLIT] > 1)
         lower_split(&nest, form, whole.knobs);
     else
@@ -142,9 +156,16 @@ int tw_lanes_for(const tw_target *target, const tw_ix *extent) {
 }
 
 /* Results too large to stay in the caches until they are read had better not pass through them. */
+bool tw_is_worth_streaming(const tw_target *target, double bytes) {
+    const int64_t *caches = target->cache_bytes;
+    return target->abilities & TW_CAN_STREAM && bytes > (double)tw_min(tw_max(caches[2], caches[1]) / 2, 16 << 20);
+}
+
 bool tw_wants_streaming(const tw_nest *nest) {
-    const double bytes = (double)tw_volume_estimate(nest->loops) * tw_type_size(nest->outputs.items[0].buffer->type);
-    const int64_t *caches = nest->target->cache_bytes;
-    return nest->target->abilities & TW_CAN_STREAM &&
-           bytes > (double)tw_min(tw_max(caches[2], caches[1]) / 2, 16 << 20);
+    return tw_is_worth_streaming(nest->target, (double)tw_volume_estimate(nest->loops) *
+                                                   tw_type_size(nest->outputs.items[0].buffer->type));
+}
+
+int64_t tw_cache_room(const tw_target *target) {
+    return tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
 }

@@ -33,15 +33,9 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule);
 
-/* For the tuner. */
-
-typedef TW_LIST(int) tw_choices;
-
-/* The values worth trying for a knob, in rising order, given the default schedule; one value if it does not matter. */
-tw_choices tw_knob_choices(tw_context *ctx, const tw_lower_options *options, const tw_schedule *usual, tw_knob knob);
-/* A guess at the time that `schedule` takes, as a multiple of the default's. It orders candidates and proves nothing.
- */
-double tw_schedule_cost(const tw_lower_options *options, const tw_schedule *usual, const tw_schedule *schedule);
+/* With the sizes that it leaves at 0 filled in. Raises as tw_lower does. */
+tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                                 const tw_schedule *schedule);
 
 /* Variants. A dispatch with symbols is compiled for classes of their values, so a few compiles serve every shape. */
 

@@ -3,8 +3,6 @@
  * A thread tile is rows by steps of the reduction, and `step` is how many of the shared rows it holds. */
 #include "lower/rows.h"
 
-enum { MOST_PARTS = 2048 };
-
 int64_t tw_total_rows(const tw_rows *rows) {
     return tw_volume_estimate((tw_ix_list){(const tw_ix *[]){rows->outer, rows->shared, rows->row}, 3, 3});
 }
@@ -18,7 +16,7 @@ int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, 
                        int64_t accumulators) {
     const int64_t length = tw_row_length(rows);
     const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
-    return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), MOST_PARTS);
+    return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), TW_MOST_PARTS);
 }
 
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {
@@ -53,7 +51,7 @@ enum {
 
 static const tw_scalar *first_term(const tw_rows *rows) { return rows->passes.items[0].outputs.items[0].element.value; }
 
-static bool can_sweep(const tw_rows *rows) {
+bool tw_can_sweep_rows(const tw_rows *rows) {
     return rows->runs_across && tw_is_single_pass(rows) && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
            tw_ix_equals(rows->passes.items[1].outer->extent, 1);
 }
@@ -62,7 +60,7 @@ static bool can_sweep(const tw_rows *rows) {
 static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knobs) {
     enum { LARGE_OPERAND = 1 << 16 };
     const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
-    return can_sweep(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
+    return tw_can_sweep_rows(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
            tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] && tw_row_length(rows) >= LINES_AT_ONCE &&
            knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
 }
@@ -83,7 +81,8 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
     knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE;
-    knobs[TW_KNOB_SPLIT] = (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), MOST_PARTS);
+    knobs[TW_KNOB_SPLIT] =
+        (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), TW_MOST_PARTS);
 }
 
 /* The vectors of totals that a thread tile keeps for each shared row. A costly term needs the registers itself. */
@@ -171,7 +170,7 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tile.totals = tile.layout;
     tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
-    if (knobs[TW_KNOB_BLOCK_COLUMNS] && can_sweep(&rows)) {
+    if (knobs[TW_KNOB_BLOCK_COLUMNS] > 1 && tw_can_sweep_rows(&rows)) {
         tw_sweep_rows(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
     } else {
         tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);

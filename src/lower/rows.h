@@ -9,6 +9,7 @@
 #include "lower/strategy.h"
 
 enum { TW_LONGEST_SUM = 4096 }; /* terms that one f32 accumulator can take and stay within 1e-4 */
+enum { TW_MOST_PARTS = 2048 };
 
 /* One walk along a row: a reduction, or the last one, which stores the outputs. */
 typedef struct {
@@ -51,6 +52,7 @@ tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
 void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);
 void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);
 
+bool tw_can_sweep_rows(const tw_rows *rows);
 /* For one reduction across rows on a CPU: takes `lines` of its steps at a time through a whole block of rows, whose
  * totals wait in local memory meanwhile, so that memory is read as a few long streams. */
 void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, int block_rows, int lines);

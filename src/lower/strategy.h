@@ -29,7 +29,9 @@ int tw_cpu_lanes(const tw_nest *nest, const int *knobs); /* the checked vector k
 enum { TW_GROUPS_PER_UNIT = 4 }; /* workgroups for each of a CPU's threads, so that a slow one holds none back */
 /* The lanes that suit a loop of that extent on a CPU. */
 int tw_lanes_for(const tw_target *target, const tw_ix *extent);
+bool tw_is_worth_streaming(const tw_target *target, double bytes);
 bool tw_wants_streaming(const tw_nest *nest);
+int64_t tw_cache_room(const tw_target *target); /* the bytes of panels that stay near one of a CPU's cores */
 /* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
 static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_KNOB = 1 << 20 };
-
 #define TW_STRATEGY_NAME(id, name) name,
 static const char *const strategy_names[] = {TW_STRATEGIES(TW_STRATEGY_NAME)};
 
@@ -81,7 +79,7 @@ static void parse_setting(tw_context *ctx, const char *word, tw_schedule *schedu
     }
     for (const setting *s = settings; s < settings + TW_COUNT(settings); s++) {
         if (!sets(word, s->name)) continue;
-        if (parse_numbers(ctx, word, 'x', MAX_KNOB, numbers) != s->count)
+        if (parse_numbers(ctx, word, 'x', TW_MAX_KNOB, numbers) != s->count)
             refuse(ctx, word, s->count == 2 ? "needs ROWSxCOLUMNS" : "needs one number");
         for (int i = 0; i < s->count; i++) schedule->knobs[s->first + i] = (int)numbers[i];
         return;

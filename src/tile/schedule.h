@@ -28,6 +28,7 @@ typedef enum {
     TW_KNOB_STREAM, /* 1: results are stored past the caches */
     TW_KNOB_COUNT
 } tw_knob;
+enum { TW_MAX_KNOB = 1 << 20 };
 
 /* Workgroup tiles in terms of the root op's loops, as --tile-sizes and --interchange give them. */
 typedef struct {

@@ -21,6 +21,8 @@ typedef struct {
     tw_contest *contest;
     finalist field[TW_WORKER_SLOTS]; /* by slot, so the default is first */
     int count, rounds;
+    tw_candidate *recalled; /* finalists from earlier tunings */
+    int recalled_count;
 } final;
 
 static int by_value(const void *a, const void *b) {
@@ -28,7 +30,7 @@ static int by_value(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static double median(int count, const double *values) {
+double tw_median(int count, const double *values) {
     double sorted[TW_MOST_ROUNDS];
     memcpy(sorted, values, (size_t)count * sizeof *sorted);
     qsort(sorted, (size_t)count, sizeof *sorted, by_value);
@@ -43,30 +45,45 @@ bool tw_is_clearly_faster(int rounds, const double *ms, const double *default_ms
         ratios[i] = ms[i] / default_ms[i];
         wins += ratios[i] < 1;
     }
-    return wins >= rounds / 2.0 + sqrt(rounds) && median(rounds, ratios) < 1 - least_gain &&
-           median(rounds, ms) < median(rounds, default_ms);
+    return wins >= rounds / 2.0 + sqrt(rounds) && tw_median(rounds, ratios) < 1 - least_gain &&
+           tw_median(rounds, ms) < tw_median(rounds, default_ms);
+}
+
+static double seconds_left(const tw_contest *c) { return c->deadline - tw_tuner_seconds(c->tuner); }
+
+static double round_seconds(const tw_contest *c, int finalists) {
+    return (finalists + 1) * tw_bench_sample_seconds(&c->tuner->bench, 0);
+}
+
+static double installing_seconds(const tw_contest *c) { return c->compile_seconds + c->tuner->check_seconds; }
+
+double tw_final_seconds(const tw_contest *c, int finalists, int rounds) {
+    const double recalling = c->result->tried_before ? c->compile_seconds : 0;
+    return recalling + finalists * c->tuner->bench.check_seconds + rounds * round_seconds(c, finalists) +
+           installing_seconds(c);
 }
 
 /* Choosing the field */
 
-/* One from an earlier tuning is compiled again. NULL if it no longer fits. */
-static const tw_candidate *find_candidate(tw_contest *c, const tw_schedule *schedule) {
-    TW_EACH (known, c->passed)
+/* One from an earlier tuning is made again. NULL if it no longer fits. */
+static const tw_candidate *find_candidate(final *f, const tw_schedule *schedule) {
+    TW_EACH (known, f->contest->passed)
         if (tw_same_schedule(&(*known)->schedule, schedule)) return *known;
-    tw_candidate *candidate = TW_NEW(c->maker.ctx, tw_candidate, 1);
-    if (tw_make_candidate(&c->maker, schedule, candidate, NULL)) return NULL;
-    tw_compile_candidates(&c->maker, 1, candidate);
+    tw_candidate *candidate = &f->recalled[f->recalled_count];
+    if (tw_make_candidate(&f->contest->maker, schedule, candidate, NULL)) return NULL;
+    f->recalled_count++;
     return candidate;
 }
 
 static void admit(final *f, const tw_schedule *schedule) {
-    for (int i = 1; i < f->count; i++)
+    for (int i = 0; i < f->count; i++)
         if (tw_same_schedule(&f->field[i].candidate->schedule, schedule)) return;
-    const tw_candidate *candidate = find_candidate(f->contest, schedule);
+    const tw_candidate *candidate = find_candidate(f, schedule);
     if (candidate) f->field[f->count++].candidate = candidate;
 }
 
-/* The holder of the record is among them, so that a short tuning cannot undo a long one. */
+/* The holder of the record is among them, so that a short tuning cannot undo a long one. The fastest comes next, and
+ * others as time allows. */
 static void choose_field(final *f) {
     tw_contest *c = f->contest;
     f->field[f->count++].candidate = &c->standard;
@@ -76,9 +93,14 @@ static void choose_field(final *f) {
         admit(f, &holder);
     const tw_observations seen = tw_search_observations(c->search);
     TW_EACH (o, seen) {
-        if (f->count == TW_WORKER_SLOTS || isinf(o->ms) || (f->count > 1 && o->ms > hopeless * seen.items->ms)) break;
-        if (!tw_same_schedule(&o->schedule, &c->standard.schedule)) admit(f, &o->schedule);
+        if (f->count == TW_WORKER_SLOTS || isinf(o->ms)) break;
+        const bool is_extra = f->count > 1 && o > seen.items;
+        if (is_extra &&
+            (o->ms > hopeless * seen.items->ms || tw_final_seconds(c, f->count, TW_LEAST_ROUNDS) > seconds_left(c)))
+            break;
+        admit(f, &o->schedule);
     }
+    tw_compile_candidates(&c->maker, f->recalled_count, f->recalled);
 }
 
 /* The race */
@@ -93,12 +115,21 @@ static bool survives(final *f, int slot, tw_measurement m) {
     return false;
 }
 
-static bool has_time_for_round(const final *f) {
+static bool has_unbeaten_finalist(const final *f) {
+    for (int slot = 1; slot < f->count; slot++) {
+        int wins = 0;
+        for (int i = 0; i < f->rounds; i++) wins += f->field[slot].samples[i] < f->field[0].samples[i];
+        if (wins == f->rounds) return true;
+    }
+    return false;
+}
+
+/* Past the deadline, the least rounds are completed only for a finalist that can still win them all. */
+static bool has_another_round(const final *f) {
     const tw_contest *c = f->contest;
-    const double left = c->deadline - tw_tuner_seconds(c->tuner) - c->compile_seconds - c->tuner->check_seconds;
-    if (f->rounds < TW_LEAST_ROUNDS) return true;
-    return f->rounds < TW_MOST_ROUNDS && !c->tuner->is_stopped &&
-           left > f->count * tw_bench_sample_seconds(&c->tuner->bench, 0);
+    const bool has_time = seconds_left(c) > round_seconds(c, f->count - 1) + installing_seconds(c);
+    if (f->rounds < TW_LEAST_ROUNDS) return !f->rounds || has_time || has_unbeaten_finalist(f);
+    return f->rounds < TW_MOST_ROUNDS && f->count > 1 && has_time && !c->tuner->is_stopped;
 }
 
 /* False when a finalist has dropped out, and the race must start again. */
@@ -108,14 +139,14 @@ static bool race(final *f) {
     tw_bench_revive(ctx, bench);
     for (int slot = 1; slot < f->count; slot++)
         if (!survives(f, slot, tw_bench_check(ctx, bench, slot, f->field[slot].candidate))) return false;
-    for (f->rounds = -1; has_time_for_round(f); f->rounds++) /* the first warms up */
+    for (f->rounds = 0; has_another_round(f); f->rounds++)
         for (int turn = 0; turn < f->count; turn++) {
-            const int slot = (turn + f->rounds + 1) % f->count;
+            const int slot = (turn + f->rounds) % f->count;
             const tw_measurement m = tw_bench_time(bench, slot);
             if (!survives(f, slot, m)) return false;
-            if (f->rounds >= 0) f->field[slot].samples[f->rounds] = m.ms;
+            f->field[slot].samples[f->rounds] = m.ms;
         }
-    for (finalist *one = f->field; one < f->field + f->count; one++) one->ms = median(f->rounds, one->samples);
+    for (finalist *one = f->field; one < f->field + f->count; one++) one->ms = tw_median(f->rounds, one->samples);
     return true;
 }
 
@@ -200,7 +231,7 @@ static void save_verdict(const final *f, int winner) {
 }
 
 void tw_hold_final(tw_contest *c) {
-    final f = {c};
+    final f = {c, .recalled = TW_NEW(c->maker.ctx, tw_candidate, TW_FINALISTS)};
     choose_field(&f);
     while (!race(&f)) continue;
     int winner;

@@ -12,14 +12,17 @@ tw_features tw_features_of(const tw_schedule *schedule, double relative_cost) {
     return features;
 }
 
+double tw_features_apart(const tw_features *a, const tw_features *b) {
+    double distance = 0;
+    for (int k = 0; k < TW_KNOB_COUNT; k++) distance += fabs(a->knobs[k] - b->knobs[k]);
+    return distance;
+}
+
 static double covariance(const tw_features *a, const tw_features *b) {
-    double distance = 0, alike = 0;
-    for (int k = 0; k < TW_KNOB_COUNT; k++) {
-        const double apart = fabs(a->knobs[k] - b->knobs[k]);
-        distance += apart;
-        alike += 1 / (1 + apart);
-    }
-    return of_offset + of_power * a->cost * b->cost + of_one_knob * alike + of_all_knobs * exp(-distance / 3);
+    double alike = 0;
+    for (int k = 0; k < TW_KNOB_COUNT; k++) alike += 1 / (1 + fabs(a->knobs[k] - b->knobs[k]));
+    return of_offset + of_power * a->cost * b->cost + of_one_knob * alike +
+           of_all_knobs * exp(-tw_features_apart(a, b) / 3);
 }
 
 /* `row` receives the point's covariances with the known ones, divided by the factor. */

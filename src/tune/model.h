@@ -25,6 +25,7 @@ typedef struct {
 } tw_prediction;
 
 tw_features tw_features_of(const tw_schedule *schedule, double relative_cost);
+double tw_features_apart(const tw_features *a, const tw_features *b); /* in doublings of a knob */
 /* Times are logarithms too, relative to one of the faster. The model must have room. */
 void tw_model_add(tw_model *model, const tw_features *point, double time);
 tw_prediction tw_model_predict(const tw_model *model, const tw_features *point);

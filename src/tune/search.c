@@ -7,9 +7,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { DRAW = 192, DRAWN_FROM_ANYWHERE = 32, PARENTS = 6, EMPTY_DRAWS = 16 };
-static const double hope = 1.0;     /* in deviations */
-static const double too_slow = 3.0; /* times the fastest; how much slower than that teaches nothing */
+enum { DRAW = 192, DRAWN_FROM_ANYWHERE = 32, PARENTS = 6, EMPTY_DRAWS = 16, MOST_PENDING = 16 };
+static const double hope = 0.6;          /* in deviations */
+static const double per_doubling = 0.03; /* what moving a knob away from the fastest schedule is expected to lose */
+static const double too_slow = 3.0;      /* times the fastest; how much slower than that teaches nothing */
 
 typedef struct {
     tw_schedule schedule;
@@ -18,7 +19,7 @@ typedef struct {
 
 struct tw_search {
     tw_context *ctx;
-    tw_search_space space;
+    tw_schedule_space space;
     tw_search_settings settings;
     TW_LIST(tw_knob) free_knobs; /* those with a choice */
     uint64_t draws;
@@ -30,19 +31,7 @@ struct tw_search {
     proposal proposals[DRAW];
 };
 
-tw_search_space tw_space_around(tw_context *ctx, const tw_lower_options *lowering, const tw_schedule *usual) {
-    tw_search_space space = {*usual, .lowering = lowering, .cost = tw_schedule_cost};
-    for (tw_knob k = 0; k < TW_KNOB_COUNT; k++) space.choices[k] = tw_knob_choices(ctx, lowering, usual, k);
-    return space;
-}
-
-double tw_space_size(const tw_search_space *space) {
-    double size = 1;
-    for (int k = 0; k < TW_KNOB_COUNT; k++) size *= (double)tw_max(space->choices[k].count, 1);
-    return size;
-}
-
-tw_search *tw_search_create(tw_context *ctx, const tw_search_space *space, tw_search_settings settings) {
+tw_search *tw_search_create(tw_context *ctx, const tw_schedule_space *space, tw_search_settings settings) {
     tw_search *s = TW_NEW(ctx, tw_search, 1);
     s->ctx = ctx;
     s->space = *space;
@@ -69,12 +58,29 @@ bool tw_search_visit(tw_search *s, const tw_schedule *schedule) {
 
 /* Learning */
 
-static tw_features features_at(const tw_search *s, const tw_schedule *schedule) {
-    return tw_features_of(schedule, s->space.cost(s->space.lowering, &s->space.usual, schedule));
+/* The default, or a schedule from the store, may lie outside the space. */
+static tw_schedule nearest_inside(const tw_search *s, const tw_schedule *schedule) {
+    tw_schedule inside = s->space.base;
+    for (tw_knob k = 0; k < TW_KNOB_COUNT; k++) {
+        const tw_choices c = s->space.choices[k];
+        if (c.count) inside.knobs[k] = (int)tw_min(tw_max(schedule->knobs[k], c.items[0]), c.items[c.count - 1]);
+    }
+    return inside;
+}
+
+static double cost_of(const tw_search *s, const tw_schedule *schedule) {
+    tw_schedule inside = nearest_inside(s, schedule);
+    return s->space.mend(&s->space, inside.knobs) ? s->space.cost(&s->space, inside.knobs) : INFINITY;
+}
+
+/* Costs, like times, are taken relative to the fastest schedule's. */
+static tw_features features_at(const tw_search *s, const tw_schedule *schedule, double cost) {
+    const double unit = s->observations.items[0].cost;
+    return tw_features_of(schedule, isfinite(unit) ? fmin(cost / unit, too_slow) : 1);
 }
 
 void tw_search_learn(tw_search *s, const tw_schedule *schedule, double ms) {
-    const tw_observation added = {*schedule, ms, features_at(s, schedule)};
+    const tw_observation added = {*schedule, ms, cost_of(s, schedule)};
     tw_search_visit(s, schedule);
     TW_PUSH(s->ctx, s->observations, added);
     tw_observation *at = &s->observations.items[s->observations.count - 1];
@@ -87,12 +93,13 @@ tw_observations tw_search_observations(const tw_search *s) { return s->observati
 
 /* With more observations than the model holds, it takes the fastest and an even sample of the rest. */
 static void fit(tw_search *s) {
-    const int count = s->observations.count, all = TW_MODEL_POINTS / 2;
+    const int count = s->observations.count, all = (TW_MODEL_POINTS - MOST_PENDING) / 2;
     const double fastest = count && isfinite(s->observations.items[0].ms) ? s->observations.items[0].ms : 1;
     s->model.count = 0;
     for (int i = 0; i < count; i += i < all ? 1 : (int)tw_ceil_div(count - all, all)) {
         const tw_observation *o = &s->observations.items[i];
-        tw_model_add(&s->model, &o->features, log(fmin(o->ms / fastest, too_slow)));
+        const tw_features features = features_at(s, &o->schedule, o->cost);
+        tw_model_add(&s->model, &features, log(fmin(o->ms / fastest, too_slow)));
     }
     s->is_fitted = true;
 }
@@ -100,9 +107,11 @@ static void fit(tw_search *s) {
 /* Drawing */
 
 static tw_schedule draw_from_anywhere(tw_search *s) {
-    tw_schedule schedule = s->space.usual;
-    TW_EACH (k, s->free_knobs)
-        schedule.knobs[*k] = s->space.choices[*k].items[random_below(s, s->space.choices[*k].count)];
+    tw_schedule schedule = s->space.base;
+    for (tw_knob k = 0; k < TW_KNOB_COUNT; k++) {
+        const tw_choices choices = s->space.choices[k];
+        if (choices.count) schedule.knobs[k] = choices.items[random_below(s, choices.count)];
+    }
     return schedule;
 }
 
@@ -115,30 +124,10 @@ static void turn_knob(tw_search *s, tw_schedule *schedule, tw_knob k) {
     schedule->knobs[k] = choices[at < 0 || at >= count || !random_below(s, 3) ? random_below(s, count) : at];
 }
 
-/* Moves a tile's size to the nearest choice that holds a whole number of the tiles inside it. */
-static void nest_tile(const tw_search *s, int *knobs, tw_knob outer, int inner) {
-    if (!inner || knobs[outer] % inner == 0) return;
-    const int wanted = knobs[outer];
-    int nearest = INT32_MAX;
-    TW_EACH (choice, s->space.choices[outer]) {
-        if (!*choice || *choice % inner || abs(*choice - wanted) >= nearest) continue;
-        nearest = abs(*choice - wanted);
-        knobs[outer] = *choice;
-    }
-}
-
-/* Some strategies need tiles that nest, which turning one knob seldom keeps. Half of the draws are mended so. */
-static void nest_tiles(const tw_search *s, int *knobs) {
-    for (int axis = 0; axis < 2; axis++) {
-        const int *thread = &knobs[TW_KNOB_THREAD_ROWS + axis], *subgroup = &knobs[TW_KNOB_SUBGROUP_ROWS + axis];
-        nest_tile(s, knobs, TW_KNOB_SUBGROUP_ROWS + axis, *thread);
-        nest_tile(s, knobs, TW_KNOB_BLOCK_ROWS + axis, *subgroup ? *subgroup : *thread);
-    }
-}
-
 static tw_schedule draw_near_the_fastest(tw_search *s) {
     const int parents = (int)tw_min(s->observations.count, PARENTS);
-    tw_schedule schedule = s->observations.items[random_below(s, 1 + random_below(s, parents))].schedule;
+    tw_schedule schedule =
+        nearest_inside(s, &s->observations.items[random_below(s, 1 + random_below(s, parents))].schedule);
     do turn_knob(s, &schedule, s->free_knobs.items[random_below(s, s->free_knobs.count)]);
     while (random_below(s, 2));
     return schedule;
@@ -156,9 +145,16 @@ static bool is_ours(const tw_search *s, const tw_schedule *schedule) {
 
 static double score_of(tw_search *s, const tw_schedule *schedule) {
     if (!s->is_fitted) fit(s);
-    const tw_features features = features_at(s, schedule);
+    const tw_features features = features_at(s, schedule, s->space.cost(&s->space, schedule->knobs));
     const tw_prediction time = tw_model_predict(&s->model, &features);
-    return time.mean - hope * time.deviation;
+    return time.mean - hope * time.deviation + per_doubling * tw_features_apart(&features, &s->model.points[0]);
+}
+
+/* Until its time is known, a schedule is believed to take what is predicted, so that the next is not just like it. */
+static void expect(tw_search *s, const tw_schedule *schedule) {
+    if (!s->is_fitted || s->model.count == TW_MODEL_POINTS) return;
+    const tw_features features = features_at(s, schedule, s->space.cost(&s->space, schedule->knobs));
+    tw_model_add(&s->model, &features, tw_model_predict(&s->model, &features).mean);
 }
 
 bool tw_search_offer(tw_search *s, bool (*take)(const tw_schedule *, void *), void *data) {
@@ -168,14 +164,16 @@ bool tw_search_offer(tw_search *s, bool (*take)(const tw_schedule *, void *), vo
     for (int i = 0; i < DRAW; i++) {
         proposal *p = &s->proposals[count];
         p->schedule = is_guided && i >= DRAWN_FROM_ANYWHERE ? draw_near_the_fastest(s) : draw_from_anywhere(s);
-        if (is_guided && i % 2) nest_tiles(s, p->schedule.knobs);
-        if (!is_ours(s, &p->schedule)) continue;
+        if (!s->space.mend(&s->space, p->schedule.knobs) || !is_ours(s, &p->schedule)) continue;
         s->empty_draws = 0;
-        p->score = s->settings.is_random ? i : score_of(s, &p->schedule);
+        p->score = is_guided ? score_of(s, &p->schedule) : i;
         count++;
     }
     qsort(s->proposals, (size_t)count, sizeof *s->proposals, by_score);
-    for (const proposal *p = s->proposals; p < s->proposals + count; p++)
-        if (tw_search_visit(s, &p->schedule) && take(&p->schedule, data)) break;
+    for (const proposal *p = s->proposals; p < s->proposals + count; p++) {
+        if (!tw_search_visit(s, &p->schedule) || !take(&p->schedule, data)) continue;
+        expect(s, &p->schedule);
+        break;
+    }
     return s->empty_draws < EMPTY_DRAWS;
 }

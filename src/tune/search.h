@@ -2,21 +2,8 @@
 #ifndef TW_TUNE_SEARCH_H
 #define TW_TUNE_SEARCH_H
 
-#include "lower/lower.h"
+#include "lower/space.h"
 #include "tune/model.h"
-
-/* Every combination of the knobs' choices. Many of them cannot fit a device. */
-typedef struct {
-    tw_schedule usual;
-    tw_choices choices[TW_KNOB_COUNT]; /* with fewer than two, a knob keeps its usual value */
-    const tw_lower_options *lowering;
-    /* A guess at the time, as a multiple of the usual schedule's. */
-    double (*cost)(const tw_lower_options *lowering, const tw_schedule *usual, const tw_schedule *schedule);
-} tw_search_space;
-
-/* What lowering says is worth trying, given the default schedule. It borrows `lowering`. */
-tw_search_space tw_space_around(tw_context *ctx, const tw_lower_options *lowering, const tw_schedule *usual);
-double tw_space_size(const tw_search_space *space);
 
 typedef struct {
     bool is_random; /* uniform over the space, learning nothing */
@@ -27,13 +14,13 @@ typedef struct {
 typedef struct {
     tw_schedule schedule;
     double ms; /* INFINITY for a failure */
-    tw_features features;
+    double cost;
 } tw_observation;
 typedef TW_LIST(tw_observation) tw_observations;
 
 typedef struct tw_search tw_search;
 
-tw_search *tw_search_create(tw_context *ctx, const tw_search_space *space, tw_search_settings settings);
+tw_search *tw_search_create(tw_context *ctx, const tw_schedule_space *space, tw_search_settings settings);
 
 /* Keeps a schedule from being offered; true if it was new. */
 bool tw_search_visit(tw_search *search, const tw_schedule *schedule);

@@ -10,7 +10,6 @@ typedef struct {
     tw_context *ctx;
     tw_call *call;
     tw_subject_list subjects;
-    bool is_timing;
     int64_t counted_launches;
     const tw_variant *variant; /* that has just run */
     tw_error *error;
@@ -99,7 +98,6 @@ static void note_dispatch(tw_context *ctx, void *data) {
     (void)ctx;
     survey *s = data;
     tw_subject *subject = subject_of_variant(s);
-    if (!s->is_timing) return;
     subject->runs++;
     while (s->counted_launches < s->call->statistics.launch_count)
         subject->ms += s->call->launches[s->counted_launches++].ms;
@@ -111,15 +109,27 @@ static tw_status observe(void *data, const tw_variant *variant, tw_error **error
     return tw_protect(s->ctx, note_dispatch, s, error);
 }
 
-tw_status tw_find_subjects(tw_context *ctx, tw_call *call, tw_subject_list *out, tw_error **error) {
+static tw_status time_subjects(survey *s, tw_error **error) {
+    s->counted_launches = 0;
+    TW_EACH (subject, s->subjects) subject->ms = subject->runs = 0;
+    return tw_call_run(s->call, error);
+}
+
+double tw_total_ms(tw_subject_list subjects) {
+    double ms = 0;
+    TW_EACH (subject, subjects) ms += subject->ms;
+    return ms;
+}
+
+tw_status tw_find_subjects(tw_context *ctx, tw_call *call, double spare_seconds, tw_subject_list *out,
+                           tw_error **error) {
     survey s = {ctx, call};
     const tw_trace trace = call->trace;
     call->observe = observe;
     call->observer = &s;
     call->trace = TW_TRACE_TIMES;
-    tw_status status = tw_call_run(call, error); /* this one also warms up */
-    s.is_timing = true;
-    if (!status) status = tw_call_run(call, error);
+    tw_status status = time_subjects(&s, error);
+    if (!status && tw_total_ms(s.subjects) < spare_seconds * 1e3) status = time_subjects(&s, error);
     call->observe = NULL;
     call->trace = trace;
     tw_error_free(s.error);

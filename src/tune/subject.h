@@ -24,7 +24,10 @@ typedef struct {
 } tw_subject;
 typedef TW_LIST(tw_subject) tw_subject_list;
 
-/* Runs the call a few times. The subjects are in program order, and live in `ctx`, which need have no parent. */
-tw_status tw_find_subjects(tw_context *ctx, tw_call *call, tw_subject_list *out, tw_error **error);
+/* Runs the call, and again when warm if its kernels take less than `spare_seconds`. The subjects are in program order,
+ * and live in `ctx`, which need have no parent. */
+tw_status tw_find_subjects(tw_context *ctx, tw_call *call, double spare_seconds, tw_subject_list *out,
+                           tw_error **error);
+double tw_total_ms(tw_subject_list subjects);
 
 #endif

@@ -9,7 +9,7 @@
 
 /* A kernel whose part of the budget would be less than this is better served in a later tuning. */
 static const double least_seconds = 2;
-static const double reference_share = 0.015, most_reference_seconds = 3;
+static const double survey_share = 0.05, reference_share = 0.01, most_reference_seconds = 3;
 static const double trials_that_halve_a_claim = 32;
 
 typedef struct {
@@ -27,8 +27,8 @@ bool tw_same_schedule(const tw_schedule *a, const tw_schedule *b) {
 
 void tw_note_trial(tw_contest *c, const tw_schedule *schedule, const tw_measurement *m) {
     tw_tuner *t = c->tuner;
-    const tw_tuning_trial trial = {tw_schedule_format(c->maker.ctx, schedule), tw_trial_outcome_name(m->outcome),
-                                   m->outcome ? 0 : m->ms};
+    tw_tuning_trial trial = {tw_schedule_format(c->maker.ctx, schedule), tw_trial_outcome_name(m->outcome),
+                             m->outcome ? 0 : m->ms};
     c->result->failed += m->outcome != TW_TRIAL_OK;
     if (!m->outcome && m->ms < c->result->ms) {
         c->result->ms = m->ms;
@@ -45,6 +45,7 @@ void tw_note_trial(tw_contest *c, const tw_schedule *schedule, const tw_measurem
                                        .ms = trial.ms};
     if (t->options.progress && !t->options.progress(&progress, t->options.progress_data)) t->is_stopped = true;
     if (t->is_stopped && m->outcome == TW_TRIAL_REFUSED) return; /* Ctrl-C also ends the compiler */
+    trial.ms *= c->stored_scale;
     tw_require(c->maker.ctx, tw_store_save_trial(t->call->device->store, &c->maker.subject->key, &trial, &t->error),
                &t->error);
 }
@@ -60,7 +61,7 @@ static bool assign_shard(const tw_tune_options *options, int number, int count, 
     return number % groups == shard % groups;
 }
 
-static entrant enter(tw_context *ctx, const tw_tuner *t, tw_subject_list subjects, int number, double total_ms) {
+static entrant enter(tw_context *ctx, const tw_tuner *t, tw_subject_list subjects, int number) {
     const tw_subject *subject = &subjects.items[number];
     const tw_planned_dispatch *dispatch =
         &t->call->instance->plan.dispatches.items[subject->variants.items[0]->dispatch];
@@ -70,7 +71,7 @@ static entrant enter(tw_context *ctx, const tw_tuner *t, tw_subject_list subject
                   .sizes = tw_format(ctx, "%.*s", (int)strcspn(sizes, " "), sizes),
                   .line = dispatch->loc.line,
                   .runs = subject->runs,
-                  .share = total_ms > 0 ? subject->ms / total_ms : 0,
+                  .share = t->run_seconds > 0 ? subject->ms / 1e3 / t->run_seconds : 0,
                   .tried_before = tw_store_trials(ctx, t->call->device->store, &subject->key).count}};
     if (assign_shard(&t->options, number, subjects.count, &e.settings))
         e.claim = fmax(e.result.share, 1e-9) / (1 + e.result.tried_before / trials_that_halve_a_claim);
@@ -86,24 +87,32 @@ static int by_claim(const void *a, const void *b) {
 
 static entrant *rank_entrants(tw_context *ctx, tw_tuner *t) {
     tw_subject_list subjects;
-    tw_require(ctx, tw_find_subjects(t->subjects_ctx, t->call, &subjects, &t->error), &t->error);
-    double total_ms = 0;
-    TW_EACH (subject, subjects) total_ms += subject->ms;
+    tw_require(ctx, tw_find_subjects(t->subjects_ctx, t->call, survey_share * t->options.seconds, &subjects, &t->error),
+               &t->error);
+    t->run_seconds = tw_total_ms(subjects) / 1e3;
     entrant *entrants = TW_NEW(ctx, entrant, subjects.count);
-    for (int i = 0; i < subjects.count; i++) entrants[i] = enter(ctx, t, subjects, i, total_ms);
+    for (int i = 0; i < subjects.count; i++) entrants[i] = enter(ctx, t, subjects, i);
     qsort(entrants, (size_t)subjects.count, sizeof *entrants, by_claim);
     for (int i = 0; i < subjects.count; i++) TW_PUSH(ctx, t->report->kernels, entrants[i].result);
     return entrants;
 }
 
-/* The first check pays for the reference's answers, and shows that the program is right to begin with. */
-static void consult_reference(tw_context *ctx, tw_tuner *t) {
-    const double seconds = fmin(reference_share * t->options.seconds, most_reference_seconds);
-    tw_require(ctx, tw_validator_create(t->call, seconds * TW_REFERENCE_WORK_PER_SECOND, &t->validator, &t->error),
-               &t->error);
+static void check_program(tw_context *ctx, tw_tuner *t) {
     const double start = tw_tuner_seconds(t);
     tw_require(ctx, tw_validator_check(t->validator, t->call, NULL, &t->error), &t->error);
-    t->check_seconds = fmin(tw_tuner_seconds(t) - start, 2 * seconds);
+    t->check_seconds = tw_tuner_seconds(t) - start;
+}
+
+/* The first check pays for the reference's answers, and shows that the program is right to begin with. Each winner is
+ * checked again, so the sample is sized to one kernel's part of the budget. */
+static void consult_reference(tw_context *ctx, tw_tuner *t) {
+    const double part = fmax(t->options.seconds / t->report->kernels.count, fmin(t->options.seconds, least_seconds));
+    const double work = fmin(reference_share * part, most_reference_seconds) * TW_REFERENCE_WORK_PER_SECOND;
+    tw_require(ctx, tw_validator_create(t->call, work, &t->validator, &t->error), &t->error);
+    check_program(ctx, t);
+    /* In a deep program the first answer needs most of the others, so the next check tells what later ones take. */
+    if (t->check_seconds > 2 * t->run_seconds + part / 8 && tw_tuner_seconds(t) < t->options.seconds)
+        check_program(ctx, t);
 }
 
 static void run_contest(tw_context *ctx, void *data) {
@@ -137,12 +146,12 @@ static void tune_kernel(tw_context *ctx, tw_contest contest) {
 
 /* Of the seconds that are left, the part for the first of `count` entrants. It is shared only with those that will get
  * enough to be reached. */
-static double part_of_budget(const entrant *entrants, int count, double left) {
+static double part_of_budget(const entrant *entrants, int count, double left, double least) {
     double claims = entrants[0].claim;
-    for (int i = 1; i < count && left * entrants[i].claim / (claims + entrants[i].claim) >= least_seconds / 2; i++)
+    for (int i = 1; i < count && left * entrants[i].claim / (claims + entrants[i].claim) >= least / 2; i++)
         claims += entrants[i].claim;
-    const double part = fmax(left * entrants[0].claim / claims, least_seconds);
-    return left - part < least_seconds / 2 ? left : part;
+    const double part = fmax(left * entrants[0].claim / claims, least);
+    return left - part < least / 2 ? left : part;
 }
 
 void tw_tune_program(tw_context *ctx, void *tuner) {
@@ -153,8 +162,9 @@ void tw_tune_program(tw_context *ctx, void *tuner) {
     for (int i = 0; i < count && entrants[i].claim > 0 && !t->is_stopped; i++) {
         if (i == 0) consult_reference(ctx, t);
         const double now = tw_tuner_seconds(t), left = t->options.seconds - now;
-        if (i > 0 && left < least_seconds / 2) break;
-        const double part = part_of_budget(entrants + i, count - i, left);
+        const double least = fmax(least_seconds, 2 * t->shortest_contest);
+        if (i > 0 && left < least / 2) break;
+        const double part = part_of_budget(entrants + i, count - i, left, least);
         tune_kernel(ctx, (tw_contest){t, &t->report->kernels.items[i], entrants[i].settings, part, now + part,
                                       .maker.subject = entrants[i].subject});
     }

@@ -20,8 +20,10 @@ typedef struct {
     bool is_stopped;
     tw_bench bench;
     tw_validator *validator;
-    double check_seconds; /* that checking the whole program against the reference takes */
-    tw_error *error;      /* for tw_require */
+    double run_seconds;      /* that the kernels of one run of the program take */
+    double check_seconds;    /* that checking the whole program against the reference takes */
+    double shortest_contest; /* the seconds that the last kernel needed for one candidate and its verdict */
+    tw_error *error;         /* for tw_require */
 } tw_tuner;
 
 /* The tuning of one kernel. */
@@ -34,22 +36,28 @@ typedef struct {
     tw_candidate_maker maker;
     tw_candidate standard;  /* the default schedule */
     double compile_seconds; /* that it took */
+    /* Times are kept as they would have been in the kernel's first tuning: multiplied by this, the default's time then
+     * over its time now. */
+    double stored_scale;
     tw_search *search;
     TW_LIST(const tw_candidate *) passed; /* the candidates that this tuning found ok */
 } tw_contest;
 
-enum { TW_FINALISTS = TW_WORKER_SLOTS - 1, TW_LEAST_ROUNDS = 5, TW_MOST_ROUNDS = 41 };
+enum { TW_FINALISTS = TW_WORKER_SLOTS - 1, TW_LEAST_ROUNDS = 5, TW_MOST_ROUNDS = 101 };
 
 /* Times the default schedule, and then candidates while there is time. */
 void tw_search_schedules(tw_contest *contest);
 /* Races the fastest against the default, checks the winner against the reference, and saves the verdict. */
 void tw_hold_final(tw_contest *contest);
+/* About how long that takes, with so many finalists beside the default. */
+double tw_final_seconds(const tw_contest *contest, int finalists, int rounds);
 
 /* Whether `ms` is below `default_ms` by more than their noise; each has a sample from each round. */
 bool tw_is_clearly_faster(int rounds, const double *ms, const double *default_ms);
 
 /* For those stages */
 
+double tw_median(int count, const double *values); /* of at most TW_MOST_ROUNDS */
 double tw_tuner_seconds(const tw_tuner *tuner);
 bool tw_same_schedule(const tw_schedule *a, const tw_schedule *b);
 /* Saves the trial and reports it. */

@@ -1,0 +1,96 @@
+/* The schedules worth trying on a GPU. Its tiles are nearly all powers of two, and the default already reflects the
+ * sizes and the device's limits, so the choices lie around that. */
+#include "lower/space.h"
+#include "lower/strategy.h"
+
+#include <stdlib.h>
+
+/* From a quarter of `usual` to four times it. */
+static void add_scaled(tw_context *ctx, tw_choices *choices, int usual, int unit) {
+    for (int quarters = 1; quarters <= 16; quarters *= 2)
+        tw_add_choice(ctx, choices, tw_round_up(tw_max((int64_t)usual * quarters / 4, 1), unit));
+}
+
+static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_knob knob) {
+    tw_context *ctx = nest->ctx;
+    const bool contracts = usual->strategy == TW_STRATEGY_CONTRACT;
+    const int value = usual->knobs[knob];
+    tw_choices choices = {0};
+    tw_add_choice(ctx, &choices, value);
+    switch (knob) {
+    case TW_KNOB_SPLIT:
+        if ((!contracts && usual->strategy != TW_STRATEGY_REDUCE) || !tw_can_split(nest)) break;
+        tw_add_choice(ctx, &choices, 0);
+        add_scaled(ctx, &choices, (int)tw_max(value, 4), 2);
+        break;
+    case TW_KNOB_STAGED:
+        tw_add_multiples(ctx, &choices, 0, contracts && usual->knobs[TW_KNOB_MATRIX] ? 3 : value > 0, 1);
+        break;
+    case TW_KNOB_STREAM:
+        tw_add_multiples(ctx, &choices, 0,
+                         nest->target->abilities & TW_CAN_STREAM && usual->strategy != TW_STRATEGY_ATTENTION, 1);
+        break;
+    case TW_KNOB_MATRIX: tw_add_multiples(ctx, &choices, value > 0, value, 1); break;
+    case TW_KNOB_STAGES:
+        if (value) tw_add_multiples(ctx, &choices, tw_max(value - 3, 1), value + 2, 1);
+        break;
+    case TW_KNOB_SUBGROUP_ROWS:
+    case TW_KNOB_SUBGROUP_COLUMNS:
+        for (int size = 16; value && size <= 128; size *= 2) tw_add_choice(ctx, &choices, size);
+        break;
+    case TW_KNOB_VECTOR:
+        if (value >= 2) tw_add_choice(ctx, &choices, value / 2);
+        break;
+    default:
+        if (value) add_scaled(ctx, &choices, value, 1);
+    }
+    return choices;
+}
+
+/* Moves a tile's size to the nearest choice that holds a whole number of the tiles inside it. */
+static void nest_tile(const tw_schedule_space *space, int *knobs, tw_knob outer, int inner) {
+    if (!inner || knobs[outer] % inner == 0) return;
+    const int wanted = knobs[outer];
+    int nearest = INT32_MAX;
+    TW_EACH (choice, space->choices[outer]) {
+        if (!*choice || *choice % inner || abs(*choice - wanted) >= nearest) continue;
+        nearest = abs(*choice - wanted);
+        knobs[outer] = *choice;
+    }
+}
+
+static bool mend(const tw_schedule_space *space, int *knobs) {
+    for (int axis = 0; axis < 2; axis++) {
+        const int *thread = &knobs[TW_KNOB_THREAD_ROWS + axis], *subgroup = &knobs[TW_KNOB_SUBGROUP_ROWS + axis];
+        nest_tile(space, knobs, TW_KNOB_SUBGROUP_ROWS + axis, *thread);
+        nest_tile(space, knobs, TW_KNOB_BLOCK_ROWS + axis, *subgroup ? *subgroup : *thread);
+    }
+    const bool turns_squares = space->base.strategy == TW_STRATEGY_MAP && knobs[TW_KNOB_STAGED];
+    if (turns_squares) knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_BLOCK_COLUMNS];
+    return true;
+}
+
+/* Loads for each product in a tile of the given pair of knobs. */
+static double traffic(const int *pair) { return 1.0 / (double)tw_max(pair[0], 1) + 1.0 / (double)tw_max(pair[1], 1); }
+
+static double cost(const tw_schedule_space *space, const int *knobs) {
+    if (space->base.strategy < TW_STRATEGY_CONTRACT) return 1;
+    const tw_target *target = space->facts;
+    const double of_blocks = traffic(knobs + TW_KNOB_BLOCK_ROWS),
+                 of_steps = 8.0 / (double)tw_max(knobs[TW_KNOB_STEP], 1);
+    if (knobs[TW_KNOB_MATRIX]) {
+        /* A warpgroup's instruction reads local memory itself, and runs about half as fast again. */
+        const double of_warps = knobs[TW_KNOB_MATRIX] > 1 ? 1 : 1.5 + 8 * traffic(knobs + TW_KNOB_SUBGROUP_ROWS);
+        return (1 + 32 * of_blocks + of_steps) * of_warps / 16;
+    }
+    const int *tile = knobs + TW_KNOB_THREAD_ROWS;
+    const bool spills = (int64_t)tile[0] * tile[1] + tw_min(tile[0], tile[1]) + 1 > target->registers;
+    return (1 + traffic(tile) / 2 + 8 * of_blocks * (space->base.strategy == TW_STRATEGY_CONTRACT) + of_steps) *
+           (spills ? 2 : 1);
+}
+
+tw_schedule_space tw_gpu_space(const tw_nest *nest, const tw_schedule *usual) {
+    tw_schedule_space space = {*usual, .mend = mend, .cost = cost, .facts = nest->target};
+    for (tw_knob k = 0; k < TW_KNOB_COUNT; k++) space.choices[k] = choices_for(nest, usual, k);
+    return space;
+}

@@ -115,6 +115,14 @@ static void large_programs_compile(tw_context *ctx) {
          "%v` = linalg.softmax dimension(~) ins(%v~ : !t) outs(%v0 : !t) -> !t ", RETURN, 16},
         {"2^48 elements", ON("tensor<16777216x16777216xf32>"),
          "%v` = linalg.matmul ins(%v~, %v0 : !t, !t) outs(%v0 : !t) -> !t ", RETURN, 2},
+        {"a scatter of 2^64 steps", ON("tensor<4294967296xf32>") "%at = tensor.splat %n : tensor<4294967296x1xindex>",
+         "%v` = tensor.scatter %v~ into %v~[%at] scatter_dims([0]) unique : (!t, !t, tensor<4294967296x1xindex>) -> "
+         "!t ",
+         RETURN, 1},
+        {"a convolution of 2^70 steps",
+         "!x = tensor<2x3x35184372088832xf32> !w = tensor<5x3x16777216xf32> "
+         "!t = tensor<2x5x17592186044415xf32> func.func @f(%x: !x, %w: !w, %v0: !t) -> !t {",
+         "%v` = linalg.conv_1d_ncw_fcw ins(%x, %w : !x, !w) outs(%v~ : !t) -> !t ", RETURN, 1},
         {"scalars", SCALARS, 1990},
         {"a long body", BODY, 1990},
         {"index arithmetic", "func.func @f(%v0: index, %n: index) -> tensor<?xindex> {",

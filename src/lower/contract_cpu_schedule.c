@@ -78,7 +78,7 @@ bool tw_cpu_product_pays(const tw_nest *nest) {
     const bool is_long = tw_runs_along(nest->ctx, p.right, p.depth, p.column)
                              ? tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes
                              : is_plain(nest->ctx, p.right, p.column) &&
-                                   tw_size_estimate(p.column) * tw_size_estimate(p.depth) >= 1 << 16;
+                                   tw_capped_product(tw_size_estimate(p.column), tw_size_estimate(p.depth)) >= 1 << 16;
     const int fewest_rows = is_long && !tw_right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
     return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
 }
@@ -125,7 +125,8 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
                 size;
             if (down > 1 && (bytes > target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room))) continue;
             const int64_t blocks = tw_ceil_div(runs, across);
-            const bool left_stays = (rows * tw_size_estimate(p->depth) + 2 * columns * step) * size <= room * 3 / 4;
+            const bool left_stays =
+                (tw_capped_product(rows, tw_size_estimate(p->depth)) + 2 * columns * step) * size <= room * 3 / 4;
             const double left_cost = knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT ? 8 : left_stays ? 3 : 4;
             const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
             /* The last block of columns may be short, which leaves one unit with up to that much more. */

@@ -140,6 +140,7 @@ static void emit_prints_each_dialect_without_a_device(void) {
 static void a_tiled_program_gives_the_same_result(void) {
     write_matmul();
     CU_ASSERT(command_prints("scf.for", "tilewright tile m.mlir --tile-sizes 8,16 | tee tiled.mlir"));
+    CU_ASSERT(command_prints("--input has no effect", "tilewright tile m.mlir --input 2xf32 2>&1"));
     CU_ASSERT(command_prints("expect   passed", "tilewright run m.mlir --device ref -o y.npy && "
                                                 "tilewright run - --device ref --expect y.npy <tiled.mlir"));
 }

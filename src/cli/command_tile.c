@@ -1,10 +1,11 @@
 /* tilewright tile */
 #include "command.h"
+#include "report.h"
 #include "session.h"
 
 static int tile(const settings *given) {
     session s = open_session(given);
-    fix_input_sizes(&s);
+    if (given->inputs.count) note("--input has no effect, since the tiled program keeps its dynamic sizes");
     char *mlir;
     require(&s, tw_emit_tiled_mlir(s.module, s.options, &mlir, &s.error));
     deliver_text(given->text_output, mlir);

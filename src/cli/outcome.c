@@ -22,7 +22,6 @@ static void require_usable_outputs(const session *s) {
     if (outputs.count && outputs.count != count)
         fail("@%s has %d result%s, but --output gives %d", s->interface->name, count, count == 1 ? "" : "s",
              outputs.count);
-    for (int i = 0; i < count; i++) declared_array(s->interface->results[i]);
     for (int i = 0; i < outputs.count; i++) {
         if (strcmp(outputs.items[i], "-") == 0) fail("results cannot go to standard output, which has the report");
         for (int j = 0; j < i && strcmp(outputs.items[i], "/dev/null") != 0; j++)

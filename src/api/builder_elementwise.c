@@ -1,8 +1,6 @@
 /* The public API: elementwise ops by name, broadcasting, and reading one element. */
 #include "api/builder.h"
 
-#include "mlir/translate.h"
-
 #include <string.h>
 
 #define NONE TW_OP_COUNT

@@ -88,6 +88,10 @@ const tw_scalar *tw_scalar_select(tw_context *ctx, const tw_scalar *test, const 
 const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b);
 const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check);
 
+bool tw_cast_is_valid(tw_opcode opcode, tw_type from, tw_type to);
+/* By whichever casts that takes, as linalg's named ops convert their inputs. */
+const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned);
+
 const tw_scalar *tw_test_nonnegative(tw_context *ctx, const tw_ix *e);
 const tw_scalar *tw_test_less(tw_context *ctx, const tw_ix *a, const tw_ix *b);
 const tw_scalar *tw_test_equal(tw_context *ctx, const tw_ix *a, const tw_ix *b);

@@ -113,10 +113,6 @@ const tw_tensor *tw_new_input(tw_translator *t, tw_tensor_kind kind, const tw_ml
 tw_built tw_constant(tw_translator *t, const tw_mlir_op *op, const tw_attribute *value, const tw_mlir_type *type);
 tw_integers tw_dense_integers(tw_translator *t, const tw_mlir_op *op, const tw_attribute *dense);
 
-/* ops_arith.c: the conversion that linalg's named ops apply to their inputs */
-
-const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_type type, bool is_unsigned);
-
 /* ops_tensor.c: an insert_slice or a parallel_insert_slice, into `destination` in place of its own */
 
 const tw_tensor *tw_insert_slice(tw_translator *t, const tw_mlir_op *op, const tw_tensor *destination);

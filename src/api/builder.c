@@ -46,8 +46,8 @@ const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_st
 /* Arguments of calls */
 
 tw_type tw_builder_type(tw_builder *b, const char *name) {
-    for (tw_type type = TW_I1; name && type <= TW_F64; type++)
-        if (!strcmp(name, tw_type_name(type))) return type;
+    tw_type type;
+    if (name && tw_type_named(name, &type)) return type;
     tw_build_refuse(&b->graph, "'%s' is not an element type", name ? name : "NULL");
 }
 

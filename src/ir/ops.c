@@ -173,6 +173,8 @@ static double float_power(double base, int64_t exponent) {
     return exponent & 1 ? copysign(magnitude, base) : magnitude;
 }
 
+static int64_t dot_of_pairs(int64_t a, int64_t b) { return (int64_t)(int16_t)a * (int16_t)b + (a >> 16) * (b >> 16); }
+
 static tw_value apply_exactly(tw_opcode op, tw_type type, tw_type operand_type, const tw_value *x) {
     const tw_value a = x[0], b = x[tw_ops[op].arity > 1];
     switch (tw_ops[op].signature) {
@@ -185,13 +187,11 @@ static tw_value apply_exactly(tw_opcode op, tw_type type, tw_type operand_type, 
     case TW_SIGNATURE_OTHER: break;
     }
     if (op == TW_OP_SELECT) return a.integer ? b : x[2];
+    if (op == TW_OP_DOT_PAIRS) return (tw_value){.integer = x[2].integer + dot_of_pairs(a.integer, b.integer)};
+    assert(op == TW_OP_FPOWI);
     return (tw_value){.real = float_power(a.real, b.integer)};
 }
 
 tw_value tw_op_apply(tw_opcode op, tw_type type, tw_type operand_type, const tw_value *operands) {
-    const int64_t a = operands[0].integer, b = op == TW_OP_DOT_PAIRS ? operands[1].integer : 0;
-    if (op == TW_OP_DOT_PAIRS)
-        return tw_value_narrow(
-            type, (tw_value){operands[2].integer + (int64_t)(int16_t)a * (int16_t)b + (a >> 16) * (b >> 16)});
     return tw_value_narrow(type, apply_exactly(op, type, operand_type, operands));
 }

@@ -17,6 +17,12 @@ static const char *const names[] = {
 
 const char *tw_type_name(tw_type type) { return names[type]; }
 
+bool tw_type_named(const char *name, tw_type *out) {
+    for (*out = TW_I1; *out <= TW_F64; ++*out)
+        if (!strcmp(name, names[*out])) return true;
+    return false;
+}
+
 enum { DOUBLE_FRACTION_BITS = 52, DOUBLE_BIAS = 1023 };
 
 typedef struct {

@@ -39,8 +39,9 @@ static inline int tw_type_size(tw_type type) {
     return bits <= 8 ? 1 : bits <= 16 ? 2 : bits <= 32 ? 4 : 8;
 }
 
-const char *tw_type_name(tw_type type); /* as MLIR spells it */
-int tw_type_precision(tw_type type);    /* of a float, in bits, the hidden one included */
+const char *tw_type_name(tw_type type);             /* as MLIR spells it */
+bool tw_type_named(const char *name, tw_type *out); /* the reverse; false if there is none */
+int tw_type_precision(tw_type type);                /* of a float, in bits, the hidden one included */
 double tw_type_smallest_normal(tw_type type);
 
 /* The nearest value of the type: integers wrap, floats round to nearest even. */

@@ -40,10 +40,9 @@ static void walk_loc(tw_stream *s, tw_loc *loc) {
 /* Types and ops go by name, so that their tables may grow. */
 
 static tw_type walk_type_name(tw_stream *s, const char *name) {
-    name = required(s, tw_stream_text(s, name), "type");
-    for (tw_type type = TW_I1; type <= TW_F64; type++)
-        if (!strcmp(tw_type_name(type), name)) return type;
-    tw_stream_refuse(s, "type");
+    tw_type type;
+    if (!tw_type_named(required(s, tw_stream_text(s, name), "type"), &type)) tw_stream_refuse(s, "type");
+    return type;
 }
 
 static void walk_type(tw_stream *s, tw_type *type) {

@@ -77,7 +77,7 @@ static size_t dump(const tw_explanation *e, char *text, size_t capacity) {
 const char *tw_explanation_json(tw_context *ctx, const tw_explanation *e) {
     const size_t size = dump(e, NULL, 0);
     char *text = TW_NEW(ctx, char, size + 2);
-    if (size == 0 || dump(e, text, size) != size) tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (size == 0 || dump(e, text, size) != size) tw_raise_no_memory(ctx);
     text[size] = '\n';
     return text;
 }

@@ -76,8 +76,7 @@ static void evaluate(tw_context *ctx, void *data) {
 static void define(tw_reference *r, const tw_planned_step *planned) {
     attempt a = {r, planned->value, GUESS};
     const bool is_quick = !tw_scalar_contains(planned->step->value, TW_SCALAR_FOLD);
-    if (is_quick && tw_protect(r->ctx, evaluate, &a, NULL) == TW_NO_MEMORY)
-        tw_raise(r->ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (is_quick && tw_protect(r->ctx, evaluate, &a, NULL) == TW_NO_MEMORY) tw_raise_no_memory(r->ctx);
     const tw_ix *symbol = planned->step->symbol;
     r->symbols[symbol->constant] = tw_max(symbol->lo, tw_min(a.value, symbol->hi));
 }

@@ -285,7 +285,7 @@ void tw_node_compute(tw_reference *r, tw_node *node, tw_lanes lanes) {
 void tw_formula_start(tw_reference *r, tw_formula *formula) {
     if (formula->registers) return;
     formula->registers = calloc((size_t)formula->nodes.count, sizeof *formula->registers);
-    if (!formula->registers) tw_raise(r->ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (!formula->registers) tw_raise_no_memory(r->ctx);
     for (int i = 0; i < formula->nodes.count; i++) {
         tw_node *node = formula->nodes.items[i];
         node->lanes = &formula->registers[i];

@@ -71,8 +71,7 @@ typedef struct {
 
 static tw_cell *kernel_cell(tw_context *ctx, tw_program *program, const char *name) {
     tw_cell *cell;
-    if (tw_program_cell(program, name, strlen(name), &cell, NULL))
-        tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (tw_program_cell(program, name, strlen(name), &cell, NULL)) tw_raise_no_memory(ctx);
     return cell;
 }
 

@@ -67,7 +67,7 @@ tw_stream tw_stream_open(tw_context *ctx, const void *bytes, size_t size) {
 tw_binary tw_stream_finish(tw_stream *s) {
     const size_t start = (size_t)data_start(s->index.size), size = start + (size_t)s->data_size;
     char *file = calloc(size, 1);
-    if (!file) tw_raise(s->ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (!file) tw_raise_no_memory(s->ctx);
     header h = {.version = htole64(TW_BUNDLE_VERSION), .size = htole64(size), .index_size = htole64(s->index.size)};
     memcpy(h.magic, magic, sizeof magic);
     memcpy(file, &h, sizeof h);

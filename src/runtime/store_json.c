@@ -27,7 +27,7 @@ const char *tw_format_records(tw_context *ctx, tw_record_list records) {
         json_decref(object);
         bool is_added = line && !tw_protect(ctx, add_line, &(addition){line, &text}, NULL);
         free(line);
-        if (!is_added) tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+        if (!is_added) tw_raise_no_memory(ctx);
     }
     return text.chars ? text.chars : "";
 }

@@ -39,8 +39,7 @@ static int read_row(sqlite3_stmt *row, void *data) {
 
 static void read_rows(reader *r, tw_store_file *store, const char *sql, const tw_tuning_key *key) {
     int result = tw_sql_query(tw_store_lock(store), read_row, r, sql, "sss", key->device, key->structure, key->sizes);
-    if (tw_store_unlock(store, result, NULL) == TW_NO_MEMORY)
-        tw_raise(r->ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (tw_store_unlock(store, result, NULL) == TW_NO_MEMORY) tw_raise_no_memory(r->ctx);
 }
 
 tw_record_list tw_store_records(tw_context *ctx, tw_store_file *store, const tw_tuning_key *key) {

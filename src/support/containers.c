@@ -6,7 +6,7 @@
 
 void *tw_list_grow(tw_context *ctx, void *items, int count, int *capacity, size_t item_size) {
     if (count < *capacity) return items;
-    if (count > INT_MAX / 4) tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory");
+    if (count > INT_MAX / 4) tw_raise_no_memory(ctx);
     *capacity = count ? 2 * count : 4;
     void *larger = tw_alloc(ctx, (size_t)*capacity, item_size);
     if (count) memcpy(larger, items, (size_t)count * item_size);

@@ -79,7 +79,7 @@ void tw_raise(tw_context *ctx, tw_status status, tw_loc loc, const char *format,
 
 void tw_work_at(tw_context *ctx, tw_loc loc) { ctx->handler->place = loc; }
 
-static _Noreturn void raise_no_memory(tw_context *ctx) { tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory"); }
+void tw_raise_no_memory(tw_context *ctx) { tw_raise(ctx, TW_NO_MEMORY, TW_NOWHERE, "out of memory"); }
 
 void tw_require_memory(tw_context *ctx, int64_t bytes, tw_loc loc) {
     ctx->unchecked_bytes += (size_t)bytes;
@@ -92,7 +92,7 @@ void tw_require_memory(tw_context *ctx, int64_t bytes, tw_loc loc) {
 static char *add_chunk(tw_context *ctx, size_t bytes) {
     tw_require_memory(ctx, (int64_t)bytes, TW_NOWHERE);
     chunk *added = calloc(1, sizeof *added + bytes);
-    if (!added) raise_no_memory(ctx);
+    if (!added) tw_raise_no_memory(ctx);
     added->next = ctx->chunks;
     ctx->chunks = added;
     return added->bytes;
@@ -100,7 +100,7 @@ static char *add_chunk(tw_context *ctx, size_t bytes) {
 
 void *tw_alloc(tw_context *ctx, size_t count, size_t size) {
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) raise_no_memory(ctx);
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) tw_raise_no_memory(ctx);
     bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     if (bytes > CHUNK_BYTES / 4) return add_chunk(ctx, bytes);
     if (bytes > ctx->left) {
@@ -142,7 +142,7 @@ void tw_intern_add(tw_context *ctx, uint64_t hash, const void *node) {
     if (2 * ctx->node_count >= ctx->table_size) {
         const size_t size = ctx->table_size ? 2 * ctx->table_size : FIRST_TABLE_SIZE;
         entry *table = calloc(size, sizeof *table);
-        if (!table) raise_no_memory(ctx);
+        if (!table) tw_raise_no_memory(ctx);
         for (size_t i = 0; i < ctx->table_size; i++)
             if (ctx->table[i].node) place(table, size, ctx->table[i]);
         free(ctx->table);

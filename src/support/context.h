@@ -21,6 +21,7 @@ void tw_context_free(tw_context *ctx);                   /* accepts NULL */
 /* Runs body(ctx, data) and returns TW_OK, or what it raised. Calls may nest. */
 tw_status tw_protect(tw_context *ctx, void (*body)(tw_context *, void *), void *data, tw_error **error);
 _Noreturn void tw_raise(tw_context *ctx, tw_status status, tw_loc loc, const char *format, ...) TW_PRINTF(4);
+_Noreturn void tw_raise_no_memory(tw_context *ctx);
 /* Until the body returns, a limit that is met by code that knows no place (TW_UNSUPPORTED at TW_NOWHERE) gets this. */
 void tw_work_at(tw_context *ctx, tw_loc loc);
 

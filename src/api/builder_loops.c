@@ -171,11 +171,11 @@ static lettered *begin(tw_builder *b, const tw_builder_request *r, bool slides, 
     tw_builder_require_outside_body(b);
     tw_builder_require_array(b, count, inputs);
     lettered *l = TW_NEW(ctx, lettered, 1);
-    *l = (lettered){b,
-                    r,
-                    slides,
-                    count,
-                    inputs,
+    *l = (lettered){.b = b,
+                    .request = r,
+                    .slides = slides,
+                    .count = count,
+                    .inputs = inputs,
                     .dims = tw_build_dims(ctx, TW_MAX_LOOPS),
                     .operands = TW_NEW(ctx, tw_operand, (size_t)count + 1)};
     split_terms(l);

@@ -4,10 +4,10 @@
 
 #include <string.h>
 
-static const char *(*const renderers[])(tw_context *,
-                                        const tw_explanation *) = {[TW_FORMAT_TEXT] = tw_explanation_text,
-                                                                   [TW_FORMAT_JSON] = tw_explanation_json,
-                                                                   [TW_FORMAT_HTML] = tw_explanation_html};
+typedef const char *renderer(tw_context *ctx, const tw_explanation *explanation);
+static renderer *const renderers[] = {[TW_FORMAT_TEXT] = tw_explanation_text,
+                                      [TW_FORMAT_JSON] = tw_explanation_json,
+                                      [TW_FORMAT_HTML] = tw_explanation_html};
 
 typedef struct {
     const tw_call *call;

@@ -183,8 +183,8 @@ static void add_times(tw_context *ctx, tw_explanation *e, const tw_call *call) {
         e->total_ms += traced->ms;
         launches[traced->kernel]++;
     }
-    TW_EACH (kernel,
-             e->kernels) { /* in a loop on the host, its time is that of all its turns, so its work must be too */
+    /* In a loop on the host, a kernel's time is that of all its turns, so its work must be too. */
+    TW_EACH (kernel, e->kernels) {
         int in_one_turn = 0;
         TW_EACH (launch, kernel->launches) in_one_turn += !launch->is_constant && launch->workgroups > 0;
         const int turns = in_one_turn ? (int)tw_max(launches[kernel->number] / in_one_turn, 1) : 1;

@@ -63,15 +63,13 @@ const char *tw_explanation_html(tw_context *ctx, const tw_explanation *e) {
     tw_text_printf(ctx, &page, "%s<title>tilewright: @%s</title>\n<h1>%s</h1>\n", head,
                    tw_escape_html(ctx, e->function), tw_escape_html(ctx, tw_describe_program(ctx, e)));
     add_contents(ctx, &page, e);
-    add_figure(
-        ctx, &page,
-        tw_format(
-            ctx,
-            "Roofline. The roofs were measured on this device: %.3g GB/s by a plain pass over memory, and %.4g GFLOP/s "
-            "by "
-            "tilewright's f32 matmul. Data that stays in a cache, or a narrower type, can lift a kernel above them.",
-            e->peak_gbytes, e->peak_gflops),
-        tw_draw_roofline(ctx, e));
+    const char *caption =
+        tw_format(ctx,
+                  "Roofline. The roofs were measured on this device: %.3g GB/s by a plain pass over memory, "
+                  "and %.4g GFLOP/s by tilewright's f32 matmul. "
+                  "Data that stays in a cache, or a narrower type, can lift a kernel above them.",
+                  e->peak_gbytes, e->peak_gflops);
+    add_figure(ctx, &page, caption, tw_draw_roofline(ctx, e));
     TW_EACH (kernel, e->kernels) add_kernel(ctx, &page, e, kernel);
     tw_text_printf(ctx, &page, "</html>\n");
     return page.chars;

@@ -39,8 +39,7 @@ static tw_status upload_square(tw_call *call, int64_t side, tw_error **error) {
 static tw_status least_time(tw_call *call, double *ms, tw_error **error) {
     *ms = INFINITY;
     for (int run = 0; run < RUNS; run++) {
-        const tw_status status = tw_call_run(call, error);
-        if (status != TW_OK) return status;
+        TW_TRY(tw_call_run(call, error));
         double total = 0;
         for (int64_t i = 0; tw_call_launch(call, i); i++) total += tw_call_launch(call, i)->ms;
         *ms = fmin(*ms, total);

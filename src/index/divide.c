@@ -74,7 +74,7 @@ static const tw_ix *divide_rest(tw_context *ctx, const tw_ix *rest, const tw_ix 
 }
 
 const tw_ix *tw_ix_div(tw_context *ctx, const tw_ix *a, const tw_ix *divisor) {
-    if (divisor->hi <= 1) return tw_ix_plus(ctx, a, 0);
+    if (divisor->hi <= 1) return tw_ix_plus(ctx, a, 0); /* which makes a constant of what has only one value */
     tw_ix_split split;
     if (tw_ix_split_exactly(ctx, a, divisor, &split)) return split.quotient;
     return tw_ix_add(ctx, split.quotient, divide_rest(ctx, split.rest, divisor));

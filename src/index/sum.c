@@ -70,8 +70,9 @@ static bool has_divisions_of(const sum *s, const tw_ix *part) {
     return matched > 0;
 }
 
-/* With weight * (x mod d) in the sum, tries (x div d) * d + x mod d = x, then (x div d mod m) * d + x mod d = x mod dm.
- */
+/* With weight * (x mod d) in the sum, tries
+ *     (x div d) * d + x mod d = x, and then
+ *     (x div d mod m) * d + x mod d = x mod dm. */
 static bool recombine_mod(tw_context *ctx, sum *s, const tw_ix *mod, const tw_ix *weight) {
     const tw_ix *x = mod->args[0], *d = mod->args[1];
     const tw_ix *upper = tw_ix_div(ctx, x, d), *whole = x, *upper_weight = tw_ix_mul(ctx, weight, d);

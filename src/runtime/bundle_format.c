@@ -100,7 +100,7 @@ static bool has_right_operands(const tw_host_code *code, const tw_host_node *nod
     case TW_HOST_SIZE: return true;
     case TW_HOST_FOLD: {
         const int carried_operands = node->first + node->count - tw_host_carried(node, 0);
-        return carried_operands >= 0 && carried_operands % 3 == 0;
+        return carried_operands >= 0 && carried_operands % TW_HOST_CARRIED_OPERANDS == 0;
     }
     case TW_HOST_RESULT: {
         const tw_host_node *fold = node->count == 1 ? &code->nodes.items[operands[0]] : node;

@@ -62,6 +62,8 @@ static tw_status build_target(build *b, tw_module *module, char *name, const tw_
                        name, backend->portable_arch);
     TW_TRY(tw_program_for_target(module, name, architecture ? architecture : backend->portable_arch, options,
                                  &b->program, error));
+    if (b->program->options.specializes && b->program->dynamic_size_count)
+        return tw_fail(error, TW_INVALID, "a bundle can be specialised only to sizes that are given for it");
     TW_TRY(tw_program_instance(b->program, NULL, &b->instance, error));
     b->target = (tw_bundled_target){backend->name, b->program->architecture.arch, b->instance->plan};
     return tw_run_batch(b->program, b->instance, tw_request_likely, compile_batch, b, error);
@@ -101,10 +103,7 @@ static tw_status build_all(bundler *all, tw_module *module, char *targets, const
     for (char *name; (name = strsep(&targets, ","));) {
         if (all->count == MAX_TARGETS)
             return tw_fail(error, TW_UNSUPPORTED, "a bundle holds at most %d targets", MAX_TARGETS);
-        build *b = &all->builds[all->count++];
-        TW_TRY(build_target(b, module, name, options, error));
-        if (b->program->options.specializes && b->program->dynamic_size_count)
-            return tw_fail(error, TW_INVALID, "a bundle can be specialised only to sizes that are given for it");
+        TW_TRY(build_target(&all->builds[all->count++], module, name, options, error));
     }
     return tw_protect(all->ctx, write_file, all, error);
 }

@@ -37,8 +37,12 @@ static tw_status bind_input(tw_call *call, tw_input *input, const tw_planned_arg
     const void *host = input->has_copy ? input->copy : view->is_dense && tw_view_is_on_host(view) ? view->data : NULL;
     const bool is_direct = !call->heap.is_guarded && tw_view_is_direct(view, call->device);
     if (is_direct || (host && !argument->is_on_device)) {
-        input->direct = (tw_allocation){
-            input->may_overwrite ? TW_LENT : TW_BORROWED, is_direct ? view->data : NULL, host, view->bytes, 1, view};
+        input->direct = (tw_allocation){.ownership = input->may_overwrite ? TW_LENT : TW_BORROWED,
+                                        .memory = is_direct ? view->data : NULL,
+                                        .host = host,
+                                        .bytes = view->bytes,
+                                        .users = 1,
+                                        .view = view};
         *tensor = &input->direct;
         return TW_OK;
     }

@@ -38,9 +38,14 @@ typedef struct {
     tw_int_list operands;
 } tw_host_code;
 
-/* Where a FOLD's operands for carried value `number` begin. */
+enum { TW_HOST_LOOP_OPERANDS = 2, TW_HOST_CARRIED_OPERANDS = 3 }; /* that a FOLD has for each */
+
+/* Where a FOLD's operands for loop `level` begin, and those for carried value `number`. */
+static inline int tw_host_loop(const tw_host_node *fold, int level) {
+    return fold->first + 1 + TW_HOST_LOOP_OPERANDS * level;
+}
 static inline int tw_host_carried(const tw_host_node *fold, int number) {
-    return fold->first + 1 + 2 * fold->number + 3 * number;
+    return tw_host_loop(fold, fold->number) + TW_HOST_CARRIED_OPERANDS * number;
 }
 
 /* Translating. Start from (tw_host_translator){ctx, code}; each function returns an expression. */

@@ -42,17 +42,26 @@ static tw_value *variable(tw_evaluator *e, const tw_host_code *code, int positio
     return &e->memos[code->operands.items[position + VARIABLE]].value;
 }
 
+/* Loops in which `at` is where a fold's operands for each carried value begin; and those for each of its variables. */
+#define EACH_CARRIED(at, fold) \
+    for (int at = tw_host_carried(fold, 0); at < (fold)->first + (fold)->count; at += TW_HOST_CARRIED_OPERANDS)
+#define EACH_VARIABLE(at, fold)                                              \
+    for (int at = tw_host_loop(fold, 0); at < (fold)->first + (fold)->count; \
+         at += at < tw_host_carried(fold, 0) ? TW_HOST_LOOP_OPERANDS : TW_HOST_CARRIED_OPERANDS)
+
+/* Replaces all carried values at once. Returns false if the fold must end instead. */
+static bool take_step(tw_evaluator *e, const tw_host_code *code, const tw_host_node *fold) {
+    if (!operand(e, code, fold->first).integer) return false;
+    EACH_CARRIED (at, fold) e->held[at + UPDATE] = operand(e, code, at + UPDATE);
+    EACH_CARRIED (at, fold) *variable(e, code, at) = e->held[at + UPDATE];
+    return !e->is_stopped;
+}
+
 /* Runs loop `level` and those inside it. Returns false once the fold must end. */
 static bool run_loops(tw_evaluator *e, const tw_host_code *code, const tw_host_node *fold, int level) {
-    const int end = fold->first + fold->count, carried = tw_host_carried(fold, 0);
     e->iteration++;
-    if (level == fold->number) {
-        if (!operand(e, code, fold->first).integer) return false;
-        for (int at = carried; at < end; at += 3) e->held[at + UPDATE] = operand(e, code, at + UPDATE);
-        for (int at = carried; at < end; at += 3) *variable(e, code, at) = e->held[at + UPDATE];
-        return !e->is_stopped;
-    }
-    const int at = fold->first + 1 + 2 * level;
+    if (level == fold->number) return take_step(e, code, fold);
+    const int at = tw_host_loop(fold, level);
     const int64_t extent = operand(e, code, at + EXTENT).integer;
     for (int64_t i = 0; i < extent; i++) {
         variable(e, code, at)->integer = i;
@@ -61,15 +70,15 @@ static bool run_loops(tw_evaluator *e, const tw_host_code *code, const tw_host_n
     return true;
 }
 
-/* Leaves each final value in `held`, beside its initial one. Folds may share variables, so it restores those. */
+/* Leaves each final value in `held`, in the place of its initial one. Folds may share variables, so it restores those.
+ */
 static void run_fold(tw_evaluator *e, const tw_host_code *code, const tw_host_node *fold) {
-    const int end = fold->first + fold->count, carried = tw_host_carried(fold, 0);
-    for (int at = carried; at < end; at += 3) e->held[at + INITIAL] = operand(e, code, at + INITIAL);
-    for (int at = fold->first + 1; at < end; at += at < carried ? 2 : 3) e->held[at] = *variable(e, code, at);
-    for (int at = carried; at < end; at += 3) *variable(e, code, at) = e->held[at + INITIAL];
+    EACH_CARRIED (at, fold) e->held[at + INITIAL] = operand(e, code, at + INITIAL);
+    EACH_VARIABLE (at, fold) e->held[at + VARIABLE] = *variable(e, code, at);
+    EACH_CARRIED (at, fold) *variable(e, code, at) = e->held[at + INITIAL];
     run_loops(e, code, fold, 0);
-    for (int at = carried; at < end; at += 3) e->held[at + INITIAL] = *variable(e, code, at);
-    for (int at = fold->first + 1; at < end; at += at < carried ? 2 : 3) *variable(e, code, at) = e->held[at];
+    EACH_CARRIED (at, fold) e->held[at + INITIAL] = *variable(e, code, at);
+    EACH_VARIABLE (at, fold) *variable(e, code, at) = e->held[at + VARIABLE];
     e->iteration++;
 }
 

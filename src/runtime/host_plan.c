@@ -233,9 +233,13 @@ static void plan_steps(planner *p, const tw_block *block) {
 
 static void add_constant(planner *p, const tw_lifetime *life, int64_t elements, int argument) {
     const tw_tensor *tensor = life->tensor;
-    const tw_planned_constant constant = {
-        tensor->id,   tensor->type, life->is_on_device, elements * tw_type_size(tensor->type), tensor->data,
-        tensor->name, argument};
+    const tw_planned_constant constant = {.tensor = tensor->id,
+                                          .type = tensor->type,
+                                          .is_on_device = life->is_on_device,
+                                          .bytes = elements * tw_type_size(tensor->type),
+                                          .data = tensor->data,
+                                          .name = tensor->name,
+                                          .argument = argument};
     TW_PUSH(p->ctx, p->plan->constants, constant);
     p->is_constant[tensor->id] = true;
 }
@@ -263,13 +267,13 @@ static void plan_result(planner *p, const tw_tensor *tensor) {
 tw_host_plan tw_plan_host(tw_context *ctx, const tw_function *function, const tw_interface *interface,
                           tw_dispatch_list *sources) {
     tw_host_plan plan = {function->symbol_count, function->tensor_count};
-    planner p = {ctx,
-                 &plan,
-                 {ctx, &plan.code},
-                 tw_find_liveness(ctx, function),
-                 sources,
-                 interface,
-                 TW_NEW(ctx, bool, function->tensor_count)};
+    planner p = {.ctx = ctx,
+                 .plan = &plan,
+                 .code = {ctx, &plan.code},
+                 .liveness = tw_find_liveness(ctx, function),
+                 .sources = sources,
+                 .interface = interface,
+                 .is_constant = TW_NEW(ctx, bool, function->tensor_count)};
     TW_EACH (check, function->checks) TW_PUSH(ctx, plan.checks, **check);
     for (int i = 0; i < function->body.parameters.count; i++) plan_argument(&p, function->body.parameters.items[i], i);
     for (const tw_lifetime *life = p.liveness.tensors; life < p.liveness.tensors + function->tensor_count; life++)

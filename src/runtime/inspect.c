@@ -1,4 +1,4 @@
-/* A call as the reference interpreter and validation see it. */
+/* A call as the reference interpreter sees it: for validation, and for running on the device "ref". */
 #include "runtime/inspect.h"
 
 #include "runtime/call.h"
@@ -116,19 +116,5 @@ tw_status tw_interpret(tw_call *call, tw_error **error) {
     }
     free_inspection(inspection);
     free(results);
-    return status;
-}
-
-tw_status tw_call_run_guarded(tw_call *call, tw_error **error) {
-    tw_status status = tw_start_run(call, true, error);
-    if (!status) status = tw_call_wait(call, error);
-    if (!status && call->damage_status) {
-        status = call->damage_status;
-        tw_pass_error(error, call->damage);
-        call->damage = NULL;
-    }
-    tw_error_free(call->damage);
-    call->damage = NULL;
-    call->damage_status = TW_OK;
     return status;
 }

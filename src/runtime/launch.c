@@ -61,10 +61,13 @@ static tw_status launch_traced(tw_call *call, const tw_variant *variant, const t
     TW_TRY(driver->backend->launch(driver, launch, error));
     if (is_timed) TW_TRY(driver->backend->wait(driver, error));
     const double ms = is_timed ? (double)(tw_nanoseconds() - start) / 1e6 : 0;
-    return record(call,
-                  (tw_launch_info){dispatch->op, variant->schedule, dispatch->loc.line, launch->workgroups, ms,
-                                   variant->dispatch},
-                  error);
+    const tw_launch_info info = {.op = dispatch->op,
+                                 .schedule = variant->schedule,
+                                 .line = dispatch->loc.line,
+                                 .workgroups = launch->workgroups,
+                                 .ms = ms,
+                                 .kernel = variant->dispatch};
+    return record(call, info, error);
 }
 
 /* Work on constants is not held back, since other threads rely on it once it is marked as done. */

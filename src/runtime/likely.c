@@ -77,8 +77,12 @@ void tw_request_likely(tw_batch *batch, void *unused) {
     int64_t *symbols = TW_NEW(batch->ctx, int64_t, plan->symbol_count);
     for (int dispatch = 0; dispatch < plan->dispatches.count; dispatch++) {
         const tw_int_list slots = plan->dispatches.items[dispatch].symbols;
-        const sampler s = {batch, dispatch, batch->requests.count,
-                           slots, symbols,  TW_NEW(batch->ctx, uint8_t, slots.count)};
+        const sampler s = {.batch = batch,
+                           .dispatch = dispatch,
+                           .first_request = batch->requests.count,
+                           .slots = slots,
+                           .symbols = symbols,
+                           .classes = TW_NEW(batch->ctx, uint8_t, slots.count)};
         tw_batch_request(batch, dispatch, NULL);
         size_list *samples = TW_NEW(batch->ctx, size_list, slots.count);
         int64_t combinations = 1;

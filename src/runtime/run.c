@@ -1,5 +1,6 @@
 /* The edges of a run: checking what the caller set, and delivering the results. */
 #include "runtime/call.h"
+#include "runtime/inspect.h"
 
 tw_view tw_result_view(const tw_call *call, int result) {
     const tw_parameter *declared = call->program->interface.results[result];
@@ -132,4 +133,18 @@ tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error) {
     call->statistics.temp_bytes = tw_heap_temp_bytes(&call->heap);
     call->statistics.compile_ms = (double)call->program->compile_nanoseconds / 1e6;
     return status ? abandon_run(call, status, cause, error) : TW_OK;
+}
+
+tw_status tw_call_run_guarded(tw_call *call, tw_error **error) {
+    tw_status status = tw_start_run(call, true, error);
+    if (!status) status = tw_call_wait(call, error);
+    if (!status && call->damage_status) {
+        status = call->damage_status;
+        tw_pass_error(error, call->damage);
+        call->damage = NULL;
+    }
+    tw_error_free(call->damage);
+    call->damage = NULL;
+    call->damage_status = TW_OK;
+    return status;
 }

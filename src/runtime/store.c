@@ -62,10 +62,12 @@ static void set_aside(tw_store_file *store) {
     char aside[PATH_MAX];
     snprintf(aside, sizeof aside, "%s.damaged-XXXXXX", store->path);
     int reserved = has_moved ? -1 : mkostemp(aside, O_CLOEXEC);
-    if (reserved >= 0 && !rename(store->path, aside))
+    const bool is_aside = reserved >= 0 && !rename(store->path, aside);
+    if (is_aside)
         warn(store, "the store %s was damaged; it has been moved to %s, and a new one started", store->path, aside);
     else if (!has_moved)
         warn(store, "the store %s is damaged and cannot be moved (%m), so it is not used", store->path);
+    if (reserved >= 0 && !is_aside) unlink(aside);
     if (reserved >= 0) close(reserved);
     if (folder >= 0) close(folder);
 }

@@ -89,6 +89,11 @@ static bool compare_run(comparison *c, int64_t first, int64_t count) {
     return c->status == TW_OK;
 }
 
+static void compare_all(comparison *c, int64_t count) {
+    for (int64_t first = 0; first < count; first += CHUNK)
+        if (!compare_run(c, first, tw_min(CHUNK, count - first))) return;
+}
+
 static bool visit_within_limits(int64_t first, int64_t count, void *visitor) {
     comparison *c = visitor;
     if (c->status != TW_OK || c->runs == c->run_limit || tw_reference_work_done(c->reference) > c->work_limit)
@@ -168,8 +173,7 @@ static tw_status report_mismatch(const comparison *c, const tw_call *call, tw_lo
 static tw_status compare_result(tw_validator *v, tw_call *call, int result, tally *found, tw_error **error) {
     const tw_tensor *declared = v->inputs.function->body.results.items[result];
     const DLTensor *tensor;
-    const tw_status status = tw_call_result(call, result, TW_ON_HOST, &tensor, error);
-    if (status != TW_OK) return status;
+    TW_TRY(tw_call_result(call, result, TW_ON_HOST, &tensor, error));
 
     const int64_t *sizes = tw_reference_sizes(v->reference, result);
     const char *type = tw_type_name(declared->type);
@@ -181,12 +185,17 @@ static tw_status compare_result(tw_validator *v, tw_call *call, int result, tall
                               tw_name_shape(declared->rank, sizes, type).text);
     if (count == 0) return TW_OK;
 
-    comparison c = {v->reference, result, declared->type, tensor, (const char *)tensor->data + tensor->byte_offset,
-                    found,        TW_OK,  error};
+    comparison c = {.reference = v->reference,
+                    .result = result,
+                    .type = declared->type,
+                    .tensor = tensor,
+                    .data = (const char *)tensor->data + tensor->byte_offset,
+                    .tally = found,
+                    .error = error};
     if (v->samples)
         compare_sample(v, call, &c, count);
     else
-        for (int64_t first = 0; first < count && compare_run(&c, first, tw_min(CHUNK, count - first));) first += CHUNK;
+        compare_all(&c, count);
     found->total += count;
     found->compared += c.compared;
     return c.status == TW_OK && c.wrong ? report_mismatch(&c, call, declared->loc) : c.status;
@@ -211,8 +220,7 @@ static char *summarise(const tally *found) {
 
 static tw_status open_reference(tw_validator *v, tw_error **error) {
     double work;
-    const tw_status status = tw_reference_estimate_work(&v->inputs, &work, error);
-    if (status != TW_OK) return status;
+    TW_TRY(tw_reference_estimate_work(&v->inputs, &work, error));
     v->samples = work > v->work;
     return tw_reference_open(&v->inputs, v->samples, &v->reference, error);
 }
@@ -220,8 +228,7 @@ static tw_status open_reference(tw_validator *v, tw_error **error) {
 tw_status tw_validator_create(tw_call *call, double work, tw_validator **out, tw_error **error) {
     *out = NULL;
     tw_reference_call inputs;
-    const tw_status status = tw_call_for_reference(call, &inputs, error);
-    if (status != TW_OK) return status;
+    TW_TRY(tw_call_for_reference(call, &inputs, error));
     *out = calloc(1, sizeof **out + (size_t)inputs.function->body.results.count * sizeof(int64_t));
     if (!*out) return tw_fail_no_memory(error);
     (*out)->inputs = inputs;

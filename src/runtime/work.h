@@ -11,8 +11,7 @@ typedef struct {
 } tw_work_term;
 typedef TW_LIST(tw_work_term) tw_work;
 
-/* The arithmetic that its source ops ask for. A multiply-add counts two, an exp one, and a comparison or a cast none.
- */
+/* The arithmetic that its source ops ask for: a multiply-add counts two, an exp one, a comparison or a cast none. */
 tw_work tw_count_flops(tw_context *ctx, const tw_dispatch *dispatch);
 double tw_work_value(tw_work work, const int64_t *symbols);
 

@@ -84,9 +84,9 @@ static void parse_setting(tw_context *ctx, const char *word, tw_schedule *schedu
         for (int i = 0; i < s->count; i++) schedule->knobs[s->first + i] = (int)numbers[i];
         return;
     }
-    refuse(ctx, word,
-           "is no setting; those are block, subgroup, thread, step, split, vector, stages, staged, group, matrix, "
-           "stream, tile and order, as NAME=VALUE");
+    tw_text names = {0};
+    for (int i = 0; i < TW_COUNT(settings); i++) tw_text_printf(ctx, &names, "%s, ", settings[i].name);
+    refuse(ctx, word, tw_format(ctx, "is no setting; those are %stile and order, as NAME=VALUE", names.chars));
 }
 
 tw_schedule tw_schedule_parse(tw_context *ctx, const char *text) {

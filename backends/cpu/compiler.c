@@ -1,3 +1,4 @@
+/* Running the C compiler without a shell, and loading its output from memory. */
 #include "cpu/compiler.h"
 
 #include "cpu/host.h"

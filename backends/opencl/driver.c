@@ -1,3 +1,4 @@
+/* Opening an OpenCL device or adopting a caller's queue, and naming the driver's errors. */
 #include "opencl/driver.h"
 
 #include "backends.h"

@@ -1,3 +1,4 @@
+/* The tuner's progress as a bar or as lines. */
 #include "progress.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Reading a map as numbers whose digits are loops, to tell whether it is one to one and to invert it. */
 #include "index/radix.h"
 
 enum { MAX_SPLITS = 32 };

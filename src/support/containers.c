@@ -1,3 +1,4 @@
+/* Growing lists, open-addressed maps and text inside a context. */
 #include "support/containers.h"
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* The arena, the table of interned nodes, and the jump back to tw_protect. */
 #include "support/context.h"
 
 #include "support/memory.h"

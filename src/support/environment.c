@@ -1,3 +1,4 @@
+/* Environment variables as text and as numbers. */
 #include "support/environment.h"
 
 #include <stdlib.h>

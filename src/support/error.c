@@ -1,3 +1,4 @@
+/* Error objects: making, reading and freeing them. */
 #include "support/error.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Opening a shared library and looking up a list of its symbols. */
 #include "support/library.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+/* Tiling a dispatch's loops, and taking a tile's box back through each access map. */
 #include "tile/plan.h"
 
 #include "index/radix.h"

@@ -1,3 +1,4 @@
+/* Printing and parsing schedules, from one table of settings. */
 #include "tile/schedule.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Running shell commands in a scratch folder, and judging what they print. */
 #include "support/command.h"
 
 #include <ftw.h>

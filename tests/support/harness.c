@@ -1,3 +1,4 @@
+/* The main of every test program, over CUnit. */
 #include "support/harness.h"
 
 #include <CUnit/Basic.h>

@@ -1,3 +1,4 @@
+/* Building small kernels by hand, and running them on each backend. */
 #include "support/kernels.h"
 
 #include <math.h>

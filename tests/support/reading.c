@@ -1,3 +1,4 @@
+/* Reading MLIR text for a test, and checking how it is refused. */
 #include "support/reading.h"
 
 #include "mlir/read.h"

@@ -1,3 +1,4 @@
+/* The runner and its spy on a device. */
 #include "support/running.h"
 
 #include <stdio.h>

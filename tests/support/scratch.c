@@ -1,3 +1,4 @@
+/* Scratch folders and files. */
 #include "support/scratch.h"
 
 #include "support/environment.h"

@@ -70,8 +70,7 @@ static bool run_loops(tw_evaluator *e, const tw_host_code *code, const tw_host_n
     return true;
 }
 
-/* Leaves each final value in `held`, in the place of its initial one. Folds may share variables, so it restores those.
- */
+/* Leaves each final value in `held`, in place of its initial one. Folds may share variables, so it restores those. */
 static void run_fold(tw_evaluator *e, const tw_host_code *code, const tw_host_node *fold) {
     EACH_CARRIED (at, fold) e->held[at + INITIAL] = operand(e, code, at + INITIAL);
     EACH_VARIABLE (at, fold) e->held[at + VARIABLE] = *variable(e, code, at);

@@ -291,6 +291,9 @@ typedef struct {
     int unfit;          /* schedules that were drawn, and refused by lowering */
     int tried, failed;  /* candidates that were compiled, and those of them that were not ok */
     int tried_before;   /* by earlier tunings */
+    /* Whether a winner is checked against the reference too, and not only against the default schedule. It is not in a
+     * deep program whose reference would take more than a quarter of the budget. */
+    bool meets_reference;
 } tw_tuned_kernel;
 
 /* What became of one candidate. It lives only during the report. */

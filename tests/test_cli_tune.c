@@ -39,6 +39,14 @@ static void equal_kernels_are_tuned_once_and_a_second_tuning_goes_on(void) {
     CU_ASSERT(command_prints("default ms", "tilewright store list"));
 }
 
+static void a_deep_program_too_slow_for_the_reference_says_that_it_was_left_out(void) {
+    start("deep");
+    CU_ASSERT(
+        command_prints("\"meets_reference\": true", "tilewright tune layers.mlir --device cpu --budget 1ms --json"));
+    CU_ASSERT(command_prints("the reference would not fit", "sed s/32x/512x/g layers.mlir > big.mlir &&\n"
+                                                            "tilewright tune big.mlir --device cpu --budget 1ms"));
+}
+
 static void ctrl_c_gives_a_verdict_on_what_was_tried(void) {
     start("stopped");
     const command_result r =
@@ -105,6 +113,7 @@ static void bad_usage_is_named(void) {
 }
 
 TEST_MAIN(TEST(equal_kernels_are_tuned_once_and_a_second_tuning_goes_on),
+          TEST(a_deep_program_too_slow_for_the_reference_says_that_it_was_left_out),
           TEST(ctrl_c_gives_a_verdict_on_what_was_tried), TEST(a_terminal_gets_a_progress_bar),
           TEST(shards_under_gnu_parallel_cover_every_kernel_and_merge), TEST(a_store_is_exported_cleared_and_imported),
           TEST(a_damaged_store_only_warns_a_run), TEST(bad_usage_is_named))

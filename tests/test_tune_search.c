@@ -131,6 +131,17 @@ static void candidates_may_differ_from_the_default_by_rounding_alone(void) {
     CU_ASSERT_EQUAL(tw_compare_elements(TW_I32, 14, 2, (int[]){1, 1000000}, (int[]){1, 1000001}, NULL), TW_MISMATCH);
 }
 
+static void a_sum_among_clipped_ones_is_as_uncertain_as_the_rest_of_its_tensor(void) {
+    static float expected[4096], found[4096];
+    for (int i = 0; i < 2048; i++) found[i] = expected[i] = 1;
+    expected[4000] = 3.19e-5f;
+    found[4000] = 3.16e-5f;
+    CU_ASSERT_EQUAL(tw_compare_elements(TW_F32, 14, TW_COUNT(found), found, expected, NULL), TW_OK);
+    found[4001] = 1e-3f;
+    CU_ASSERT_EQUAL(tw_compare_elements(TW_F32, 14, TW_COUNT(found), found, expected, NULL), TW_MISMATCH);
+}
+
 TEST_MAIN(CONTEXT_TEST(from_a_poor_start_the_search_beats_a_random_one_ten_times_as_long),
           CONTEXT_TEST(the_parts_of_a_space_hold_each_schedule_once), TEST(a_gain_within_the_noise_is_not_a_win),
+          TEST(a_sum_among_clipped_ones_is_as_uncertain_as_the_rest_of_its_tensor),
           TEST(candidates_may_differ_from_the_default_by_rounding_alone))

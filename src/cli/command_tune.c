@@ -44,13 +44,13 @@ static void print_as_json(const session *s, const tw_tuning *tuning, double seco
     for (int i = 0; (k = tw_tuning_kernel(tuning, i)); i++)
         if (json_array_append_new(
                 kernels,
-                json_pack("{s:s, s:I, s:s, s:i, s:f, s:s, s:s?, s:s?, s:o?, s:o?, s:o?, s:o?, s:i, s:i, s:i, s:i}",
+                json_pack("{s:s, s:I, s:s, s:i, s:f, s:s, s:s?, s:s?, s:o?, s:o?, s:o?, s:o?, s:i, s:i, s:i, s:i, s:b}",
                           "op", k->op, "line", (json_int_t)k->line, "sizes", k->sizes, "runs", k->runs, "share",
                           k->share, "verdict", verdicts[k->verdict], "default_schedule", k->default_schedule,
                           "schedule", k->schedule, "default_ms", number_if(k->schedule, k->default_ms), "ms",
                           number_if(k->schedule, k->ms), "searched_ms", number_if(k->searched_ms > 0, k->searched_ms),
                           "space", number_if(k->schedule, k->space), "unfit", k->unfit, "tried", k->tried, "failed",
-                          k->failed, "tried_before", k->tried_before)))
+                          k->failed, "tried_before", k->tried_before, "meets_reference", k->meets_reference)))
             require_json(NULL);
     print_json(require_json(json_pack("{s:s, s:f, s:b, s:o}", "device", tw_device_describe(s->device)->id, "seconds",
                                       seconds, "interrupted", is_interrupted, "kernels", kernels)));
@@ -85,6 +85,10 @@ static void print_table(const tw_tuning *tuning, double seconds) {
     if (counts[TW_TUNE_OTHER_SHARD]) printf(", %d left to other shards", counts[TW_TUNE_OTHER_SHARD]);
     if (counts[TW_TUNE_UNREACHED]) printf(", %d not reached; tune again to go on", counts[TW_TUNE_UNREACHED]);
     putchar('\n');
+    if (counts[TW_TUNE_IMPROVED] + counts[TW_TUNE_DEFAULT] && !tw_tuning_kernel(tuning, 0)->meets_reference)
+        puts("candidates were compared with the default schedules alone, since the reference would not fit in the "
+             "budget; "
+             "run --check consults it");
 }
 
 /* The first Ctrl-C asks for a verdict on what has been tried, and a second ends the process. */

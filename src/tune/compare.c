@@ -9,11 +9,19 @@
 
 enum { NEIGHBOURS = 1024 };
 
-/* A sum that nearly cancels is as uncertain as those around it that do not. */
-static double typical_size(const double *values, int count) {
+/* A sum that nearly cancels is as uncertain as those around it that do not. A zero may have been clipped, as by a ReLU,
+ * from a sum of any size, so it counts as `overall`. */
+static double typical_size(const double *values, int count, double overall) {
     double total = 0;
-    for (int i = 0; i < count; i++) total += isfinite(values[i]) ? fabs(values[i]) : 0;
+    for (int i = 0; i < count; i++) total += values[i] == 0 ? overall : isfinite(values[i]) ? fabs(values[i]) : 0;
     return fmin(total, DBL_MAX) / count;
+}
+
+static double overall_size(tw_type type, const void *elements, int64_t count) {
+    double sample[NEIGHBOURS];
+    for (uint64_t i = 0; i < NEIGHBOURS; i++)
+        sample[i] = tw_value_load(type, elements, (int64_t)(tw_hash_mix(tw_hash_mix(i, 1), 2) % (uint64_t)count)).real;
+    return typical_size(sample, NEIGHBOURS, 0);
 }
 
 /* Nearly all are f32, and loading those one by one would take longer than compiling the candidate. */
@@ -31,12 +39,13 @@ static bool is_poison(tw_type type, const unsigned char *element) {
 }
 
 /* The position of the first that disagrees, or `count`. */
-static int compare_floats(tw_type type, int bits, int count, const unsigned char *found,
+static int compare_floats(tw_type type, int bits, double overall, int count, const unsigned char *found,
                           const unsigned char *expected) {
     double got[NEIGHBOURS], wanted[NEIGHBOURS];
     widen(type, found, count, got);
     widen(type, expected, count, wanted);
-    const double share = ldexp(1, -bits), slack = share * typical_size(wanted, count) + tw_type_smallest_normal(type);
+    const double share = ldexp(1, -bits),
+                 slack = share * typical_size(wanted, count, overall) + tw_type_smallest_normal(type);
     const size_t size = (size_t)tw_type_size(type);
     for (int i = 0; i < count; i++, found += size, expected += size) {
         const bool agrees = isnan(wanted[i])   ? isnan(got[i]) && is_poison(type, found) == is_poison(type, expected)
@@ -56,12 +65,13 @@ tw_status tw_compare_elements(tw_type type, int bits, int64_t count, const void 
                               tw_error **error) {
     const size_t size = (size_t)tw_type_size(type);
     const int length = (int)tw_min(count, NEIGHBOURS);
+    const double overall = count && tw_type_is_float(type) ? overall_size(type, expected, count) : 0;
     for (int64_t next = 0; next < count; next += length) {
         const int64_t first = tw_min(next, count - length); /* the last stretch has as many neighbours as the others */
         const unsigned char *a = (const unsigned char *)found + (size_t)first * size;
         const unsigned char *b = (const unsigned char *)expected + (size_t)first * size;
         if (!memcmp(a, b, (size_t)length * size)) continue;
-        int at = tw_type_is_float(type) ? compare_floats(type, bits, length, a, b) : 0;
+        int at = tw_type_is_float(type) ? compare_floats(type, bits, overall, length, a, b) : 0;
         while (!tw_type_is_float(type) && !memcmp(a + (size_t)at * size, b + (size_t)at * size, size)) at++;
         if (at < length)
             return tw_fail(error, TW_MISMATCH, "element %" PRId64 " is %.9g, and the default schedule has %.9g",

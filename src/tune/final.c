@@ -182,7 +182,7 @@ static void withdraw_variants(tw_instance *instance, const tw_subject *subject) 
     }
 }
 
-/* Gives the program the schedule if the reference then agrees with the whole program's results. */
+/* Gives the program the schedule if the whole program then passes its check. */
 static tw_measurement install(tw_contest *c, const tw_schedule *schedule, tw_origin origin) {
     tw_tuner *t = c->tuner;
     const tw_subject *subject = c->maker.subject;
@@ -194,12 +194,8 @@ static tw_measurement install(tw_contest *c, const tw_schedule *schedule, tw_ori
     installation job = {subject, {.schedule = *schedule, .origin = origin}};
     tw_measurement m = {
         .status = tw_run_batch(t->call->program, t->call->instance, request_variants, tw_batch_load, &job, &t->error)};
-    const double start = tw_tuner_seconds(t);
-    if (!m.status) m.status = tw_validator_check(t->validator, t->call, NULL, &t->error);
-    if (!m.status) {
-        t->check_seconds = tw_tuner_seconds(t) - start;
-        return m;
-    }
+    if (!m.status) m.status = tw_check_program(t);
+    if (!m.status) return m;
     withdraw_variants(t->call->instance, subject);
     if (origin != TW_FROM_TUNER || (m.status != TW_MISMATCH && m.status != TW_INVALID))
         tw_require(c->maker.ctx, m.status, &t->error);

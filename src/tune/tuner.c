@@ -97,10 +97,25 @@ static entrant *rank_entrants(tw_context *ctx, tw_tuner *t) {
     return entrants;
 }
 
-static void check_program(tw_context *ctx, tw_tuner *t) {
+tw_status tw_check_program(tw_tuner *t) {
     const double start = tw_tuner_seconds(t);
-    tw_require(ctx, tw_validator_check(t->validator, t->call, NULL, &t->error), &t->error);
+    TW_TRY(t->validator ? tw_validator_check(t->validator, t->call, NULL, &t->error)
+                        : tw_call_run_guarded(t->call, &t->error));
     t->check_seconds = tw_tuner_seconds(t) - start;
+    return TW_OK;
+}
+
+/* A sample is cheap only in a shallow program. In a deep one, the first answer needs most of the others. */
+static bool can_afford_reference(tw_context *ctx, tw_tuner *t) {
+    enum { SHALLOW = 2 };
+    int runs = 0;
+    TW_EACH (kernel, t->report->kernels) runs += kernel->runs;
+    if (runs <= SHALLOW) return true;
+    tw_reference_call inputs;
+    double work;
+    tw_require(ctx, tw_call_for_reference(t->call, &inputs, &t->error), &t->error);
+    tw_require(ctx, tw_reference_estimate_work(&inputs, &work, &t->error), &t->error);
+    return work / TW_REFERENCE_WORK_PER_SECOND <= fmax(t->options.seconds, least_seconds) / 4;
 }
 
 /* The first check pays for the reference's answers, and shows that the program is right to begin with. Each winner is
@@ -108,11 +123,12 @@ static void check_program(tw_context *ctx, tw_tuner *t) {
 static void consult_reference(tw_context *ctx, tw_tuner *t) {
     const double part = fmax(t->options.seconds / t->report->kernels.count, fmin(t->options.seconds, least_seconds));
     const double work = fmin(reference_share * part, most_reference_seconds) * TW_REFERENCE_WORK_PER_SECOND;
-    tw_require(ctx, tw_validator_create(t->call, work, &t->validator, &t->error), &t->error);
-    check_program(ctx, t);
-    /* In a deep program the first answer needs most of the others, so the next check tells what later ones take. */
-    if (t->check_seconds > 2 * t->run_seconds + part / 8 && tw_tuner_seconds(t) < t->options.seconds)
-        check_program(ctx, t);
+    if (can_afford_reference(ctx, t))
+        tw_require(ctx, tw_validator_create(t->call, work, &t->validator, &t->error), &t->error);
+    TW_EACH (kernel, t->report->kernels) kernel->meets_reference = t->validator;
+    tw_require(ctx, tw_check_program(t), &t->error);
+    const bool paid_for_later = t->validator && t->check_seconds > 2 * t->run_seconds + part / 8;
+    if (paid_for_later && tw_tuner_seconds(t) < t->options.seconds) tw_require(ctx, tw_check_program(t), &t->error);
 }
 
 static void run_contest(tw_context *ctx, void *data) {

@@ -19,7 +19,7 @@ typedef struct {
     int64_t start;
     bool is_stopped;
     tw_bench bench;
-    tw_validator *validator;
+    tw_validator *validator; /* NULL if the budget does not allow for the reference */
     double run_seconds;      /* that the kernels of one run of the program take */
     double check_seconds;    /* that checking the whole program against the reference takes */
     double shortest_contest; /* the seconds that the last kernel needed for one candidate and its verdict */
@@ -60,6 +60,9 @@ bool tw_is_clearly_faster(int rounds, const double *ms, const double *default_ms
 double tw_median(int count, const double *values); /* of at most TW_MOST_ROUNDS */
 double tw_tuner_seconds(const tw_tuner *tuner);
 bool tw_same_schedule(const tw_schedule *a, const tw_schedule *b);
+/* Runs the whole program between guard bands, compares it with the reference if there is a validator, and notes how
+ * long that took. A failure is left in tuner->error. */
+tw_status tw_check_program(tw_tuner *tuner);
 /* Saves the trial and reports it. */
 void tw_note_trial(tw_contest *contest, const tw_schedule *schedule, const tw_measurement *measurement);
 

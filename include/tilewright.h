@@ -12,8 +12,9 @@
  * pointer lives as long as its handle unless stated, and the structs behind such pointers may gain members at the end.
  * The caller releases a returned `char *` with free().
  *
- * Threads. Any number of threads may share a module, a device, a program, or options that none of them changes. A
- * call belongs to one thread at a time. */
+ * Threads. Any number of threads may share a module, a device, a program, an error, a tuning, or options that none of
+ * them changes. A call or a builder belongs to one thread at a time. A function that takes no handle may be called from
+ * any thread, and a callback runs on the thread that called the library. The environment is read and never changed. */
 #ifndef TILEWRIGHT_H
 #define TILEWRIGHT_H
 
@@ -92,7 +93,7 @@ TW_API const char *tw_module_warning(const tw_module *module, int index);
 typedef struct tw_options tw_options;
 
 TW_API tw_status tw_options_create(tw_options **out, tw_error **error);
-TW_API void tw_options_free(tw_options *options);
+TW_API void tw_options_free(tw_options *options); /* what was opened or compiled with them has its own copy */
 
 /* For tw_device_open: the size of a CPU's pool. With 0, TILEWRIGHT_THREADS decides, else the usable cores. */
 TW_API tw_status tw_options_set_threads(tw_options *options, int threads, tw_error **error);
@@ -110,7 +111,7 @@ TW_API tw_status tw_options_set_schedule(tw_options *options, const char *schedu
 TW_API void tw_options_set_specialize(tw_options *options, bool specialize);
 /* Lets f32 contractions round their operands to TF32. */
 TW_API void tw_options_set_tf32(tw_options *options, bool allowed);
-/* Promises that an argument always has these sizes. */
+/* Promises that an argument always has these sizes. This and tw_options_bind_argument replace each other. */
 TW_API tw_status tw_options_fix_sizes(tw_options *options, int argument, int rank, const int64_t *sizes,
                                       tw_error **error);
 /* Makes an argument a constant, so that it is uploaded and packed once; calls then leave that input unset. The
@@ -128,7 +129,7 @@ typedef struct tw_device tw_device;
 typedef struct {
     const char *id;           /* what tw_device_open takes: "cuda:0", "opencl:1", "cpu" or "ref" */
     const char *name;         /* the hardware's */
-    const char *architecture; /* such as "sm_90a" or "x86-64-v3" */
+    const char *architecture; /* what its kernels are compiled for, such as "sm_90a" or "native" */
     const char *note;         /* what "auto" passed over for it, or why it is unavailable; else empty */
     bool is_available, is_gpu;
     int units; /* multiprocessors, or a CPU's threads */
@@ -155,6 +156,7 @@ typedef struct tw_program tw_program;
 TW_API tw_status tw_compile(tw_module *module, tw_device *device, const tw_options *options, tw_program **out,
                             tw_error **error);
 TW_API void tw_program_free(tw_program *program);
+/* The module's, with the sizes, constants and donations that the options gave. */
 TW_API const tw_interface *tw_program_interface(const tw_program *program);
 
 /* Calls
@@ -205,7 +207,7 @@ typedef enum {
     TW_TRACE_TIMES     /* and wait after each one, to time it */
 } tw_trace;
 
-TW_API void tw_call_set_trace(tw_call *call, tw_trace trace);
+TW_API void tw_call_set_trace(tw_call *call, tw_trace trace); /* for later runs; off at first */
 
 typedef struct {
     int64_t kernels;      /* launches and device copies, without the work on constants that only a first run does */
@@ -244,15 +246,15 @@ typedef enum {
 } tw_format_kind;
 
 /* Says of each kernel what is fused into it, how it is scheduled and why, and what a tile reads and writes. It
- * describes the last run, and ranks the kernels if that had TW_TRACE_TIMES. Before any run, dynamic sizes are guessed.
- */
+ * describes the last run, and ranks the kernels if that had TW_TRACE_TIMES. Before a run, dynamic sizes are guessed. */
 TW_API tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_error **error);
 
 /* Bundles: programs compiled ahead of time, which run with no kernel compiler. A bundle holds executable code, so load
  * only one that you would trust as a shared library. */
 
 /* `targets` is a list such as "cuda:sm_90a,cpu:x86-64-v3"; one without an architecture gets a widely supported one.
- * Needs no device. Bound arguments and weights are saved, and must be in host memory. The caller frees *out. */
+ * Needs no device. Bound arguments and weights are saved, and must be in host memory. The caller releases *out
+ * with free(). */
 TW_API tw_status tw_compile_bundle(tw_module *module, const char *targets, const tw_options *options, void **out,
                                    size_t *size, tw_error **error);
 /* Whether the bytes begin as a bundle does. */
@@ -316,8 +318,9 @@ TW_API tw_status tw_options_set_budget(tw_options *options, double seconds, tw_e
 TW_API tw_status tw_options_set_shard(tw_options *options, int shard, int shards, tw_error **error);
 /* A random search draws from the whole space and learns nothing; it is there to measure the other against. */
 TW_API void tw_options_set_search(tw_options *options, bool is_random, uint64_t seed);
+/* `report`, unless NULL, hears of each candidate. `data` is borrowed until tw_tune returns. */
 TW_API void tw_options_set_progress(tw_options *options, tw_progress_function *report, void *data);
-/* The program in which candidates run, borrowed. The default is the `tilewright` that PATH finds. Any program will do
+/* The program in which candidates run, borrowed likewise. The default is the `tilewright` that PATH finds. Any will do
  * that calls tw_tune_serve when its one argument is TW_TUNE_WORKER_ARGUMENT. */
 TW_API void tw_options_set_worker(tw_options *options, const char *program);
 
@@ -325,7 +328,7 @@ typedef struct tw_tuning tw_tuning;
 
 /* Tunes the kernels that the call runs, for its inputs, and leaves its program with the winners. It runs the call
  * several times, and no other call of the program may run meanwhile. A program that was compiled with a schedule starts
- * its search there. `out` may be NULL. */
+ * its search there. The caller frees *out with tw_tuning_free; `out` may be NULL. */
 TW_API tw_status tw_tune(tw_call *call, const tw_options *options, tw_tuning **out, tw_error **error);
 TW_API const tw_tuned_kernel *tw_tuning_kernel(const tw_tuning *tuning, int index); /* NULL after the last */
 TW_API void tw_tuning_free(tw_tuning *tuning);
@@ -334,7 +337,7 @@ TW_API void tw_tuning_free(tw_tuning *tuning);
 /* Serves the tuner that started this process, over standard input, until that is done. */
 TW_API tw_status tw_tune_serve(tw_error **error);
 
-/* The store, which lies in TILEWRIGHT_CACHE_DIR or else the XDG cache. */
+/* The store, which lies in TILEWRIGHT_CACHE_DIR or else the XDG cache. Threads and processes may use it at once. */
 
 /* The tuning records, as lines of JSON. */
 TW_API tw_status tw_store_export(char **out, tw_error **error);

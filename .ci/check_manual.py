@@ -3,8 +3,8 @@
 An example is a fenced block in one of those languages, or an indented block, which counts as sh. In one that shows a
 session, the commands are the lines that start with "$ ". `<!-- not run: REASON -->` before a block skips it.
 
-Each page gets a folder with the files that examples name, and tuning budgets are cut to a second. A page's Python blocks
-are one program, and a comment after a `print` is what it must show. C without a `main` goes into manual_fragment.c.
+Each page gets a folder with the files that examples name, and tuning budgets are cut to a second. A page's Python
+blocks are one program, and a comment after a `print` is what it must show. C with no `main` goes in manual_fragment.c.
 """
 
 import os

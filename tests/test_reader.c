@@ -126,6 +126,16 @@ static void a_named_weight_is_left_for_the_user(tw_context *ctx) {
     CU_ASSERT_STRING_EQUAL(weight->name, "fc.weight");
 }
 
+static void one_key_in_two_scopes_is_refused(tw_context *ctx) {
+    expect_outcome(ctx,
+                   "util.global private @a = #stream.parameter.named<\"text\"::\"w\"> : tensor<4xf32>\n"
+                   "util.global private @b = #stream.parameter.named<\"image\"::\"w\"> : tensor<4xf32>\n"
+                   "func.func @main() -> (tensor<4xf32>, tensor<4xf32>) {\n"
+                   "  %a = util.global.load @a : tensor<4xf32>\n  %b = util.global.load @b : tensor<4xf32>\n"
+                   "  return %a, %b : tensor<4xf32>, tensor<4xf32>\n}",
+                   "unsupported at 2:26: the scopes 'text' and 'image' both have a weight 'w'");
+}
+
 static void an_unsigned_result_is_declared_so(tw_context *ctx) {
     const tw_function *function =
         read_text(ctx, "func.func @f(%a: ui8, %b: i8) -> (ui8, i8) { return %a, %b : ui8, i8 }");
@@ -197,5 +207,6 @@ TEST_MAIN(CONTEXT_TEST(a_wrong_op_is_named_with_its_place),
           CONTEXT_TEST(a_function_that_is_not_called_is_verified_too),
           CONTEXT_TEST(missing_weights_are_seeded_random_data_with_a_warning),
           CONTEXT_TEST(tied_weights_are_decoded_once), CONTEXT_TEST(a_named_weight_is_left_for_the_user),
-          CONTEXT_TEST(a_shape_tensor_folds_while_it_is_read), CONTEXT_TEST(text_past_a_limit_is_refused),
-          CONTEXT_TEST(inlining_has_limits), CONTEXT_TEST(an_unsigned_result_is_declared_so))
+          CONTEXT_TEST(one_key_in_two_scopes_is_refused), CONTEXT_TEST(a_shape_tensor_folds_while_it_is_read),
+          CONTEXT_TEST(text_past_a_limit_is_refused), CONTEXT_TEST(inlining_has_limits),
+          CONTEXT_TEST(an_unsigned_result_is_declared_so))

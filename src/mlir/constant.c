@@ -212,11 +212,20 @@ static bool is_parameter(const tw_attribute *attribute) {
     return attribute->kind == TW_ATTRIBUTE_DIALECT && attribute->body && strstr(attribute->text, ".parameter.named");
 }
 
-/* The key in <"scope"::"key"> or <"key">. */
-static const char *parameter_name(const tw_attribute *parameter) {
+/* The key in <"scope"::"key"> or <"key">. A weight is supplied by its key alone, so two scopes cannot share one. */
+static const char *parameter_name(tw_translator *t, const tw_attribute *parameter) {
     tw_lexer in = *parameter->body;
     const char *first = tw_lex_string(&in);
-    return tw_lex_accept(&in, "::") ? tw_lex_string(&in) : first;
+    const bool has_scope = tw_lex_accept(&in, "::");
+    const char *scope = has_scope ? first : "", *key = has_scope ? tw_lex_string(&in) : first;
+    const char *earlier_scope = tw_map_get(&t->shared->weight_scopes, key);
+    if (earlier_scope && strcmp(earlier_scope, scope) != 0)
+        tw_raise(
+            t->ctx, TW_UNSUPPORTED, parameter->loc,
+            "the scopes '%s' and '%s' both have a weight '%s'; rename one, since weights are supplied by key alone",
+            earlier_scope, scope, key);
+    tw_map_put(t->ctx, &t->shared->weight_scopes, key, scope);
+    return key;
 }
 
 /* Tied weights name one blob several times, and should be one tensor. */
@@ -239,7 +248,7 @@ static const tw_tensor *tensor_constant(tw_translator *t, const tw_attribute *co
     const bool is_named = is_parameter(constant);
     tensor = tw_build_constant(t->b, type->element, type->rank, type->sizes,
                                is_named ? NULL : elements_of(t, constant, count),
-                               is_named ? parameter_name(constant) : NULL);
+                               is_named ? parameter_name(t, constant) : NULL);
     tw_map_put(t->ctx, &t->constants, constant, tensor);
     return tensor;
 }

@@ -27,6 +27,7 @@ typedef struct {
     tw_map reached;       /* functions that have been translated or inlined */
     tw_map constant_data; /* from an attribute to its elements */
     tw_map blob_mentions; /* from a resource to the first attribute that names it */
+    tw_map weight_scopes; /* from the key of a named weight to its scope */
     int64_t constant_bytes;
     int op_count;
 } tw_file_state;

@@ -56,7 +56,15 @@ const char *tw_emit_pointer(tw_printer *p, tw_region *region, const tw_buffer *b
     return tw_format(p->ctx, is_grouped ? "(%s + (%s))" : "(%s + %s)", name, position);
 }
 
+/* On a CPU, a term that is looked up in a table goes first, so that the loads that share it share one pointer. */
 static const char *print_element(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
+    const bool may_look_up = tw_target_is_cpu(p->kernel->target) && buffer->space == TW_SPACE_LOCAL;
+    for (int i = 0; may_look_up && i < tw_ix_term_count(offset); i++) {
+        const tw_ix *term = tw_ix_term(offset, i);
+        if (term->kind != TW_IX_OPAQUE || tw_ix_factor(offset, i) != 1) continue;
+        const char *pointer = tw_emit_pointer(p, region, buffer, term);
+        return tw_format(p->ctx, "%s[%s]", pointer, tw_emit_offset(p, region, tw_ix_sub(p->ctx, offset, term)).text);
+    }
     if (!tw_target_is_cpu(p->kernel->target) && offset->kind == TW_IX_SUM && offset->constant)
         return tw_format(p->ctx, "%s[0]", tw_emit_pointer(p, region, buffer, offset));
     return tw_format(p->ctx, "%s[%s]", tw_buffer_name(p, buffer), print_position(p, region, buffer, offset).text);

@@ -422,16 +422,12 @@ static void multiply_block(contraction *c, position here, position next, tw_span
     multiply_row_of_tiles(c);
 }
 
-static void lower(const tw_nest *nest, const int *knobs) {
+void tw_lower_cpu_product(const tw_nest *nest, const int *knobs) {
     tw_context *ctx = nest->ctx;
     contraction c = {nest, NULL, tw_analyse_product(nest), tw_cpu_lanes(nest, knobs)};
     const tw_product *p = &c.p;
     c.tile_rows = knobs[TW_KNOB_THREAD_ROWS];
     c.tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
-    tw_insist(nest,
-              c.tile_columns % c.lanes == 0 &&
-                  (int64_t)c.tile_rows * (c.tile_columns / c.lanes) < nest->target->registers,
-              "a thread tile of whole vectors that fits in the registers");
     c.step = (int)tw_min(knobs[TW_KNOB_STEP], tw_max(p->depth->extent->hi, 1));
     c.main_columns =
         tw_ix_plus(ctx, p->column->extent,
@@ -469,5 +465,3 @@ static void lower(const tw_nest *nest, const int *knobs) {
     multiply_block(&c, position_of(&c, item, step), next, tiles, row_tiles);
     tw_add_launch(nest, &b, false);
 }
-
-const tw_form tw_contract_cpu = {tw_why_not_product, tw_cpu_product_pays, tw_choose_cpu_product, lower};

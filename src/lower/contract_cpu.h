@@ -8,6 +8,7 @@ enum { TW_STAGES_LEFT = 1, TW_STAGES_RIGHT = 2 };
 
 bool tw_cpu_product_pays(const tw_nest *nest);
 void tw_choose_cpu_product(const tw_nest *nest, int *knobs);
+void tw_lower_cpu_product(const tw_nest *nest, const int *knobs);
 
 bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes);
 /* Whether it is the same in every run and batch, and so can be packed once. */

@@ -12,19 +12,10 @@ bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes)
 }
 
 bool tw_right_is_constant(const tw_nest *nest, const tw_product *p) {
-    const tw_scalar_list loads = tw_loads_in(nest->ctx, p->right);
-    TW_EACH (load, loads) {
-        const tw_tensor *tensor = (*load)->buffer->tensor;
-        const bool *known = nest->options->constant_tensors;
-        /* Packing narrow weights as wide ones would multiply what each run has to read. */
-        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
-            (tw_type_size(tensor->type) < tw_type_size(p->type) && p->multiply != TW_OP_DOT_PAIRS))
-            return false;
-    }
     for (int i = 0; i < p->right->leaves.count; i++)
         if (p->right->leaves.items[i] != p->column && p->right->leaves.items[i] != p->depth) return false;
-    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) &&
-           !tw_scalar_contains(p->right, TW_SCALAR_FAULT) && !nest->is_tiled;
+    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) && !nest->is_tiled &&
+           tw_is_constant_operand(nest, p->right, p->multiply == TW_OP_DOT_PAIRS ? 1 : tw_type_size(p->type));
 }
 
 int64_t tw_short_depth_run(const tw_product *p, int lanes) {

@@ -39,20 +39,23 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
     return schedule;
 }
 
-/* A size that the schedule leaves at 0 is the default's. */
+void tw_fill_sizes(int *knobs, const int *defaults) {
+    static const tw_knob sizes[] = {
+        TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
+        TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
+        TW_KNOB_STAGES};
+    for (int i = 0; i < TW_COUNT(sizes); i++)
+        if (knobs[sizes[i]] <= 0) knobs[sizes[i]] = defaults[sizes[i]];
+}
+
 static void complete(const tw_nest *nest, const tw_form *form, int *knobs) {
     if (form->complete) {
         form->complete(nest, knobs);
         return;
     }
-    static const tw_knob sizes[] = {
-        TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
-        TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
-        TW_KNOB_STAGES};
     int defaults[TW_KNOB_COUNT] = {0};
     form->choose(nest, defaults);
-    for (int i = 0; i < TW_COUNT(sizes); i++)
-        if (knobs[sizes[i]] <= 0) knobs[sizes[i]] = defaults[sizes[i]];
+    tw_fill_sizes(knobs, defaults);
 }
 
 static void lower_split(const tw_nest *nest, const tw_form *form, const int *knobs) {

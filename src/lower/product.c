@@ -40,6 +40,27 @@ static const tw_ix *depth_run(tw_context *ctx, tw_ix_list depth, const tw_scalar
     return tw_ix_volume(ctx, tw_some_loops(depth, first, depth.count));
 }
 
+void tw_bind_sum(tw_rewriter *rewriter, const tw_reduction *stage, const tw_scalar *products) {
+    tw_context *ctx = rewriter->ctx;
+    const tw_scalar *init = tw_widen(ctx, tw_rewrite(rewriter, stage->init));
+    tw_bind_scalar(rewriter, stage->result,
+                   tw_narrow(ctx, tw_scalar_binary(ctx, stage->op, init, products), stage->result->type));
+}
+
+bool tw_is_constant_operand(const tw_nest *nest, const tw_scalar *operand, int least_bytes) {
+    const bool *known = nest->options->constant_tensors;
+    const tw_scalar_list loads = tw_loads_in(nest->ctx, operand);
+    TW_EACH (load, loads) {
+        const tw_tensor *tensor = (*load)->buffer->tensor;
+        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
+            tw_type_size(tensor->type) < least_bytes)
+            return false;
+    }
+    for (int i = 0; i < operand->leaves.count; i++)
+        if (operand->leaves.items[i]->kind != TW_IX_VAR) return false;
+    return !tw_scalar_contains(operand, TW_SCALAR_FAULT);
+}
+
 tw_product tw_analyse_product(const tw_nest *nest) {
     tw_context *ctx = nest->ctx;
     const tw_reduction stage = tw_nest_stages(nest).items[0];
@@ -72,8 +93,7 @@ tw_product tw_analyse_product(const tw_nest *nest) {
     p.left = tw_widen(ctx, tw_rewrite(&merger, left));
     p.right = tw_widen(ctx, tw_rewrite(&merger, right));
     p.sum = tw_placeholder(ctx, p.type);
-    const tw_scalar *total = tw_scalar_binary(ctx, p.add, tw_widen(ctx, tw_rewrite(&merger, stage.init)), p.sum);
-    tw_bind_scalar(&merger, stage.result, tw_narrow(ctx, total, stage.result->type));
+    tw_bind_sum(&merger, &stage, p.sum);
     p.outputs = tw_rewrite_outputs(&merger, nest->outputs);
     if (tw_target_is_cpu(nest->target) && nest->target->vector_lanes >= 8) tw_pair_operands(ctx, &p);
     return p;

@@ -18,6 +18,8 @@ typedef struct {
 extern const tw_form tw_map_cpu, tw_map_gpu, tw_reduce_cpu, tw_reduce_gpu, tw_contract_cpu, tw_contract_gpu,
     tw_attention_cpu, tw_attention_gpu;
 
+/* A size that a schedule leaves at 0 is the default's. */
+void tw_fill_sizes(int *knobs, const int *defaults);
 tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes);
 void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant);
 const tw_tensor *tw_scratch_tensor(const tw_nest *nest, tw_type type, int rank, const tw_ix *const *shape);

@@ -4,8 +4,7 @@
 
 static void choose(const tw_nest *nest, int *knobs) {
     tw_convolution c;
-    if (!tw_match_convolution(nest, &c) || !tw_convolution_pays(&c) || !tw_choose_convolution(&c, knobs))
-        tw_choose_cpu_product(nest, knobs);
+    if (!tw_prefer_convolution(nest, &c, knobs)) tw_choose_cpu_product(nest, knobs);
 }
 
 static void complete(const tw_nest *nest, int *knobs) {

@@ -4,6 +4,7 @@
 #define TW_LOWER_CONVOLUTION_H
 
 #include "lower/product.h"
+#include "lower/space.h"
 
 enum { TW_STAGES_IMAGE = 4 };
 
@@ -35,15 +36,16 @@ typedef struct {
 } tw_band;
 
 tw_band tw_band_within(const tw_convolution *c, int64_t pixels);
-/* How many positions of the image `count` values of the loop read. */
-const tw_ix *tw_window_reach(tw_context *ctx, const tw_pixel_loop *pixel, const tw_ix *count);
+/* n values of the loop read n * stride positions of the image, and this many more. */
+int64_t tw_window_overhang(const tw_pixel_loop *pixel);
 /* Whether the loop of the sum slides along one of the band's. */
 bool tw_is_tap_in_band(const tw_convolution *c, tw_band band, const tw_ix *depth);
 
-/* Whether it beats the general contraction. */
-bool tw_convolution_pays(const tw_convolution *c);
-/* False, with the knobs unchanged, if no band fits in local memory. */
+/* The default schedule. False, with the knobs unchanged, if no band fits in local memory. */
 bool tw_choose_convolution(const tw_convolution *c, int *knobs);
+/* The same, if the nest is a convolution and this kernel beats the general contraction on it. */
+bool tw_prefer_convolution(const tw_nest *nest, tw_convolution *c, int *knobs);
+tw_schedule_space tw_convolution_space(const tw_convolution *c);
 void tw_lower_convolution(const tw_convolution *c, const int *knobs);
 
 #endif

@@ -80,10 +80,12 @@ typedef TW_LIST(dimension) dimension_list;
 static dimension window_dimension(tw_rewriter *to_copy, const tw_pixel_loop *pixel, tw_span values, int64_t most,
                                   const tw_ix *place) {
     tw_context *ctx = to_copy->ctx;
-    const tw_ix *var = tw_ix_var(ctx, tw_window_reach(ctx, pixel, values.size)), *zero = tw_ix_const(ctx, 0);
+    const int64_t overhang = tw_window_overhang(pixel);
+    const tw_ix *var = tw_ix_var(ctx, tw_ix_plus(ctx, tw_ix_times(ctx, values.size, pixel->stride), overhang)),
+                *zero = tw_ix_const(ctx, 0);
     tw_bind(to_copy, pixel->loop, tw_ix_add(ctx, values.offset, pixel->stride > 1 ? zero : var));
     if (pixel->tap) tw_bind(to_copy, pixel->tap, pixel->stride > 1 ? var : zero);
-    return (dimension){var, tw_window_reach(ctx, pixel, tw_ix_const(ctx, most))->constant,
+    return (dimension){var, most * pixel->stride + overhang,
                        tw_ix_add(ctx, tw_ix_times(ctx, place, pixel->stride),
                                  pixel->tap ? tw_ix_times(ctx, pixel->tap, pixel->dilation) : zero)};
 }

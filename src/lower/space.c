@@ -1,7 +1,7 @@
 /* What the spaces of schedules for CPUs and GPUs share. */
 #include "lower/space.h"
 
-#include "lower/nest.h"
+#include "lower/convolution.h"
 
 void tw_add_choice(tw_context *ctx, tw_choices *choices, int64_t value) {
     value = tw_min(value, TW_MAX_KNOB);
@@ -22,7 +22,11 @@ tw_schedule_space tw_space_of(tw_context *ctx, const tw_dispatch *dispatch, cons
                               const int64_t *symbols, const tw_schedule *usual) {
     const tw_tile_plan plan = tw_plan_tiles(ctx, dispatch, NULL);
     const tw_nest nest = tw_make_nest(ctx, &plan, options, TW_NEW(ctx, tw_lowered, 1));
-    return tw_target_is_cpu(nest.target) ? tw_cpu_space(&nest, symbols, usual->strategy) : tw_gpu_space(&nest, usual);
+    if (!tw_target_is_cpu(nest.target)) return tw_gpu_space(&nest, usual);
+    tw_convolution c;
+    if (usual->strategy == TW_STRATEGY_CONTRACT && tw_prefer_convolution(&nest, &c, (int[TW_KNOB_COUNT]){0}))
+        return tw_convolution_space(&c);
+    return tw_cpu_space(&nest, symbols, usual->strategy);
 }
 
 double tw_space_size(const tw_schedule_space *space) {

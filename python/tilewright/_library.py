@@ -101,6 +101,7 @@ class TunedKernel(Structure):
         ("schedule", c_char_p),
         *((number, c_double) for number in ("default_ms", "ms", "searched_ms", "space")),
         *((count, c_int) for count in ("unfit", "tried", "failed", "tried_before")),
+        ("meets_reference", c_bool),
     )
 
 

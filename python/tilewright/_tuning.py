@@ -23,11 +23,12 @@ class TunedKernel:
     default_ms: float
     schedule: str  # the default, unless another beat it by more than the noise
     ms: float
+    meets_reference: bool  # false if a winner was compared with the default schedule alone, for lack of time
 
 
 def _kernel(k: _library.TunedKernel) -> TunedKernel:
     op, sizes, default, schedule = (text.decode() for text in (k.op, k.sizes, k.default_schedule, k.schedule))
-    return TunedKernel(op, k.line, sizes, k.runs, k.tried, default, k.default_ms, schedule, k.ms)
+    return TunedKernel(op, k.line, sizes, k.runs, k.tried, default, k.default_ms, schedule, k.ms, k.meets_reference)
 
 
 def tune(call: Handle, budget: float) -> list[TunedKernel]:

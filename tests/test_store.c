@@ -135,7 +135,12 @@ static void records_are_read_as_saved_on_windows_and_a_bad_line_is_named(tw_cont
     CU_ASSERT_EQUAL(tw_parse_records(ctx, text, strlen(text)).count, 2);
 
     static const char *const bad[][2] = {
-        {"{\"version\": 1}", "device"}, {"{\"version\": 2}", "newer"}, {"[1, ", "not a tuning record"}};
+        {"{\"version\": 1}", "device"},
+        {"{\"version\": 2}", "newer"},
+        {"[1, ", "not a tuning record"},
+        {"{\"version\": 1, \"device\": \"d\", \"structure\": \"f\", \"sizes\": \"8\", \"schedule\": \"map blok=8\", "
+         "\"is_default\": false, \"ms\": 1, \"default_ms\": 2}",
+         "blok"}};
     for (int i = 0; i < TW_COUNT(bad); i++) {
         tw_error *error;
         CU_ASSERT_EQUAL_FATAL(tw_protect(ctx, parse_text, tw_format(ctx, "%s%s", line, bad[i][0]), &error), TW_INVALID);

@@ -1,7 +1,10 @@
 /* Tuning records as JSON lines, for moving them between machines. */
 #include "runtime/store.h"
 
+#include "tile/schedule.h"
+
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,6 +35,19 @@ const char *tw_format_records(tw_context *ctx, tw_record_list records) {
     return text.chars ? text.chars : "";
 }
 
+static void parse_schedule(tw_context *ctx, void *text) { tw_schedule_parse(ctx, text); }
+
+/* Or a record that nothing can use would take the place of a slower one that works. */
+static void require_schedule(tw_context *ctx, const char *text, tw_loc loc) {
+    tw_error *error = NULL;
+    const tw_status status = tw_protect(ctx, parse_schedule, (void *)text, &error);
+    if (!status) return;
+    char cause[256];
+    snprintf(cause, sizeof cause, "%s", tw_error_message(error));
+    tw_error_free(error);
+    tw_raise(ctx, status, loc, "%s", cause);
+}
+
 /* `strings` has room for the whole line, so nothing is raised while jansson's object is alive. */
 static tw_tuning_record parse_record(tw_context *ctx, const char *line, size_t size, uint32_t number) {
     char *strings = TW_NEW(ctx, char, size + 1);
@@ -55,6 +71,7 @@ static tw_tuning_record parse_record(tw_context *ctx, const char *line, size_t s
         tw_raise(ctx, TW_INVALID, loc, "this record has version %d, which needs a newer tilewright", version);
     if (!is_whole) tw_raise(ctx, TW_INVALID, loc, "not a tuning record: %s", problem.text);
     if (r.ms <= 0 || r.default_ms <= 0) tw_raise(ctx, TW_INVALID, loc, "a tuning record's times must be positive");
+    require_schedule(ctx, r.schedule, loc);
     r.is_default = is_default;
     return r;
 }

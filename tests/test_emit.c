@@ -126,7 +126,7 @@ static int64_t squares(int64_t i) { return SIZE * (SIZE * (SIZE - 1) / 2 + i); }
 static int64_t fibonacci(int64_t i) { return i < 2 ? i : fibonacci(i - 1) + fibonacci(i - 2); }
 static int64_t small_fibonacci(int64_t i) { return fibonacci(i % 8); }
 static int64_t steps_to_reach(int64_t i) { return tw_min(tw_ceil_div(i, 3), 12); }
-static int64_t zero(int64_t i) { return i - i; }
+static int64_t zero(int64_t i) { return (void)i, 0; }
 
 static const tw_scalar *sum_over(fixture *f, const tw_ix *var, const tw_scalar *term) {
     const tw_ix *token = tw_fold_token(f->ctx);

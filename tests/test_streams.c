@@ -180,7 +180,7 @@ static void capture_cuda_stream(void) {
     CU_ASSERT(!cu.write(h.results, zeros, sizeof zeros, h.stream) && !cu.synchronize(h.stream));
 
     CUgraph graph;
-    CUgraphExec executable;
+    CUgraphExec executable = NULL;
     CU_ASSERT_FATAL(!cu.begin_capture(h.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     queue_rounds(&h);
     CU_ASSERT_FATAL(!cu.end_capture(h.stream, &graph) && !cu.instantiate_graph(&executable, graph, 0));

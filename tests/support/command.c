@@ -58,7 +58,6 @@ command_result run_shell(const char *format, ...) {
     vfprintf(script, format, arguments);
     va_end(arguments);
     fclose(script);
-    /* NOLINTNEXTLINE(cert-env33-c): a shell is what is wanted */
     const int status = system("cd \"$SCRATCH\" && PATH=\"$BUILD:$PATH\" sh .script </dev/null >.out 2>.err");
     static char *out, *err;
     return (command_result){WEXITSTATUS(status), read_scratch(".out", &out), read_scratch(".err", &err)};

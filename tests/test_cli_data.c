@@ -135,6 +135,15 @@ static void an_npz_gives_its_arrays_in_order_or_by_name(void) {
     CU_ASSERT(command_fails(2, "no array named 'z'; it holds y, x", RUN "sub.mlir --input " DATA "pair.npz:z"));
 }
 
+static void a_compressed_file_or_a_pointer_to_one_is_named(void) {
+    write_identity("tensor<2x3xf32>");
+    write_scratch_text("pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n");
+    CU_ASSERT(command_fails(2, "git lfs pull", SAME "pointer"));
+    CU_ASSERT(command_fails(2, "git lfs pull", RUN "pointer"));
+    CU_ASSERT(command_fails(2, "gunzip", "gzip <same.mlir | " RUN "-"));
+    CU_ASSERT(command_fails(2, "/proc/self/status:1:1: error: ", RUN "/proc/self/status"));
+}
+
 static void a_damaged_archive_is_refused(void) {
     write_difference();
     CU_ASSERT(command_fails(2, "cut short", "head -c 300 " DATA "pair.npz | " RUN "sub.mlir --input -"));
@@ -221,8 +230,9 @@ TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_
           TEST(scalars_and_empty_arrays_survive_a_round_trip), TEST(an_output_is_laid_out_as_numpy_does),
           TEST(eight_bit_floats_are_raw_bytes), TEST(a_damaged_npy_is_refused_with_the_cause),
           TEST(wide_floats_are_rounded_once_with_a_note), TEST(a_value_that_would_be_lost_is_refused),
-          TEST(an_npz_gives_its_arrays_in_order_or_by_name), TEST(a_damaged_archive_is_refused),
-          TEST(safetensors_are_chosen_by_name), TEST(named_weights_come_from_their_files),
-          TEST(random_inputs_follow_the_seed_and_the_range), TEST(a_bad_literal_is_refused_with_the_cause),
-          TEST(expect_names_the_first_difference), TEST(one_huge_expected_value_does_not_hide_the_others),
-          TEST(outputs_appear_whole_or_not_at_all), TEST(an_output_may_replace_an_input_or_go_through_a_link))
+          TEST(an_npz_gives_its_arrays_in_order_or_by_name), TEST(a_compressed_file_or_a_pointer_to_one_is_named),
+          TEST(a_damaged_archive_is_refused), TEST(safetensors_are_chosen_by_name),
+          TEST(named_weights_come_from_their_files), TEST(random_inputs_follow_the_seed_and_the_range),
+          TEST(a_bad_literal_is_refused_with_the_cause), TEST(expect_names_the_first_difference),
+          TEST(one_huge_expected_value_does_not_hide_the_others), TEST(outputs_appear_whole_or_not_at_all),
+          TEST(an_output_may_replace_an_input_or_go_through_a_link))

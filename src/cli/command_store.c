@@ -14,6 +14,7 @@ static void print_text(session *s, tw_status (*make)(char **, tw_error **)) {
 static void import_file(session *s, const char *path) {
     int taken;
     s->source = read_file(path);
+    refuse_stand_in(s->source);
     require(s, tw_store_import(s->source.bytes, s->source.size, &taken, &s->error));
     printf("%s: %d new or faster record%s\n", s->source.name, taken, taken == 1 ? "" : "s");
 }

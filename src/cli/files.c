@@ -73,12 +73,23 @@ file_contents read_file(const char *path) {
     struct stat status;
     if (descriptor < 0 || fstat(descriptor, &status) != 0) fail("cannot read %s: %s", name, strerror(errno));
     if (is_other_device(descriptor, &status)) fail("cannot read %s: it is a device, not a file", name);
-    if (!S_ISREG(status.st_mode) || lseek(descriptor, 0, SEEK_CUR) != 0) descriptor = copy_stream(descriptor, name);
+    const bool has_known_size = S_ISREG(status.st_mode) && status.st_size > 0; /* those in /proc claim to be empty */
+    if (!has_known_size || lseek(descriptor, 0, SEEK_CUR) != 0) descriptor = copy_stream(descriptor, name);
     const size_t size = (size_t)lseek(descriptor, 0, SEEK_END);
     if (size > (size_t)MAX_FILE_GIB << 30) fail("%s is larger than the limit of %d GiB", name, MAX_FILE_GIB);
     const file_contents file = {name, map_file(descriptor, size, name), size};
     close(descriptor);
     return file;
+}
+
+void refuse_stand_in(file_contents file) {
+    static const struct {
+        const char *start, *cause;
+    } kinds[] = {{"\x1f\x8b", "it is compressed; unpack it with gunzip"},
+                 {"version https://git-lfs", "it is only a Git LFS pointer; fetch the file with: git lfs pull"}};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (file.size >= strlen(kinds[i].start) && memcmp(file.bytes, kinds[i].start, strlen(kinds[i].start)) == 0)
+            fail("cannot read %s: %s", file.name, kinds[i].cause);
 }
 
 void set_file_aside(file_contents file) {

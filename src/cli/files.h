@@ -16,6 +16,8 @@ typedef struct {
 
 /* A regular file is mapped; a pipe, or standard input as "-", is read. The bytes last as long as the process. */
 file_contents read_file(const char *path);
+/* Fails, with the remedy, for a file that is compressed or that only points to the real one. */
+void refuse_stand_in(file_contents file);
 /* Lets the system take back the memory of a mapped file that will seldom be looked at again. */
 void set_file_aside(file_contents file);
 

@@ -44,6 +44,7 @@ session open_session(const settings *given) {
     session s = {.settings = given};
     make_options(&s);
     s.source = read_file(given->operands.items[0]);
+    refuse_stand_in(s.source);
     read_module(&s);
     set_file_aside(s.source);
     s.interface = tw_module_interface(s.module);

@@ -126,6 +126,7 @@ tensor_file parse_tensor_file(file_contents file) {
     if (file.size > LENGTH_SIZE && file.bytes[LENGTH_SIZE] == '{' && file.bytes[LENGTH_SIZE - 1] == 0)
         return (tensor_file){read_safetensors(file), false};
     if (file.size >= 2 && memcmp(file.bytes, "PK", 2) == 0) return (tensor_file){read_npz(file), true};
+    refuse_stand_in(file);
     fail("cannot read %s: it is not a .npy, .npz or safetensors file", file.name);
 }
 

@@ -36,13 +36,13 @@ static outputs use_library(void) {
 }
 
 static void a_decimal_comma_changes_nothing(void) {
-    if (run_shell("localedef -i de_DE -f ISO-8859-1 ./german").status) {
+    if (run_shell("localedef -i de_DE -f ISO-8859-1 ./comma").status) {
         skip_test("the locales package is not installed");
         return;
     }
     setenv("LOCPATH", getenv("SCRATCH"), 1);
     setenv("TILEWRIGHT_CACHE_DIR", getenv("SCRATCH"), 1);
-    CU_ASSERT_FATAL(setlocale(LC_NUMERIC, "german") && *localeconv()->decimal_point == ',');
+    CU_ASSERT_FATAL(setlocale(LC_NUMERIC, "comma") && *localeconv()->decimal_point == ',');
     const outputs german = use_library();
     setlocale(LC_NUMERIC, "C");
     const outputs plain = use_library();

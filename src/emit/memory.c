@@ -108,8 +108,13 @@ static const char *print_first_lane(tw_printer *p, tw_region *region, const tw_b
 static tw_c_value print_scattered(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset,
                                   const char *stem, const char *last_arguments) {
     const tw_ix *part = buffer->swizzle_mask ? offset : tw_varying_part(p, offset);
+    tw_c_type type = tw_varying(tw_index_element(p, part->lo, part->hi, true));
+    /* Whatever the data, a lane that takes part stays inside the buffer. */
+    if (type.element == TW_C_LONG && buffer->tensor && tw_tensor_size(p->ctx, buffer->tensor)->hi <= INT32_MAX) {
+        part = offset;
+        type.element = TW_C_INT;
+    }
     const char *pointer = tw_emit_pointer(p, region, buffer, tw_ix_sub(p->ctx, offset, part));
-    const tw_c_type type = tw_varying(tw_index_element(p, part->lo, part->hi, true));
     const tw_c_value offsets = tw_convert(p, print_position(p, region, buffer, part), type);
     return tw_access(p, buffer, tw_varying(tw_storage_element(buffer->type)),
                      tw_format(p->ctx, "%s%s", stem, type.element == TW_C_LONG ? "_far" : ""),

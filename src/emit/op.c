@@ -2,6 +2,7 @@
  *
  * Integers are computed sign-extended in an int or a long, an i1 in a mask, and small floats in a float. */
 #include "emit/printer.h"
+#include "ir/range.h"
 
 #include <math.h>
 
@@ -204,6 +205,11 @@ static tw_c_value bitcast(tw_printer *p, tw_type from, tw_type to, tw_c_value va
     return type.element == value.type.element ? value : tw_spell(p, type, "@as(%s)", value.text);
 }
 
+/* Few processors convert between floats and 64-bit integers quickly. */
+static tw_type converted_type(const tw_scalar *integer) {
+    return tw_type_bits(integer->type) == 64 && tw_fits_32_bits(tw_scalar_range(integer)) ? TW_I32 : integer->type;
+}
+
 static tw_c_value print_cast(tw_printer *p, const tw_scalar *s, tw_c_value value) {
     const tw_type from = s->args[0]->type, to = s->type;
     const bool narrows = tw_type_bits(to) < tw_type_bits(from);
@@ -218,9 +224,10 @@ static tw_c_value print_cast(tw_printer *p, const tw_scalar *s, tw_c_value value
     case TW_OP_TRUNCF:
         if (tw_is_small_float(to)) return round_to(p, to, tw_prepare_rounding(p, value));
         return as_element(p, value, tw_compute_element(to));
-    case TW_OP_SITOFP:
-    case TW_OP_UITOFP: return integer_to_float(p, from, to, value, s->op == TW_OP_SITOFP);
-    case TW_OP_FPTOSI: return wrap(p, to, float_to_integer(p, tw_signed_saturation_type(to), value, true));
+    case TW_OP_SITOFP: return integer_to_float(p, converted_type(s->args[0]), to, value, true);
+    case TW_OP_UITOFP: return integer_to_float(p, from, to, value, false);
+    case TW_OP_FPTOSI:
+        return wrap(p, to, float_to_integer(p, tw_signed_saturation_type(converted_type(s)), value, true));
     case TW_OP_FPTOUI: return float_to_integer(p, to, value, false);
     case TW_OP_BITCAST: return bitcast(p, from, to, value);
     default: return narrows ? wrap(p, to, value) : as_element(p, value, tw_compute_element(to));

@@ -1,5 +1,6 @@
 /* Scalar nodes: interning, leaves and guards. Ops are in simplify.c, and folds in fold.c. */
 #include "ir/graph.h"
+#include "ir/range.h"
 
 static uint64_t hash_node(const tw_scalar *s) {
     uint64_t hash = tw_hash_mix(s->kind | (uint64_t)s->type << 8 | (uint64_t)s->op << 16 | (uint64_t)s->number << 32,
@@ -86,8 +87,9 @@ const tw_scalar *tw_scalar_index(tw_context *ctx, tw_type type, const tw_ix *e) 
 const tw_ix *tw_scalar_to_ix(tw_context *ctx, const tw_scalar *s) {
     if (s->kind == TW_SCALAR_CONST) return tw_ix_const(ctx, s->value.integer);
     if (s->kind == TW_SCALAR_INDEX) return s->index[0];
-    const int64_t hi = INT64_MAX >> (64 - tw_type_bits(s->type));
-    return tw_ix_opaque(ctx, s, s->leaves, s->depth + 1, -hi - 1, hi);
+    const tw_range range = tw_scalar_range(s);
+    /* With one value it would be taken for a constant, and a fault in it would be lost. */
+    return tw_ix_opaque(ctx, s, s->leaves, s->depth + 1, range.lo, range.hi + (range.lo == range.hi));
 }
 
 const tw_scalar *tw_scalar_read(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index) {

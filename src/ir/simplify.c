@@ -1,5 +1,5 @@
 /* Making scalar ops: constants fold, exact identities apply, and arithmetic on indices joins the index algebra. */
-#include "ir/scalar.h"
+#include "ir/range.h"
 
 #include <math.h>
 
@@ -196,6 +196,19 @@ static const tw_scalar *simplify_comparison(tw_context *ctx, tw_opcode op, const
     return NULL;
 }
 
+/* Exporters wrap a negative index round, though the index was clamped just before. */
+static const tw_scalar *simplify_sign_test(tw_context *ctx, const tw_scalar *x, const tw_scalar *bound) {
+    const bool is_natural = is_int(bound, 0) && !tw_scalar_contains(x, TW_SCALAR_FAULT) && tw_scalar_range(x).lo >= 0;
+    return is_natural ? tw_scalar_bool(ctx, false) : NULL;
+}
+
+static const tw_scalar *simplify_magnitude(tw_context *ctx, const tw_scalar *x) {
+    const tw_ix *e = as_index(ctx, x);
+    if (!e) return NULL;
+    const tw_ix *larger = tw_ix_max(ctx, e, tw_ix_times(ctx, e, -1));
+    return tw_scalar_index(ctx, x->type, larger->lo < 0 ? tw_ix_max(ctx, larger, tw_ix_const(ctx, 0)) : larger);
+}
+
 const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
     const tw_op_info *info = &tw_ops[op];
     tw_value values[3] = {{0}};
@@ -209,6 +222,10 @@ const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const
         simpler = simplify_select(ctx, args);
     else if (info->signature == TW_SIGNATURE_COMPARE_FLOAT && info->arity == 2)
         simpler = simplify_comparison(ctx, op, args);
+    else if (op == TW_OP_SLT)
+        simpler = simplify_sign_test(ctx, args[0], args[1]);
+    else if (op == TW_OP_ABSI)
+        simpler = simplify_magnitude(ctx, args[0]);
     else if (op == TW_OP_POWF || op == TW_OP_FPOWI)
         simpler = simplify_power(ctx, op, args[0], args[1]);
     else if (info->signature == TW_SIGNATURE_CAST)

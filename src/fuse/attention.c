@@ -75,6 +75,18 @@ static bool fits_on_chip(tw_fusion *f, const tw_node *node, const tw_attention *
            tw_ix_volume(f->ctx, attention->products.loops)->hi <= TW_MAX_HEAD_SIZE;
 }
 
+/* With a query or two, as in decoding, the scores are small beside the keys. Kernels of their own then share a long run
+ * of keys among all lanes and workgroups, where the fused one shares only queries. */
+static bool pays_to_fuse(tw_fusion *f, const tw_node *node, const tw_attention *attention) {
+    enum { FEWEST_QUERIES = 3, MANY_KEYS = 512 };
+    tw_ix_list queries = {0};
+    for (int i = 0; i < node->op->loop_count; i++)
+        if (!node->op->is_reduction[i] && !tw_leaves_have(attention->value->leaves, node->loops[i]))
+            TW_PUSH(f->ctx, queries, node->loops[i]);
+    return tw_ix_volume(f->ctx, queries)->hi >= FEWEST_QUERIES ||
+           tw_ix_volume(f->ctx, attention->output.loops)->lo < MANY_KEYS;
+}
+
 void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group) {
     tw_context *ctx = f->ctx;
     if (node->op->result_count != 1 || !node->follows_contraction) return;
@@ -87,7 +99,8 @@ void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group) {
         const tw_scalar *term = tw_scalar_binary(ctx, output.term->op, expanded, output.term->args[1 - weights]);
         tw_attention attention;
         if (!tw_match_attention(ctx, tw_reduce(ctx, output.loops, output.op, output.init, term), &attention) ||
-            !is_private(&r) || !needs_no_guard(&r) || !fits_on_chip(f, node, &attention))
+            !is_private(&r) || !needs_no_guard(&r) || !fits_on_chip(f, node, &attention) ||
+            !pays_to_fuse(f, node, &attention))
             continue;
         TW_EACH (member, r.nodes) (*member)->attention = group;
         return;

@@ -90,3 +90,35 @@ def test_an_unsupported_op_is_named_or_left_to_pytorch():
     torch.compiler.reset()
     with pytest.warns(UserWarning, match="(?s)leaves a graph to PyTorch.*bessel_j0"):
         assert_close(torch.compile(function, backend="tilewright", options={"fallback": True})(x), function(x))
+
+
+class Attention(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.options = options
+
+    def forward(self, *operands):
+        return nn.functional.scaled_dot_product_attention(*operands, **self.options)
+
+
+def attention_cases():
+    q, k, v = torch.randn(2, 4, 70, 32), torch.randn(2, 4, 90, 32), torch.randn(2, 4, 90, 32)
+    seen = torch.rand(70, 90) > 0.5
+    seen[3] = False
+    return {
+        "causal": (Attention(is_causal=True, scale=0.3), [q, k, v]),
+        "boolean mask": (Attention(), [q, k, v, seen]),
+        "added mask": (Attention(), [q, k, v, torch.randn(4, 70, 90)]),
+        "grouped": (Attention(enable_gqa=True), [q, k[:, :2].contiguous(), v[:, :2].contiguous()]),
+    }
+
+
+@pytest.mark.parametrize("case", attention_cases())
+def test_attention_matches_pytorch_and_in_half_precision_is_one_kernel_on_tensor_cores(case):
+    model, inputs = attention_cases()[case]
+    assert_close(torch.compile(model, backend="tilewright")(*inputs), model(*inputs))
+    halves = [x.half() if x.is_floating_point() else x for x in inputs]
+    text = to_mlir(model, *halves)
+    torch.testing.assert_close(tilewright.compile(text, "cpu")(*halves), model(*halves), rtol=0, atol=4e-3)
+    source = tilewright.emit(text, "cuda", "sm_90a")
+    assert source.count("__global__") == 1 and "wgmma" in source

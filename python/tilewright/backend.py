@@ -13,7 +13,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from ._library import ProgramError
-from .export import decompositions, graph_to_mlir
+from .export import attention, decompositions, graph_to_mlir
 from .program import Program, compile
 
 
@@ -36,6 +36,10 @@ def backend(
     def backward(*_: object) -> Any:
         raise NotImplementedError("the tilewright backend is for inference: it computes no gradients")
 
+    # Autograd would choose a kernel for the device before any decomposition saw the op.
+    for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention):
+        node.target = attention
+    graph.recompile()
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=decompositions())
     compiled: Callable[..., Any] = compiler(graph, example_inputs)
     return compiled

@@ -59,6 +59,39 @@ def _layer_norm(
     return result.to(x.dtype), mean, scale
 
 
+def attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """`scaled_dot_product_attention`, rounded as PyTorch's fused kernels round it. PyTorch's own spelling scales
+    queries and keys first and keeps the weights in f32, which leaves tensor cores nothing to take."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query.to(wide) @ key.to(wide).transpose(-1, -2)
+    scores = scores * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
+    if is_causal:
+        rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[-2:])
+        scores = torch.where(columns <= rows.unsqueeze(1), scores, -math.inf)
+    if attn_mask is None:
+        weights = scores.softmax(-1)
+    else:
+        is_boolean = attn_mask.dtype == torch.bool
+        weights = aten._safe_softmax(
+            torch.where(attn_mask, scores, -math.inf) if is_boolean else scores + attn_mask, -1
+        )
+    if dropout_p:
+        weights = torch.nn.functional.dropout(weights, dropout_p)
+    return (weights.to(value.dtype).to(wide) @ value.to(wide)).to(query.dtype)
+
+
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The ops that PyTorch should spell out before torch-mlir sees them."""
     return {**get_decomposition_table(), aten.native_layer_norm.default: _layer_norm}
@@ -101,7 +134,9 @@ def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None) ->
             module._non_persistent_buffers_set = set()
         with torch.no_grad():
             program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-            program = program.run_decompositions(decompositions())
+            program = program.run_decompositions(
+                {**decompositions(), aten.scaled_dot_product_attention.default: attention}
+            )
             return _Lowering().run(fx.export_and_import, program, decomposition_table={})
     finally:
         for module, names in hidden.items():

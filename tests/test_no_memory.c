@@ -57,7 +57,8 @@ TW_API void free(void *block) {
 }
 #endif
 
-typedef struct {
+typedef struct session {
+    tw_status (*use)(struct session *s, tw_error **error);
     tw_text file;
     const char *device_id;
     tw_module *module;
@@ -87,7 +88,7 @@ static void avoid_compiling(tw_device *device) {
     device->driver->backend = &backend;
 }
 
-static tw_status use_library(session *s, tw_error **error) {
+static tw_status read_and_run(session *s, tw_error **error) {
     int64_t ids[] = {2, 0, 1}, doublings = 2;
     const bool is_bundle = tw_is_bundle(s->file.chars, s->file.size);
     TW_TRY(is_bundle ? tw_module_load(s->file.chars, s->file.size, &s->module, error)
@@ -112,9 +113,25 @@ static tw_status use_library(session *s, tw_error **error) {
     return is_right ? TW_OK : TW_MISMATCH;
 }
 
+static tw_status build_and_print(session *s, tw_error **error) {
+    tw_builder *b = tw_builder_create("squares");
+    const tw_expr *x = tw_expr_input(b, "f32", 2, (int64_t[]){8, 8});
+    const tw_expr *y = tw_expr_unary(b, "exp", tw_expr_einsum(b, "mk,kn->mn", x, x, NULL));
+    TW_TRY(tw_builder_finish(b, 1, &y, &s->module, error));
+    char *texts[3] = {NULL};
+    tw_status status = tw_emit_mlir(s->module, &texts[0], error);
+    if (!status) status = tw_emit_tiled_mlir(s->module, NULL, &texts[1], error);
+    if (!status) status = tw_emit_source(s->module, "cuda", NULL, NULL, &texts[2], error);
+    for (int i = 0; i < TW_COUNT(texts); i++) {
+        if (!status && !strstr(texts[i], "exp")) status = TW_MISMATCH;
+        free(texts[i]);
+    }
+    return status;
+}
+
 static tw_status run_session(session s) {
     tw_error *error = NULL;
-    const tw_status status = use_library(&s, &error);
+    const tw_status status = s.use(&s, &error);
     tw_error_free(error);
     tw_call_free(s.call);
     tw_program_free(s.program);
@@ -124,8 +141,12 @@ static tw_status run_session(session s) {
     return status;
 }
 
-static void fail_each_allocation(tw_context *ctx, const char *fixture, const char *device) {
-    const session s = {read_scratch_file(ctx, tw_format(ctx, SOURCE_DIR "/tests/fixtures/%s", fixture)), device};
+static session reading(tw_context *ctx, const char *fixture, const char *device) {
+    return (session){read_and_run, read_scratch_file(ctx, tw_format(ctx, SOURCE_DIR "/tests/fixtures/%s", fixture)),
+                     device};
+}
+
+static void fail_each_allocation(session s) {
     const tw_status first = run_session(s); /* which also fills the C library's own caches */
     if (!countdown || first == TW_UNAVAILABLE) {
         skip_test(countdown ? "this machine cannot run it" : "a sanitizer has replaced malloc");
@@ -151,12 +172,18 @@ static void fail_each_allocation(tw_context *ctx, const char *fixture, const cha
 }
 
 static void any_allocation_may_fail_on_the_reference(tw_context *ctx) {
-    fail_each_allocation(ctx, "bundle.mlir", "ref");
+    fail_each_allocation(reading(ctx, "bundle.mlir", "ref"));
 }
-static void any_allocation_may_fail_on_the_cpu(tw_context *ctx) { fail_each_allocation(ctx, "bundle.mlir", "cpu"); }
+static void any_allocation_may_fail_on_the_cpu(tw_context *ctx) {
+    fail_each_allocation(reading(ctx, "bundle.mlir", "cpu"));
+}
 static void any_allocation_may_fail_for_a_bundle(tw_context *ctx) {
-    fail_each_allocation(ctx, "bundle-v1.twb", "auto");
+    fail_each_allocation(reading(ctx, "bundle-v1.twb", "auto"));
+}
+static void any_allocation_may_fail_in_the_builder_and_the_printers(void) {
+    fail_each_allocation((session){build_and_print});
 }
 
-TEST_MAIN(CONTEXT_TEST(any_allocation_may_fail_on_the_reference), CONTEXT_TEST(any_allocation_may_fail_on_the_cpu),
+TEST_MAIN(TEST(any_allocation_may_fail_in_the_builder_and_the_printers),
+          CONTEXT_TEST(any_allocation_may_fail_on_the_reference), CONTEXT_TEST(any_allocation_may_fail_on_the_cpu),
           CONTEXT_TEST(any_allocation_may_fail_for_a_bundle))

@@ -1,6 +1,7 @@
-/* Scans and scatters give what a plain loop gives, whichever way they are computed. */
+/* Scans, sorts and scatters give what a plain loop gives, whichever way they are computed. */
 #include "support/running.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define SUM_SCAN(inclusive)                                                                                   \
@@ -35,6 +36,42 @@ static void expect_running_sums(const char *source, bool is_inclusive) {
 static void a_sum_is_scanned_at_any_length(void) {
     expect_running_sums(SUM_SCAN("true"), true);
     expect_running_sums(SUM_SCAN("false"), false);
+}
+
+/* Descending by the first operand, with the second carried along. */
+static const char sort[] = "!t = tensor<2x%dxf32>\nfunc.func @main(%%keys: !t, %%load: !t) -> (!t, !t) {\n"
+                           "  %%r:2 = tm_tensor.sort dimension(1) outs(%%keys, %%load : !t, !t) {\n"
+                           "  ^bb0(%%a: f32, %%b: f32, %%c: f32, %%d: f32):\n"
+                           "    %%first = arith.cmpf oge, %%a, %%b : f32\n    tm_tensor.yield %%first : i1\n"
+                           "  } -> !t, !t\n  return %%r#0, %%r#1 : !t, !t\n}";
+
+static void expect_stable_sort(tw_context *ctx, int length) {
+    enum { DISTINCT = 300 };
+    const int count = 2 * length;
+    float *keys = TW_NEW(ctx, float, count), *load = TW_NEW(ctx, float, count);
+    float *sorted_keys = TW_NEW(ctx, float, count), *sorted_load = TW_NEW(ctx, float, count);
+    uint64_t seed = 1;
+    for (int i = 0; i < count; i++) keys[i] = (float)random_between(&seed, 1, DISTINCT), load[i] = (float)i;
+    for (int start = 0, next = 0; start < count; start += length)
+        for (int key = DISTINCT; key > 0; key--)
+            for (int i = start; i < start + length; i++)
+                if ((int)keys[i] == key) sorted_keys[next] = keys[i], sorted_load[next++] = load[i];
+    runner r = start_program(tw_format(ctx, sort, length));
+    set_input(&r, 0, FLOATS(keys, 2, length));
+    set_input(&r, 1, FLOATS(load, 2, length));
+    run_program(&r);
+    CU_ASSERT(result_is(&r, 0, count, sorted_keys) && result_is(&r, 1, count, sorted_load));
+    load[3] = NAN;
+    run_program(&r);
+    CU_ASSERT(result_is(&r, 0, count, sorted_keys));
+    for (int i = 64; i < 128; i++) keys[i] = NAN; /* a whole run, which is in order by itself */
+    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "these values have no order");
+    finish_program(&r);
+}
+
+static void a_sort_is_stable_and_reports_nan_at_any_length(tw_context *ctx) {
+    static const int lengths[] = {200, 513, 1024, 2301};
+    for (int i = 0; i < TW_COUNT(lengths); i++) expect_stable_sort(ctx, lengths[i]);
 }
 
 enum { ROWS = 5, COLUMNS = 20, MOST_UPDATES = 6 };
@@ -82,4 +119,5 @@ static void a_scatter_applies_each_update_once_and_in_order(void) {
     finish_program(&r);
 }
 
-TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), TEST(a_scatter_applies_each_update_once_and_in_order))
+TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), CONTEXT_TEST(a_sort_is_stable_and_reports_nan_at_any_length),
+          TEST(a_scatter_applies_each_update_once_and_in_order))

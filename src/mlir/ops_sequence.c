@@ -1,32 +1,8 @@
-/* Scan, sort, top-k and arg_compare along one dimension, as tm_tensor and iree_linalg_ext spell them. Except in
- * arg_compare and in a scan that may be reordered, each element of a result walks the whole dimension on its own: the
- * work is quadratic, and all of it is parallel. */
+/* Scan, sort, top-k and arg_compare along one dimension, as tm_tensor and iree_linalg_ext spell them. In a scan that
+ * may not be reordered, each element walks the whole dimension on its own: the work is quadratic, and all parallel. */
 #include "ir/reduction.h"
-#include "mlir/translate.h"
-
-/* A walk along `dimension` from the element at `loops`. */
-typedef struct {
-    int rank, dimension;
-    const tw_ix **loops, *step, *token;
-} walk;
-
-static walk begin_walk(tw_translator *t, int rank, const tw_ix *const *shape, int dimension, const tw_ix *length) {
-    return (walk){rank, dimension, tw_build_loops(t->b, rank, shape), tw_ix_var(t->ctx, length), tw_fold_token(t->ctx)};
-}
-
-static const tw_ix **moved(tw_context *ctx, const walk *w, const tw_ix *position) {
-    const tw_ix **index = TW_COPY(ctx, w->loops, w->rank);
-    index[w->dimension] = position;
-    return index;
-}
-
-static const tw_scalar *read_at(tw_context *ctx, const walk *w, const tw_tensor *tensor, const tw_ix *position) {
-    return tw_scalar_read(ctx, tensor, moved(ctx, w, position));
-}
-
-static const tw_scalar *end_walk(tw_context *ctx, const walk *w, const tw_scalar *init, const tw_scalar *update) {
-    return tw_scalar_fold(ctx, &(tw_fold){w->token, 1, 1, &w->step, &init, &update}, 0);
-}
+#include "ir/sequence.h"
+#include "mlir/ordering.h"
 
 /* Scan */
 
@@ -41,12 +17,12 @@ static const tw_tensor *scan_in_passes(tw_translator *t, const tw_tensor *runs, 
     for (int64_t pass = 1, stride = 1; pass <= MAX_SCAN_PASSES && stride < length->hi; pass++, stride *= SCAN_RADIX) {
         const tw_ix *steps = tw_ix_ceil_div(ctx, length, tw_ix_const(ctx, stride));
         if (pass < MAX_SCAN_PASSES) steps = tw_ix_min(ctx, steps, tw_ix_const(ctx, SCAN_RADIX));
-        const walk w = begin_walk(t, runs->rank, runs->shape, dimension, steps);
+        const tw_walk w = tw_begin_walk(t->b, runs->rank, runs->shape, dimension, steps);
         const tw_ix *earlier = tw_ix_sub(ctx, w.loops[dimension], tw_ix_times(ctx, w.step, stride));
         const tw_scalar *term =
-            tw_scalar_if(ctx, tw_test_nonnegative(ctx, earlier), read_at(ctx, &w, runs, earlier), identity);
+            tw_scalar_if(ctx, tw_test_nonnegative(ctx, earlier), tw_read_along(ctx, &w, runs, earlier), identity);
         const tw_scalar *update = tw_scalar_binary(ctx, combiner, tw_scalar_carried(ctx, runs->type, w.token, 0), term);
-        runs = tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, identity, update));
+        runs = tw_build_map(t->b, w.rank, w.loops, tw_end_walk(ctx, &w, identity, update));
     }
     return runs;
 }
@@ -73,7 +49,7 @@ static void translate_scan(tw_translator *t, const tw_mlir_op *op) {
     tw_require_same_shape(t, input, tw_tensor_operand(t, op, 1));
     if (start->rank != input->rank - 1 || start->type != input->type || input->type != tw_result_type(op)->element)
         tw_op_invalid(ctx, op, "needs outputs of its input's type, the second without the scanned dimension");
-    const walk w = begin_walk(t, input->rank, input->shape, dimension, input->shape[dimension]);
+    const tw_walk w = tw_begin_walk(t->b, input->rank, input->shape, dimension, input->shape[dimension]);
     const tw_ix *row[TW_MAX_RANK];
     for (int d = 0; d < start->rank; d++) {
         row[d] = w.loops[d + (d >= dimension)];
@@ -81,103 +57,29 @@ static void translate_scan(tw_translator *t, const tw_mlir_op *op) {
     }
     const bool is_inclusive = tw_need_integer(ctx, op, "inclusive");
     const tw_scalar *init =
-        is_inclusive ? read_at(ctx, &w, input, tw_ix_const(ctx, 0)) : tw_scalar_read(ctx, start, row);
+        is_inclusive ? tw_read_along(ctx, &w, input, tw_ix_const(ctx, 0)) : tw_scalar_read(ctx, start, row);
     const tw_scalar *args[] = {tw_scalar_carried(ctx, input->type, w.token, 0),
-                               read_at(ctx, &w, input, tw_ix_plus(ctx, w.step, is_inclusive))};
+                               tw_read_along(ctx, &w, input, tw_ix_plus(ctx, w.step, is_inclusive))};
     const tw_scalar *next = *tw_run_body(t, op, 2, args, (tw_mlir_values){op->results.items, 1});
     const tw_ix *own = w.loops[dimension];
     const tw_tensor *scanned;
     tw_reduction whole;
-    if (tw_match_reduction(ctx, end_walk(ctx, &w, init, next), &whole) && whole.term == args[1]) {
-        const tw_scalar *item = read_at(ctx, &w, input, tw_ix_plus(ctx, own, is_inclusive - 1));
+    if (tw_match_reduction(ctx, tw_end_walk(ctx, &w, init, next), &whole) && whole.term == args[1]) {
+        const tw_scalar *item = tw_read_along(ctx, &w, input, tw_ix_plus(ctx, own, is_inclusive - 1));
         if (!is_inclusive) item = tw_scalar_if(ctx, tw_test_less(ctx, own, tw_ix_const(ctx, 1)), init, item);
         scanned = scan_in_passes(t, tw_build_map(t->b, w.rank, w.loops, item), dimension, whole.op);
     } else {
         const tw_scalar *update = tw_scalar_if(ctx, tw_test_less(ctx, w.step, own), next, args[0]);
-        scanned = tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, init, update));
+        scanned = tw_build_map(t->b, w.rank, w.loops, tw_end_walk(ctx, &w, init, update));
     }
     tw_give_tensors(t, op, 2, (const tw_tensor *[]){scanned, final_accumulator(t, scanned, start, dimension)});
 }
 
 /* Sort and top-k */
 
-typedef struct {
-    tw_tensor_list tensors; /* of one shape; all are reordered alike */
-    int dimension;
-    int key_count;           /* how many of them the region compares */
-    const tw_tensor *labels; /* among equals the smaller label goes first, and then the earlier position; or NULL */
-} ordering;
-
-static const tw_scalar *run_comparison(tw_translator *t, const tw_mlir_op *op, int count,
-                                       const tw_scalar *const *args) {
-    tw_mlir_value verdict = {tw_mlir_scalar_type(t->ctx, TW_I1)};
-    return *tw_run_body(t, op, count, args, (tw_mlir_values){&verdict, 1});
-}
-
-static const tw_scalar *region_says(tw_translator *t, const tw_mlir_op *op, const ordering *o, const walk *w,
-                                    const tw_ix *first, const tw_ix *second) {
-    tw_scalar_list args = {0};
-    for (int i = 0; i < o->key_count; i++) {
-        TW_PUSH(t->ctx, args, read_at(t->ctx, w, o->tensors.items[i], first));
-        TW_PUSH(t->ctx, args, read_at(t->ctx, w, o->tensors.items[i], second));
-    }
-    return run_comparison(t, op, args.count, args.items);
-}
-
-/* `forward`, unless that says the same as `backward`. */
-static const tw_scalar *or_on_tie(tw_context *ctx, const tw_scalar *forward, const tw_scalar *backward,
-                                  const tw_scalar *tie_break) {
-    return tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_XORI, forward, backward), forward, tie_break);
-}
-
-/* For each element, how many go before it. */
-static const tw_tensor *places(tw_translator *t, const tw_mlir_op *op, const ordering *o) {
-    tw_context *ctx = t->ctx;
-    const tw_tensor *first = o->tensors.items[0];
-    const walk w = begin_walk(t, first->rank, first->shape, o->dimension, first->shape[o->dimension]);
-    const tw_ix *own = w.loops[o->dimension];
-    const tw_scalar *goes_before = tw_test_less(ctx, w.step, own);
-    if (o->labels) {
-        const tw_scalar *a = read_at(ctx, &w, o->labels, w.step), *b = read_at(ctx, &w, o->labels, own);
-        const tw_scalar *is_less = tw_scalar_binary(ctx, TW_OP_SLT, a, b);
-        goes_before = or_on_tie(ctx, is_less, tw_scalar_binary(ctx, TW_OP_SLT, b, a), goes_before);
-    }
-    const tw_scalar *forward = region_says(t, op, o, &w, w.step, own);
-    goes_before = or_on_tie(ctx, forward, region_says(t, op, o, &w, own, w.step), goes_before);
-    const tw_scalar *count = tw_scalar_carried(ctx, TW_I64, w.token, 0);
-    count = tw_scalar_binary(ctx, TW_OP_ADDI, count, tw_convert_scalar(ctx, goes_before, TW_I64, true));
-    return tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, tw_scalar_zero(ctx, TW_I64), count));
-}
-
-/* For each place within `shape`, the position of the element that goes there. */
-static const tw_tensor *origins(tw_translator *t, const tw_tensor *place, int dimension, const tw_ix *const *shape) {
-    tw_context *ctx = t->ctx;
-    const walk w = begin_walk(t, place->rank, shape, dimension, place->shape[dimension]);
-    const tw_scalar *none = tw_scalar_int(ctx, TW_I64, -1), *wanted = tw_scalar_index(ctx, TW_I64, w.loops[dimension]);
-    const tw_scalar *is_it = tw_scalar_binary(ctx, TW_OP_EQ, read_at(ctx, &w, place, w.step), wanted);
-    const tw_scalar *candidate = tw_scalar_select(ctx, is_it, tw_scalar_index(ctx, TW_I64, w.step), none);
-    const tw_scalar *update = tw_scalar_binary(ctx, TW_OP_MAXSI, tw_scalar_carried(ctx, TW_I64, w.token, 0), candidate);
-    return tw_build_map(t->b, w.rank, w.loops, end_walk(ctx, &w, none, update));
-}
-
-/* Gives the start of each tensor in order. A comparison that is no order leaves a place empty, which is a fault. */
-static void give_ordered(tw_translator *t, const tw_mlir_op *op, const ordering *o, const tw_ix *const *shape) {
-    tw_context *ctx = t->ctx;
+static void give_ordered(tw_translator *t, const tw_mlir_op *op, const tw_ordering *o, const tw_ix *const *shape) {
     TW_EACH (tensor, o->tensors) tw_require_same_shape(t, *tensor, o->tensors.items[0]);
-    const tw_tensor *origin = origins(t, places(t, op, o), o->dimension, shape);
-    const tw_check *check =
-        tw_build_check(t->b, tw_format(ctx, "%s: these values have no order; is one NaN?", op->kind->name));
-    tw_tensor_list results = {0};
-    TW_EACH (tensor, o->tensors) {
-        const walk w = {origin->rank, o->dimension, tw_build_loops(t->b, origin->rank, shape)};
-        const tw_ix *position = tw_scalar_to_ix(ctx, tw_scalar_read(ctx, origin, w.loops));
-        const tw_scalar *exists = tw_test_within(ctx, position, (*tensor)->shape[o->dimension]);
-        const tw_scalar *fault = tw_scalar_fault(ctx, (*tensor)->type, check);
-        TW_PUSH(
-            ctx, results,
-            tw_build_map(t->b, w.rank, w.loops, tw_scalar_if(ctx, exists, read_at(ctx, &w, *tensor, position), fault)));
-    }
-    tw_give_tensors(t, op, results.count, results.items);
+    tw_give_tensors(t, op, o->tensors.count, tw_build_ordered(t, op, o, shape).items);
 }
 
 static tw_tensor_list tensors_of(tw_translator *t, tw_mlir_values values) {
@@ -190,7 +92,7 @@ static tw_tensor_list tensors_of(tw_translator *t, tw_mlir_values values) {
 static void translate_sort(tw_translator *t, const tw_mlir_op *op) {
     if (!op->groups[1].count) tw_op_invalid(t->ctx, op, "needs an output");
     const tw_tensor_list tensors = tensors_of(t, op->groups[op->groups[0].count ? 0 : 1]);
-    const ordering o = {tensors, tw_need_dimension(t, op, "dimension", tensors.items[0]->rank), tensors.count};
+    const tw_ordering o = {tensors, tw_need_dimension(t, op, "dimension", tensors.items[0]->rank), tensors.count};
     give_ordered(t, op, &o, tensors.items[0]->shape);
 }
 
@@ -201,9 +103,9 @@ static const tw_tensor *positions(tw_translator *t, const tw_tensor *like, int d
 }
 
 /* The ordering of an op that picks values and, for a second output, their labels: a second input or their positions. */
-static ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int dropped_dimensions) {
+static tw_ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int dropped_dimensions) {
     const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
-    ordering o = {tensors_of(t, op->groups[0]), .key_count = 1};
+    tw_ordering o = {tensors_of(t, op->groups[0]), .key_count = 1};
     if (!o.tensors.count || o.tensors.count > outputs.count || outputs.count > 2)
         tw_op_invalid(t->ctx, op, "has the wrong number of operands");
     const tw_tensor *values = o.tensors.items[0];
@@ -220,7 +122,7 @@ static ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int drop
 }
 
 static void translate_topk_v2(tw_translator *t, const tw_mlir_op *op) {
-    const ordering o = labelled_values(t, op, 0);
+    const tw_ordering o = labelled_values(t, op, 0);
     const tw_ix *const *shape = tw_tensor_operand(t, op, 1)->shape;
     for (int d = 0; d < o.tensors.items[0]->rank; d++) {
         const tw_ix *sizes[] = {shape[d], o.tensors.items[0]->shape[d]};
@@ -233,12 +135,12 @@ static void translate_topk_v2(tw_translator *t, const tw_mlir_op *op) {
 /* What the outputs hold at the start competes with the input. */
 static void translate_topk(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
-    ordering o = labelled_values(t, op, 0);
+    tw_ordering o = labelled_values(t, op, 0);
     const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
     for (int i = 0; i < 2; i++)
         o.tensors.items[i] =
             tw_build_concat(t->b, o.dimension, 2, (const tw_tensor *[]){outputs.items[i], o.tensors.items[i]});
-    o.labels = o.tensors.items[1];
+    o.has_labels = true;
     give_ordered(t, op, &o, outputs.items[0]->shape);
 }
 
@@ -246,7 +148,7 @@ static void translate_topk(tw_translator *t, const tw_mlir_op *op) {
 static void translate_arg_compare(tw_translator *t, const tw_mlir_op *op) {
     enum { VALUE, LABEL, BEST_VALUE, BEST_LABEL, OPERANDS };
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
-    const ordering o = labelled_values(t, op, 1);
+    const tw_ordering o = labelled_values(t, op, 1);
     const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
     const int rank = o.tensors.items[0]->rank;
     const tw_ix **dims = tw_build_dims(t->ctx, rank), *kept[TW_MAX_RANK];
@@ -260,7 +162,7 @@ static void translate_arg_compare(tw_translator *t, const tw_mlir_op *op) {
     tw_structured reduction = {rank, 2, 2, dims, is_reduction, operands};
     tw_build_structured_begin(t->b, &reduction);
     const tw_scalar *const *in = reduction.elements;
-    const tw_scalar *is_better = run_comparison(t, op, 2, (const tw_scalar *[]){in[VALUE], in[BEST_VALUE]});
+    const tw_scalar *is_better = tw_run_comparison(t, op, 2, (const tw_scalar *[]){in[VALUE], in[BEST_VALUE]});
     const tw_scalar *yields[] = {tw_scalar_select(t->ctx, is_better, in[VALUE], in[BEST_VALUE]),
                                  tw_scalar_select(t->ctx, is_better, in[LABEL], in[BEST_LABEL])};
     tw_give_tensors(t, op, 2, tw_build_structured_end(t->b, &reduction, yields));

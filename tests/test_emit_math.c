@@ -10,9 +10,10 @@ static const struct {
     tw_opcode op;
     double ulps;
 } functions[] = {
-    {TW_OP_EXP, 3}, {TW_OP_EXP2, 2}, {TW_OP_EXPM1, 3}, {TW_OP_TANH, 3},  {TW_OP_SINH, 4}, {TW_OP_COSH, 3},
-    {TW_OP_LOG, 2}, {TW_OP_LOG2, 3}, {TW_OP_LOG10, 3}, {TW_OP_LOG1P, 3}, {TW_OP_SIN, 2},  {TW_OP_COS, 2},
-    {TW_OP_TAN, 4}, {TW_OP_ERF, 3},  {TW_OP_POWF, 2},  {TW_OP_ROUND, 0},
+    {TW_OP_EXP, 3},   {TW_OP_EXP2, 2}, {TW_OP_EXPM1, 3}, {TW_OP_TANH, 3},  {TW_OP_SINH, 4},
+    {TW_OP_COSH, 3},  {TW_OP_LOG, 2},  {TW_OP_LOG2, 3},  {TW_OP_LOG10, 3}, {TW_OP_LOG1P, 3},
+    {TW_OP_SIN, 2},   {TW_OP_COS, 2},  {TW_OP_TAN, 4},   {TW_OP_ERF, 3},   {TW_OP_POWF, 2},
+    {TW_OP_ROUND, 0}, {TW_OP_ATAN, 2}, {TW_OP_ATAN2, 3}, {TW_OP_ASIN, 4},  {TW_OP_ACOS, 4},
 };
 
 static const float specials[] = {0,         -0.0f,   1,        -1,      2,        -2,        3,       -3,

@@ -185,6 +185,31 @@ TW_INLINE $T $H($T x) {
 //@ tan : float : vector
 TW_INLINE $T $H($T x) { return @sin(x) / @cos(x); }
 
+//@ atan2 : float : vector
+// The angle within an octant, reflected into its place.
+TW_INLINE $T $H($T y, $T x) {
+  const $T a = @fabs(y), b = @fabs(x);
+  const $M is_steep = @lt(b, a);
+  const $T ratio = @select(is_steep, b, a) / @select(is_steep, a, b);
+  const $T t = @select(@eq(a, b), @select(@eq(a, @splat(0)), a, @splat(1.0f)), ratio), s = t * t;
+  // (atan(t) / t - 1) / s for t from 0 to 1
+  $T p = s * 2.920688e-3f - 1.6367912e-2f;
+  p = p * s + 4.3211836e-2f;
+  p = p * s - 7.5522125e-2f;
+  p = p * s + 1.0666004e-1f;
+  p = p * s - 1.4211056e-1f;
+  p = p * s + 1.9993773e-1f;
+  p = p * s - 3.3333153e-1f;
+  const $T angle = p * s * t + t, in_quadrant = @select(is_steep, 1.57079637f - angle, angle);
+  return @copysign(@select(@lt(@copysign(@splat(1.0f), x), @splat(0)), 3.14159274f - in_quadrant, in_quadrant), y);
+}
+//@ atan : float : vector
+#define $H(x) @atan2(x, @splat(1.0f))
+//@ asin : float : vector
+TW_INLINE $T $H($T x) { return @atan2(x, @sqrt((1.0f - x) * (1.0f + x))); }
+//@ acos : float : vector
+TW_INLINE $T $H($T x) { return @atan2(@sqrt((1.0f - x) * (1.0f + x)), x); }
+
 // The error function
 
 //@ erf : float : 16 : TW_AVX512

@@ -132,6 +132,7 @@ static tw_c_value print_vector_load(tw_printer *p, tw_region *region, const tw_b
     const tw_c_type type = tw_varying(tw_storage_element(buffer->type));
     tw_c_value load;
     if (!stem) {
+        p->has_gathered = true;
         load = print_scattered(p, region, buffer, offset, "gather", lanes_of(p, mask));
     } else if (mask.type.is_vector) {
         load = tw_access(p, buffer, type, tw_format(p->ctx, "masked_%s", stem),
@@ -154,7 +155,8 @@ static void print_vector_store(tw_printer *p, tw_region *region, const tw_stmt *
     } else {
         const char *arguments = tw_format(p->ctx, "%s, %s", print_first_lane(p, region, buffer, offset), stored.text);
         if (mask.type.is_vector) arguments = tw_format(p->ctx, "%s, %s", arguments, mask.text);
-        const bool streams = set->is_streaming && !mask.type.is_vector;
+        /* A gather among streaming stores can be ten times as slow. */
+        const bool streams = set->is_streaming && !mask.type.is_vector && !p->has_gathered;
         p->has_streamed |= streams;
         call = tw_access(p, buffer, stored.type,
                          mask.type.is_vector ? "masked_store"

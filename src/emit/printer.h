@@ -62,7 +62,7 @@ typedef struct {
     tw_map values, loads, indices, shared; /* what has been printed: scalars, undecoded LOADs, indices and texts */
     tw_map partly_set;                     /* register buffers that are set under a guard, and so start as zeros */
     tw_map raw_registers;                  /* register buffers of a small float type that hold its bits instead */
-    bool has_streamed;
+    bool has_streamed, has_gathered;
 } tw_printer;
 
 /* output.c: lines, blocks and temporaries */

@@ -44,6 +44,17 @@ static const tw_ix *in_block(const kernel *k, const tw_ix *row, const tw_ix *fea
     return tw_ix_add(k->ctx, tw_ix_times(k->ctx, row, k->tile_columns), feature);
 }
 
+/* Where masks are free, one path serves edges and interior alike; but a masked store cannot stream. */
+static unsigned edge_flags(const kernel *k) {
+    return k->c->nest->target->abilities & TW_CAN_MASK_LANES && !k->store_flags ? 0 : TW_STORE_SPLITS_EDGES;
+}
+
+static tw_layout one_vector(const kernel *k, const tw_ix *lane) {
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_LANE, lane, k->lanes);
+    return layout;
+}
+
 static void pack_filter(kernel *k) {
     tw_context *ctx = k->ctx;
     const tw_convolution *c = k->c;
@@ -61,9 +72,11 @@ static void pack_filter(kernel *k) {
     const tw_scalar *value =
         tw_zero_unless_below(ctx, tw_at_both(ctx, filter, group, own_group, feature, at), at, feature);
     const tw_ix *offset = tw_ix_add(ctx, block_start(k, own_group, first), in_block(k, depth, column));
+    /* Packing once is too brief to repay compiling a transposition. */
+    const bool is_constant = tw_is_constant_operand(c->nest, c->filter, sizeof(float));
     tw_fill_panel(&b, &(tw_panel){k->filter, depth, column, depth->extent, column->extent, offset, k->tile_columns,
-                                  value, tw_runs_along(ctx, filter, depth, feature)});
-    tw_add_launch(c->nest, &b, tw_is_constant_operand(c->nest, c->filter, sizeof(float)));
+                                  value, !is_constant && tw_runs_along(ctx, filter, depth, feature)});
+    tw_add_launch(c->nest, &b, is_constant);
 }
 
 /* The copy of the image */
@@ -119,12 +132,11 @@ static void fill_copy(const kernel *k, dimension_list dimensions, tw_element ele
     const tw_ix *last = dimensions.items[dimensions.count - 1].var, *lane = tw_tile_axis(ctx, k->lanes);
     const tw_ix *column = tw_ix_add(ctx, tw_begin_steps(k->b, tw_whole(ctx, last->extent), k->lanes).offset, lane);
     tw_bind(&at, last, column);
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_LANE, lane, k->lanes);
+    const tw_layout layout = one_vector(k, lane);
     tw_output output = {k->copy,
                         {tw_rewrite_ix(&at, element.offset), element.guard,
                          tw_zero_unless_below(ctx, tw_rewrite(&at, element.value), column, last)}};
-    tw_store_outputs(k->b, (tw_output_list){&output, 1, 1}, &layout, element.guard, TW_STORE_SPLITS_EDGES);
+    tw_store_outputs(k->b, (tw_output_list){&output, 1, 1}, &layout, element.guard, edge_flags(k));
     for (int i = 0; i < dimensions.count; i++) tw_end(k->b);
 }
 
@@ -204,13 +216,6 @@ static void copy_image(kernel *k, const tw_scalar *image, tw_span values) {
 
 static int64_t tile_count(const kernel *k) { return tw_ceil_div(k->band.count * k->band.inner, k->tile_rows); }
 
-static tw_layout feature_layout(const kernel *k, const tw_ix *column) {
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_LANE, column, k->lanes);
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, column, k->tile_columns / k->lanes);
-    return layout;
-}
-
 /* Between them, the band's tiles ask for the whole of the filter's next step. */
 static void prefetch_filter(const kernel *k, const tw_ix *step_start, const tw_ix *tile, const tw_ix *depth) {
     tw_context *ctx = k->ctx;
@@ -261,7 +266,8 @@ static void sum_tile(const kernel *k, const tw_ix *first_feature, tw_span depths
     tw_context *ctx = k->ctx;
     const tw_ix *row = tw_tile_axis(ctx, k->tile_rows), *column = tw_tile_axis(ctx, k->tile_columns),
                 *pixel = tw_ix_add(ctx, tw_ix_times(ctx, tile, k->tile_rows), row);
-    tw_layout layout = feature_layout(k, column);
+    tw_layout layout = one_vector(k, column);
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, column, k->tile_columns / k->lanes);
     tw_layout_add(&layout, TW_LEVEL_REGISTER, row, k->tile_rows);
     const tw_buffer *sums = tw_register_tile(k->b, TW_F32, &layout);
     tw_set(k->b, sums, tw_identity(ctx, TW_OP_ADDF, TW_F32));
@@ -306,17 +312,28 @@ static void store_results(const kernel *k, const tw_layout *layout, const tw_ix 
     tw_bind_scalar(&at, k->total, sum);
     const tw_scalar *guard =
         tw_test_and(ctx, tw_test_less(ctx, in_band, k->pixels.size), tw_test_less(ctx, feature, k->feature->extent));
-    tw_store_outputs(k->b, tw_rewrite_outputs(&at, k->outputs), layout, guard, k->store_flags | TW_STORE_SPLITS_EDGES);
+    tw_store_outputs(k->b, tw_rewrite_outputs(&at, k->outputs), layout, guard, k->store_flags | edge_flags(k));
 }
 
 static void store_along_features(const kernel *k, tw_span features) {
     tw_context *ctx = k->ctx;
     const tw_ix *pixel = tw_begin_for(k->b, k->pixels.size, 1), *lane = tw_tile_axis(ctx, k->lanes);
     const tw_ix *column = tw_ix_add(ctx, tw_begin_steps(k->b, tw_whole(ctx, features.size), k->lanes).offset, lane);
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_LANE, lane, k->lanes);
+    const tw_layout layout = one_vector(k, lane);
     store_results(k, &layout, pixel, tw_ix_add(ctx, features.offset, column),
                   tw_load(ctx, k->sums, in_block(k, pixel, column)));
+}
+
+/* Whole squares are turned, so the sums past the band's last pixel need a value. */
+static void clear_last_square(const kernel *k, const tw_ix *first_feature) {
+    tw_context *ctx = k->ctx;
+    const tw_ix *lane = tw_tile_axis(ctx, k->lanes), *size = k->pixels.size;
+    const tw_ix *count = tw_ix_mod(ctx, tw_ix_times(ctx, size, -1), lane->extent);
+    const tw_ix *pixel = tw_ix_add(ctx, size, tw_begin_for(k->b, count, 1));
+    const tw_layout layout = one_vector(k, lane);
+    const tw_ix *offset = in_block(k, pixel, tw_ix_add(ctx, first_feature, lane));
+    tw_store_tile(k->b, k->sums, &layout, (tw_element){offset, NULL, tw_scalar_zero(ctx, TW_F32)});
+    tw_end(k->b);
 }
 
 /* One vector of features at a time is turned, and each of them then goes out along the whole band. */
@@ -326,16 +343,14 @@ static void store_along_pixels(const kernel *k, tw_span features) {
     const tw_buffer *turned = tw_local_buffer(k->b, TW_F32, k->lanes * pitch, 1);
     const tw_span slab = tw_begin_steps(k->b, tw_whole(ctx, features.size), k->lanes);
     const tw_ix *row = tw_tile_axis(ctx, k->lanes), *column = tw_tile_axis(ctx, pitch);
-    const tw_scalar *sum = tw_scalar_if(ctx, tw_test_less(ctx, column, k->pixels.size),
-                                        tw_load(ctx, k->sums, in_block(k, column, tw_ix_add(ctx, slab.offset, row))),
-                                        tw_scalar_zero(ctx, TW_F32));
+    clear_last_square(k, slab.offset);
+    const tw_scalar *sum = tw_load(ctx, k->sums, in_block(k, column, tw_ix_add(ctx, slab.offset, row)));
     tw_fill_panel(k->b, &(tw_panel){turned, row, column, row->extent, k->pixels.size,
                                     tw_ix_add(ctx, tw_ix_times(ctx, row, pitch), column), k->lanes, sum, true});
 
     const tw_ix *line = tw_begin_for(k->b, slab.size, 1), *lane = tw_tile_axis(ctx, k->lanes);
     const tw_ix *pixel = tw_ix_add(ctx, tw_begin_steps(k->b, tw_whole(ctx, k->pixels.size), k->lanes).offset, lane);
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_LANE, lane, k->lanes);
+    const tw_layout layout = one_vector(k, lane);
     store_results(k, &layout, pixel, tw_ix_add(ctx, tw_ix_add(ctx, features.offset, slab.offset), line),
                   tw_load(ctx, turned, tw_ix_add(ctx, tw_ix_times(ctx, line, pitch), pixel)));
 }
@@ -400,7 +415,7 @@ void tw_lower_convolution(const tw_convolution *c, const int *knobs) {
     k.features = tw_begin_blocks(&b, features, share);
     begin_band(&k, (int)tw_max(knobs[TW_KNOB_GROUP], 1),
                tw_ceil_div(nest->target->units, tw_ceil_div(features->constant, share)));
-    k.sums = tw_local_buffer(&b, TW_F32, tile_count(&k) * k.tile_rows * k.tile_columns, 1);
+    k.sums = tw_local_buffer(&b, TW_F32, tw_round_up(tile_count(&k) * k.tile_rows, k.lanes) * k.tile_columns, 1);
     const tw_span block = tw_begin_steps(&b, k.features, k.tile_columns);
     sum_block(&k, block.offset);
     (c->is_turned ? store_along_pixels : store_along_features)(&k, block);

@@ -58,6 +58,10 @@ typedef struct tw_module tw_module;
 /* Reads and verifies one function of MLIR text. With NULL for `function` it takes the text's entry point. */
 TW_API tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out,
                                  tw_error **error);
+/* The same for a file that mmap has mapped with PROT_READ alone, and for no other memory. Pages are given back as soon
+ * as they are read, so the text of large weights takes no memory beside the weights. */
+TW_API tw_status tw_module_parse_mapped(const char *text, size_t size, const char *function, tw_module **out,
+                                        tw_error **error);
 TW_API void tw_module_free(tw_module *module);
 
 /* DLDataType codes from later versions of DLPack than the oldest supported one. Each has 8 bits. */
@@ -121,6 +125,9 @@ TW_API tw_status tw_options_bind_argument(tw_options *options, int argument, con
 TW_API tw_status tw_options_bind_weight(tw_options *options, const char *name, const DLTensor *value, tw_error **error);
 /* Lets runs overwrite an argument, so that updating part of it copies nothing. A result may then lie in its memory. */
 TW_API tw_status tw_options_donate(tw_options *options, int argument, tw_error **error);
+/* Lets a program for the cpu device free each of the module's weights once it has packed it, which about halves a
+ * model's memory. The module can have no other program, and this one cannot be checked, explained or tuned. */
+TW_API void tw_options_set_donate_module(tw_options *options, bool donate);
 
 /* Devices */
 

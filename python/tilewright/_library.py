@@ -181,6 +181,7 @@ _error_column = _plain("tw_error_column", c_uint32, c_void_p)
 _error_free = _plain("tw_error_free", None, c_void_p)
 
 module_parse = _making("tw_module_parse", _handle("tw_module_free"), c_void_p, c_size_t, c_char_p)
+module_parse_mapped = _making("tw_module_parse_mapped", _handle("tw_module_free"), c_void_p, c_size_t, c_char_p)
 module_interface = _plain("tw_module_interface", POINTER(Interface), c_void_p)
 module_warning = _plain("tw_module_warning", c_char_p, c_void_p, c_int)
 
@@ -191,6 +192,7 @@ options_set_tile_sizes = _checked("tw_options_set_tile_sizes", c_void_p, c_int, 
 options_set_interchange = _checked("tw_options_set_interchange", c_void_p, c_int, POINTER(c_int64))
 options_set_schedule = _checked("tw_options_set_schedule", c_void_p, c_char_p)
 options_set_specialize = _plain("tw_options_set_specialize", None, c_void_p, c_bool)
+options_set_donate_module = _plain("tw_options_set_donate_module", None, c_void_p, c_bool)
 options_set_tf32 = _plain("tw_options_set_tf32", None, c_void_p, c_bool)
 options_set_untuned = _plain("tw_options_set_untuned", None, c_void_p, c_bool)
 options_set_budget = _checked("tw_options_set_budget", c_void_p, c_double)

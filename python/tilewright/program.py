@@ -74,8 +74,9 @@ def _parse(source: str | os.PathLike[str], function: str | None) -> Handle:
         with open(source, "rb") as file:
             text = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if os.path.getsize(source) else file.read()
     characters = np.frombuffer(text, np.uint8)
+    parse = _library.module_parse_mapped if isinstance(text, mmap.mmap) else _library.module_parse
     try:
-        module: Handle = _library.module_parse(characters.ctypes.data, characters.size, function and function.encode())
+        module: Handle = parse(characters.ctypes.data, characters.size, function and function.encode())
     except Error as error:
         error.source = name
         raise
@@ -91,6 +92,7 @@ def compile(
     constants: Mapping[int, Any] | None = None,
     weights: Mapping[str, Any] | None = None,
     donate: Sequence[int] = (),
+    donate_weights: bool = False,
     tile_sizes: Sequence[int] = (),
     interchange: Sequence[int] = (),
     schedule: str | None = None,
@@ -103,6 +105,7 @@ def compile(
 
     `constants` binds arguments by position and `weights` binds weights by name. Both are borrowed, and must not change
     while the program lives. Calls leave bound arguments out. Calls may overwrite the arguments listed in `donate`.
+    `donate_weights` frees the text's weights on "cpu" once they are packed, and gives up `check`, `explain` and `tune`.
     """
     module = _parse(source, function)
     for index in itertools.count():
@@ -126,6 +129,7 @@ def compile(
     if schedule:
         _library.options_set_schedule(options, schedule.encode())
     _library.options_set_specialize(options, specialize)
+    _library.options_set_donate_module(options, donate_weights)
     _library.options_set_tf32(options, tf32)
     _library.options_set_untuned(options, untuned)
     return Program(module, options, frozenset(donate), device, threads)

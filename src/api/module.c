@@ -9,12 +9,14 @@ typedef struct {
     const char *text;
     size_t size;
     const char *function;
+    bool is_mapped;
     tw_module *module;
 } parse_job;
 
 static void parse(tw_context *ctx, void *data) {
     parse_job *job = data;
-    job->module = tw_module_of(ctx, tw_mlir_read(ctx, job->text, job->size, job->function));
+    job->module = tw_module_of(
+        ctx, (job->is_mapped ? tw_mlir_read_mapped : tw_mlir_read)(ctx, job->text, job->size, job->function));
 }
 
 static void load(tw_context *ctx, void *data) {
@@ -34,10 +36,19 @@ static tw_status make_module(void (*reader)(tw_context *, void *), parse_job job
     return status;
 }
 
-tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out, tw_error **error) {
+static tw_status parse_text(parse_job job, tw_module **out, tw_error **error) {
     *out = NULL;
-    if (tw_is_bundle(text, size)) return tw_fail(error, TW_INVALID, "this is a compiled bundle, not MLIR text");
-    return make_module(parse, (parse_job){text, size, function}, out, error);
+    if (tw_is_bundle(job.text, job.size)) return tw_fail(error, TW_INVALID, "this is a compiled bundle, not MLIR text");
+    return make_module(parse, job, out, error);
+}
+
+tw_status tw_module_parse(const char *text, size_t size, const char *function, tw_module **out, tw_error **error) {
+    return parse_text((parse_job){text, size, function}, out, error);
+}
+
+tw_status tw_module_parse_mapped(const char *text, size_t size, const char *function, tw_module **out,
+                                 tw_error **error) {
+    return parse_text((parse_job){text, size, function, true}, out, error);
 }
 
 tw_status tw_module_load(const void *bundle, size_t size, tw_module **out, tw_error **error) {

@@ -149,6 +149,7 @@ outcome run_once(session *s, bool upload) {
     load_inputs(s);
     load_weights(s);
     const array *expected = load_expected(s);
+    tw_options_set_donate_module(s->options, !s->settings->check);
     prepare_call(s, upload);
 
     outcome o = {0};

@@ -31,7 +31,7 @@ static void make_options(session *s) {
 static void read_module(session *s) {
     const char *function = s->settings->function;
     if (!tw_is_bundle(s->source.bytes, s->source.size)) {
-        require(s, tw_module_parse(s->source.bytes, s->source.size, function, &s->module, &s->error));
+        require(s, tw_module_parse_mapped(s->source.bytes, s->source.size, function, &s->module, &s->error));
         return;
     }
     require(s, tw_module_load(s->source.bytes, s->source.size, &s->module, &s->error));

@@ -100,7 +100,11 @@ static void *hex_elements(tw_translator *t, const tw_attribute *constant, tw_spa
                  "this constant has %" PRId64 " bytes of data, but %s takes %" PRId64, given,
                  tw_mlir_type_text(t->ctx, constant->type), wanted);
     uint8_t *bytes = allocate_elements(t, constant, count);
-    decode_hex(t->ctx, digits, bytes, constant->loc);
+    for (size_t at = 0; at < digits.size; at += TW_TEXT_PIECE) {
+        const tw_span piece = {digits.chars + at, (size_t)tw_min((int64_t)(digits.size - at), TW_TEXT_PIECE)};
+        decode_hex(t->ctx, piece, bytes + at / 2, constant->loc);
+        tw_release_text(t->file->mapping, piece);
+    }
     if (tw_type_bits(type) != 8 * tw_type_size(type)) widen_elements(type, bytes, count, is_bit_packed);
     return bytes;
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -168,13 +170,34 @@ static bool is_escaped(const char *quote) {
     return (quote - run) % 2;
 }
 
+/* A fault also brings in the pages around it, so some of those before the piece go too. */
+void tw_release_text(const char *mapping, tw_span piece) {
+    enum { WORTH_A_CALL = 16 << 10, NEARBY = 2 << 20 };
+    if (!mapping || piece.size < WORTH_A_CALL) return;
+    const char *first = piece.chars - tw_min(piece.chars - mapping, NEARBY);
+    first -= (uintptr_t)first % (size_t)getpagesize();
+    madvise((void *)first, (size_t)(piece.chars - first) + piece.size, MADV_DONTNEED);
+}
+
+/* The first quote from `at` on, or NULL if the line ends before one. */
+static const char *find_quote(const tw_lexer *in, const char *at) {
+    for (size_t size; at < in->end; at += size) {
+        size = (size_t)tw_min(in->end - at, TW_TEXT_PIECE);
+        const char *quote = memchr(at, '"', size);
+        if (quote) size = (size_t)(quote - at);
+        if (memchr(at, '\n', size)) return NULL;
+        tw_release_text(in->mapping, (tw_span){at, size});
+        if (quote) return quote;
+    }
+    return NULL;
+}
+
 tw_span tw_lex_raw_string(tw_lexer *in) {
     if (tw_lex_peek(in) != '"') tw_lex_expected(in, "a string");
     const char *first = in->at + 1, *quote = in->at;
-    do quote = memchr(quote + 1, '"', (size_t)(in->end - quote - 1));
+    do quote = find_quote(in, quote + 1);
     while (quote && is_escaped(quote));
-    if (!quote || memchr(first, '\n', (size_t)(quote - first)))
-        tw_raise(in->ctx, TW_INVALID, tw_lex_loc(in), "this string is not closed on its line");
+    if (!quote) tw_raise(in->ctx, TW_INVALID, tw_lex_loc(in), "this string is not closed on its line");
     advance(in, quote + 1);
     return (tw_span){first, (size_t)(quote - first)};
 }

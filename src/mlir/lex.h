@@ -12,6 +12,7 @@ typedef struct {
     uint32_t line;
     tw_loc previous_end; /* of the last token */
     int depth;
+    const char *mapping; /* the start of the text if that is a read-only mapping of a file; else NULL */
 } tw_lexer;
 
 typedef struct {
@@ -57,6 +58,11 @@ int64_t tw_lex_integer(tw_lexer *in);
 int64_t tw_lex_size(tw_lexer *in); /* decimal digits alone, so that 0x4xf32 starts with 0 */
 /* Skips from an opening bracket of any kind to its partner, and returns what is between them. */
 tw_span tw_lex_skip_brackets(tw_lexer *in);
+
+/* Long strings are read in pieces of this size, so that a mapped text never takes much memory. */
+enum { TW_TEXT_PIECE = 1 << 20 };
+/* Gives back the pages of a piece that has been read, unless `mapping` is NULL. Reading them again is harmless. */
+void tw_release_text(const char *mapping, tw_span piece);
 
 int tw_hex_digit(char c); /* -1 when it is none */
 

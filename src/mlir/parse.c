@@ -291,9 +291,10 @@ static void parse_resources(tw_parser *p, const char *closer) {
     p->in->depth--;
 }
 
-const tw_mlir_file *tw_parse_file(tw_context *ctx, const char *text, size_t size, tw_op_kinds kinds) {
-    tw_lexer in = tw_lex_start(ctx, text, size);
+const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_span text, bool is_mapped, tw_op_kinds kinds) {
+    tw_lexer in = tw_lex_start(ctx, text.chars, text.size);
     tw_parser p = {ctx, &in, TW_NEW(ctx, tw_mlir_file, 1)};
+    in.mapping = p.file->mapping = is_mapped ? text.chars : NULL;
     TW_EACH (kind, kinds) tw_map_put(ctx, &p.kinds, tw_intern_name(ctx, (*kind)->name, strlen((*kind)->name)), *kind);
     while (in.at < in.end)
         if (*in.at == '#' || *in.at == '!')

@@ -52,8 +52,8 @@ static const tw_mlir_op *choose_function(tw_context *ctx, const tw_mlir_file *fi
     tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has several functions, so name one: %s", choices.chars);
 }
 
-const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, const char *function_name) {
-    const tw_mlir_file *file = tw_parse_file(ctx, text, size, tw_mlir_op_kinds(ctx));
+static const tw_function *read_function(tw_context *ctx, tw_span text, bool is_mapped, const char *function_name) {
+    const tw_mlir_file *file = tw_parse_file(ctx, text, is_mapped, tw_mlir_op_kinds(ctx));
     tw_file_state shared = {TW_NEW(ctx, tw_built, file->slot_count)};
     const tw_function *chosen = tw_translate_function(ctx, file, &shared, choose_function(ctx, file, function_name));
     /* Translating is what verifies a function, so the others are translated too. */
@@ -62,6 +62,14 @@ const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, 
     return chosen;
 }
 
+const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, const char *function_name) {
+    return read_function(ctx, (tw_span){text, size}, false, function_name);
+}
+
+const tw_function *tw_mlir_read_mapped(tw_context *ctx, const char *text, size_t size, const char *function_name) {
+    return read_function(ctx, (tw_span){text, size}, true, function_name);
+}
+
 tw_name_list tw_mlir_functions(tw_context *ctx, const char *text, size_t size) {
-    return public_names(ctx, tw_parse_file(ctx, text, size, tw_mlir_op_kinds(ctx)));
+    return public_names(ctx, tw_parse_file(ctx, (tw_span){text, size}, false, tw_mlir_op_kinds(ctx)));
 }

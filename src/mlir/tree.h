@@ -139,6 +139,7 @@ tw_op_kinds tw_mlir_op_kinds(tw_context *ctx); /* every op that is read */
 typedef struct {
     TW_LIST(const tw_mlir_op *) functions; /* those with a body */
     tw_map symbols;                        /* from a name to a function or a global */
+    const char *mapping;                   /* as in tw_lexer */
     tw_map resources;                      /* from a name to the tw_span of its string */
     int slot_count;
 } tw_mlir_file;

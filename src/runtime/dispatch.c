@@ -111,6 +111,7 @@ static tw_status run_constant_launches(dispatch_run run, tw_error **error) {
     TW_EACH (planned, run.variant->launches)
         if (planned->is_constant) TW_TRY(launch_once(&run, planned, error));
     run.variant->is_prepared = true;
+    tw_release_packed_weights(run.call->program, run.call->instance, run.variant->dispatch);
     return TW_OK;
 }
 

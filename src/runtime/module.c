@@ -73,6 +73,8 @@ tw_module *tw_module_of(tw_context *ctx, const tw_function *function) {
 }
 
 tw_status tw_require_function(const tw_module *module, const char *to, tw_error **error) {
+    if (module->is_donated)
+        return tw_fail(error, TW_UNSUPPORTED, "the module was donated to its program, and is needed to %s", to);
     if (module->function) return TW_OK;
     return tw_fail(error, TW_UNSUPPORTED, "a bundle holds compiled code and not the program, which is needed to %s",
                    to);

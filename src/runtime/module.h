@@ -14,9 +14,10 @@ struct tw_module {
     const tw_function *function;
     tw_interface interface;
     const tw_bundle *bundle; /* in place of `function`, when it was loaded from one */
+    atomic_bool is_donated;  /* to its one program, so that its weights may be gone */
 };
 
-/* TW_UNSUPPORTED unless the module has a function, which is needed in order `to` do something. */
+/* TW_UNSUPPORTED unless the module has its whole function, which is needed in order `to` do something. */
 tw_status tw_require_function(const tw_module *module, const char *to, tw_error **error);
 
 /* A module that lives in `ctx` and will free it. Raises. */

@@ -36,7 +36,7 @@ struct tw_options {
     int threads;
     void *stream;
     tw_tiling tiling;
-    bool has_schedule, specializes, allows_tf32;
+    bool has_schedule, specializes, allows_tf32, donates_module;
     tw_schedule schedule;
     bool ignores_tuning;
     tw_tune_options tuning;

@@ -114,6 +114,9 @@ tw_status tw_program_instance(tw_program *program, const int64_t *sizes, tw_inst
 void tw_instance_finish(tw_instance *instance);
 /* Puts the plan's constants on the device. Hold the lock. */
 tw_status tw_load_constants(tw_program *program, tw_instance *instance, tw_error **error);
+/* If the module is donated, frees the weights of a dispatch that has been prepared which nothing will read again. Hold
+ * the lock. */
+void tw_release_packed_weights(const tw_program *program, const tw_instance *instance, int dispatch);
 /* Where a constant's elements are. */
 tw_status tw_constant_view(const tw_program *program, const tw_planned_constant *constant, tw_view *out,
                            tw_error **error);

@@ -26,6 +26,7 @@ class Tilewright(Contestant):
     name: str
     device: str
     tune_seconds: float | None = None  # None for the default schedules, and 0 for whatever has been tuned before
+    donates_weights: bool = False
     is_peer = False
 
     def __post_init__(self) -> None:
@@ -43,7 +44,8 @@ class Tilewright(Contestant):
 
         inputs = case.inputs()
         started = time.perf_counter()
-        program = tilewright.compile(case.program, self.device, untuned=self.tune_seconds is None)
+        is_untuned = self.tune_seconds is None
+        program = tilewright.compile(case.program, self.device, untuned=is_untuned, donate_weights=self.donates_weights)
         if self.tune_seconds:
             program.tune(*inputs, budget=self.tune_seconds)
         call = program.prepare(*inputs)

@@ -20,6 +20,7 @@ from models import MODELS
 from report import Report, Suite, processor
 
 CPU, OPENCL = Tilewright("tilewright", "cpu"), Tilewright("tilewright OpenCL", "opencl")
+DONATING = Tilewright("tilewright, weights donated", "cpu", donates_weights=True)
 OPENBLAS, COMPILED, IREE = OpenBlas(), PyTorch("torch.compile", is_compiled=True), Iree("IREE")
 FRAMEWORKS = [PyTorch("PyTorch"), COMPILED, IREE, Iree("IREE data-tiled", ("--iree-opt-data-tiling",))]
 
@@ -100,9 +101,9 @@ def make_files(cases: Sequence[Case]) -> dict[str, str]:
     return skipped
 
 
-def measure_cold(report: Report, cases: Sequence[Case], contestants: Sequence[turns.Contestant]) -> None:
+def measure_cold(report: Report, cases: Sequence[Case]) -> None:
     for case in cases:
-        for contestant in contestants:
+        for contestant in report.cold_contestants:
             with tempfile.TemporaryDirectory() as caches:
                 use_caches(Path(caches))
                 with turns.started([contestant], timeout=900) as (workers, versions):
@@ -136,8 +137,8 @@ def main() -> int:
         sys.exit("bench/run: --only matches no case of these suites")
     skipped = make_files(cases + cold_cases)
     cases, cold_cases = ([case for case in group if case.name not in skipped] for group in (cases, cold_cases))
-    report = Report(arguments.output, suites, processor(), skipped)
-    measure_cold(report, cold_cases, kept([CPU, COMPILED, IREE]))
+    report = Report(arguments.output, suites, processor(), skipped, kept([CPU, DONATING, COMPILED, IREE]))
+    measure_cold(report, cold_cases)
 
     use_caches(HOME / "caches")
     # Freed memory stays with the process. Otherwise a peer that allocates its results pays page faults on every run.

@@ -47,6 +47,7 @@ class Report:
     suites: Sequence[Suite]
     machine: str
     versions: dict[str, str]
+    cold_contestants: Sequence[Contestant] = ()  # the first is compared with the fastest of the peers
     results: dict[str, dict[str, Result]] = field(default_factory=dict)  # by case, then by contestant
     cold: dict[str, dict[str, Result]] = field(default_factory=dict)  # the same, with empty caches
 
@@ -71,7 +72,8 @@ class Report:
         return [(case, name, r.failure) for case, results in rows for name, r in results.items() if r.failure]
 
     def has_own_failure(self) -> bool:
-        ours = {c.name for suite in self.suites for c in suite.contestants if not c.is_peer}
+        everyone = [*(c for suite in self.suites for c in suite.contestants), *self.cold_contestants]
+        ours = {c.name for c in everyone if not c.is_peer}
         return any(name in ours for _, name, _ in self.failures())
 
     def _section(self, suite: Suite) -> list[str]:
@@ -91,15 +93,25 @@ class Report:
         header = ["ms", *names, *(f"speed-up of {name}" for name in speedups)]
         return [f"## {suite.title}", table(header, rows), " ".join([*summary, f"Target: {suite.target}."])]
 
-    def _cold_section(self) -> list[str]:
-        names = list(dict.fromkeys(name for results in self.cold.values() for name in results))
+    def _cold_row(self, results: dict[str, Result]) -> list[str]:
         cells = {
-            (case, name): "failed" if r.failure else f"{r.first_s:.1f} s, {r.peak_mb:.0f} MB"
-            for case, results in self.cold.items()
+            name: "failed" if r.failure else f"{r.first_s:.1f} s, {r.peak_mb - r.idle_mb:.0f} MB"
             for name, r in results.items()
         }
-        rows = [[case, *(cells.get((case, name), "") for name in names)] for case in self.cold]
-        return ["## Time to the first result with empty caches, and peak memory", table(["", *names], rows)]
+        seconds = {name: r.first_s for name, r in results.items() if not r.failure}
+        first = self.cold_contestants[0]
+        peers = [seconds[c.name] for c in self.cold_contestants if c.is_peer and c.name in seconds]
+        has_ratio = peers and not first.is_peer and first.name in seconds
+        speedup = f"**{min(peers) / seconds[first.name]:.1f}**" if has_ratio else ""
+        return [*(cells.get(c.name, "") for c in self.cold_contestants), speedup]
+
+    def _cold_section(self) -> list[str]:
+        header = ["", *(c.name for c in self.cold_contestants), "speed-up"]
+        return [
+            "## Time to the first result with empty caches, and the peak of memory that it adds",
+            table(header, [[case, *self._cold_row(results)] for case, results in self.cold.items()]),
+            "Target: 3x, and less memory than twice the weights plus the live activations.",
+        ]
 
     def markdown(self) -> str:
         blocks = [

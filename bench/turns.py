@@ -9,7 +9,7 @@ import gc
 import math
 import multiprocessing
 import os
-import resource
+import re
 import signal
 import statistics
 import time
@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from cases import Case
@@ -56,6 +57,7 @@ class Result:
     error: float = 0  # as Case.error gives it
     first_s: float = 0  # from the start of compiling to the first results
     peak_mb: float = 0  # of the whole process so far
+    idle_mb: float = 0  # the same before the case, with only the contestant's package loaded
     round_ms: list[float] = field(default_factory=list)  # the median of each turn
 
     @property
@@ -65,6 +67,12 @@ class Result:
     @property
     def spread(self) -> float:
         return (max(self.round_ms) - min(self.round_ms)) / self.ms
+
+
+def _peak_mb() -> float:
+    """From /proc, since getrusage also counts the process that started this one. 0 in a sandbox that does not say."""
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(peak[1]) * 1024 / 1e6 if peak else 0
 
 
 class _Server:
@@ -78,12 +86,13 @@ class _Server:
     def load(self, case: Case) -> Result | None:
         self.runner = None
         gc.collect()
+        idle_mb = _peak_mb()
         self.runner = runner = self.contestant.prepare(case)
         if not runner:
             return None
         results = runner.results() if runner.results else None
         result = Result(first_s=time.perf_counter() - runner.started if runner.started else 0)
-        result.peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        result.peak_mb, result.idle_mb = _peak_mb(), idle_mb
         result.error = case.error(results) if results else 0
         if not result.error <= case.tolerance * (PEER_SLACK if self.contestant.is_peer else 1):
             result.failure = f"wrong by {result.error:.2g} of the largest result"

@@ -119,5 +119,35 @@ static void a_scatter_applies_each_update_once_and_in_order(void) {
     finish_program(&r);
 }
 
+/* Whole rows, many for each place. The region shows their order. */
+static void many_slices_are_accumulated_in_order(tw_context *ctx) {
+    enum { PLACES = 37, WIDTH = 19, SLICES = 1100 };
+    runner r = start_program(
+        "!x = tensor<37x19xf32> !at = tensor<1100x1xi32> !new = tensor<1100x19xf32>\n"
+        "func.func @main(%x: !x, %at: !at, %new: !new) -> !x {\n"
+        "  %r = tm_tensor.scatter {dimension_map = array<i64: 0>} unique_indices(false) ins(%new, %at : !new, !at)\n"
+        "      outs(%x : !x) {\n  ^bb0(%update: f32, %old: f32):\n    %next = arith.subf %update, %old : f32\n"
+        "    tm_tensor.yield %next : f32\n  } -> !x\n  return %r : !x\n}");
+    float x[PLACES][WIDTH] = {{1, 2, 3}}, expected[PLACES][WIDTH] = {{1, 2, 3}};
+    float *updates = TW_NEW(ctx, float, (size_t)SLICES *WIDTH);
+    int32_t at[SLICES];
+    uint64_t seed = 1;
+    for (int i = 0; i < SLICES; i++) {
+        at[i] = 2 * (int32_t)random_between(&seed, 0, PLACES / 2);
+        for (int j = 0; j < WIDTH; j++) {
+            updates[i * WIDTH + j] = (float)random_between(&seed, 1, 99);
+            expected[at[i]][j] = updates[i * WIDTH + j] - expected[at[i]][j];
+        }
+    }
+    set_input(&r, 0, FLOATS(x, PLACES, WIDTH));
+    set_input(&r, 1, TENSOR(kDLInt, 32, at, SLICES, 1));
+    set_input(&r, 2, FLOATS(updates, SLICES, WIDTH));
+    run_program(&r);
+    CU_ASSERT(result_is(&r, 0, (int64_t)PLACES * WIDTH, *expected));
+    at[700] = PLACES;
+    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "an index is out of range");
+    finish_program(&r);
+}
+
 TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), CONTEXT_TEST(a_sort_is_stable_and_reports_nan_at_any_length),
-          TEST(a_scatter_applies_each_update_once_and_in_order))
+          TEST(a_scatter_applies_each_update_once_and_in_order), CONTEXT_TEST(many_slices_are_accumulated_in_order))

@@ -1,7 +1,7 @@
 /* Gathers and scatters of whole slices. The graph only ever reads, so each element of a scatter's result has to find
  * the updates that fall on it. */
 #include "ir/reduction.h"
-#include "mlir/translate.h"
+#include "mlir/ordering.h"
 
 enum { ABSENT = -1 };
 
@@ -125,22 +125,42 @@ static const tw_ix *slice_in_grid(const scattering *c, const tw_ix *const *eleme
     return slice;
 }
 
-/* Whether slice_in_grid finds every slice. A slice that is out of range is a fault here. */
-static const tw_scalar *forms_grid(const scattering *c) {
+/* `value`, or a fault if the slice at `start` is out of range. */
+static const tw_scalar *if_in_range(const scattering *c, const tw_ix *const *start, const tw_scalar *value) {
     tw_context *ctx = c->t->ctx;
-    const tw_ix *slice = tw_ix_var(ctx, c->count), *start[TW_MAX_RANK], *one = tw_ix_const(ctx, 1);
-    const tw_scalar *yes = tw_scalar_bool(ctx, true), *fits = yes, *is_thin = yes;
+    const tw_scalar *fits = tw_scalar_bool(ctx, true);
     for (int d = 0; d < c->s->whole->rank; d++) {
         const tw_ix *room = tw_ix_sub(ctx, c->s->whole->shape[d], slice_size(c, d));
-        start[d] = start_of(c, slice, d);
         fits = tw_test_and(ctx, fits, tw_test_within(ctx, start[d], tw_ix_plus(ctx, room, 1)));
-        if (c->firsts[d]) is_thin = tw_test_and(ctx, is_thin, tw_test_equal(ctx, slice_size(c, d), one));
     }
-    const tw_scalar *is_found =
-        tw_scalar_if(ctx, is_thin, tw_test_equal(ctx, slice_in_grid(c, start), slice), tw_scalar_bool(ctx, false));
     const tw_check *check = tw_build_check(c->t->b, tw_format(ctx, "%s: an index is out of range", c->op->kind->name));
-    const tw_scalar *term = tw_scalar_if(ctx, fits, is_found, tw_scalar_fault(ctx, TW_I1, check));
-    const tw_scalar *all = tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_ANDI, yes, term);
+    return tw_scalar_if(ctx, fits, value, tw_scalar_fault(ctx, value->type, check));
+}
+
+static const tw_ix **starts_of(const scattering *c, const tw_ix *slice) {
+    const tw_ix **start = TW_NEW(c->t->ctx, const tw_ix *, c->s->whole->rank);
+    for (int d = 0; d < c->s->whole->rank; d++) start[d] = start_of(c, slice, d);
+    return start;
+}
+
+/* Whether the slices are one element thick along every indexed dimension. */
+static const tw_scalar *are_thin(const scattering *c) {
+    tw_context *ctx = c->t->ctx;
+    const tw_scalar *all = tw_scalar_bool(ctx, true);
+    for (int d = 0; d < c->s->whole->rank; d++)
+        if (c->s->columns[d] != ABSENT)
+            all = tw_test_and(ctx, all, tw_test_equal(ctx, slice_size(c, d), tw_ix_const(ctx, 1)));
+    return all;
+}
+
+/* Whether slice_in_grid finds every slice. */
+static const tw_scalar *forms_grid(const scattering *c) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix *slice = tw_ix_var(ctx, c->count), **start = starts_of(c, slice);
+    const tw_scalar *is_found =
+        tw_scalar_if(ctx, are_thin(c), tw_test_equal(ctx, slice_in_grid(c, start), slice), tw_scalar_bool(ctx, false));
+    const tw_scalar *all = tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_ANDI, tw_scalar_bool(ctx, true),
+                                     if_in_range(c, start, is_found));
     return tw_scalar_read(ctx, tw_build_map(c->t->b, 0, NULL, all), NULL);
 }
 
@@ -162,31 +182,88 @@ static const tw_scalar *after_slice(const scattering *c, const tw_ix *slice, con
     return tw_scalar_if(ctx, falls_here, update, current);
 }
 
-static const tw_scalar *after_all_slices(const scattering *c, const tw_ix *const *element, const tw_scalar *old) {
+/* What `element` holds after the slice that `slice` gives for each value of the variable `turn`. */
+static const tw_scalar *after_slices(const scattering *c, const tw_ix *turn, const tw_ix *slice,
+                                     const tw_ix *const *element) {
     tw_context *ctx = c->t->ctx;
-    const tw_ix *slice = tw_ix_var(ctx, c->count), *token = tw_fold_token(ctx);
+    const tw_ix *token = tw_fold_token(ctx);
+    const tw_scalar *old = tw_scalar_read(ctx, c->s->whole, element);
     const tw_scalar *update = after_slice(c, slice, element, tw_scalar_carried(ctx, old->type, token, 0));
-    return tw_scalar_fold(ctx, &(tw_fold){token, 1, 1, &slice, &old, &update}, 0);
+    return tw_scalar_fold(ctx, &(tw_fold){token, 1, 1, &turn, &old, &update}, 0);
+}
+
+static const tw_scalar *element_by_search(scattering *c, const tw_ix *const *element) {
+    tw_context *ctx = c->t->ctx;
+    const tw_tensor *whole = c->s->whole;
+    const tw_scalar *may_change = tw_scalar_bool(ctx, true), *old = tw_scalar_read(ctx, whole, element);
+    for (int d = 0; d < whole->rank; d++) {
+        if (c->s->columns[d] == ABSENT) continue;
+        c->firsts[d] = first_slices(c, d);
+        may_change = tw_test_and(ctx, may_change, tw_test_less(ctx, first_slice(c, d, element[d]), c->count));
+    }
+    const tw_ix *only = slice_in_grid(c, element), *each = tw_ix_var(ctx, c->count);
+    const tw_scalar *in_grid =
+        tw_scalar_if(ctx, tw_test_within(ctx, only, c->count), after_slice(c, only, element, old), old);
+    const tw_scalar *searched = tw_scalar_if(ctx, may_change, after_slices(c, each, each, element), old);
+    return tw_scalar_if(ctx, forms_grid(c), in_grid, searched);
+}
+
+/* Numbers the places where thin slices can go; *count gets how many there are. */
+static const tw_ix *place_of(const scattering *c, const tw_ix *const *point, const tw_ix **count) {
+    tw_context *ctx = c->t->ctx;
+    const tw_ix *place = tw_ix_const(ctx, 0);
+    *count = tw_ix_const(ctx, 1);
+    for (int d = 0; d < c->s->whole->rank; d++) {
+        if (c->s->columns[d] == ABSENT) continue;
+        place = tw_ix_add(ctx, tw_ix_mul(ctx, place, c->s->whole->shape[d]), point[d]);
+        *count = tw_ix_mul(ctx, *count, c->s->whole->shape[d]);
+    }
+    return place;
+}
+
+static const tw_ix *number_at(tw_context *ctx, const tw_tensor *numbers, const tw_ix *position, const tw_ix *most) {
+    const tw_ix *number = tw_scalar_to_ix(ctx, tw_scalar_read(ctx, numbers, &position));
+    return tw_ix_min(ctx, tw_ix_max(ctx, number, tw_ix_const(ctx, 0)), most);
+}
+
+/* With the slices sorted by place, each element goes through its own alone. */
+static const tw_scalar *element_by_sorting(const scattering *c, const tw_ix *const *element) {
+    tw_context *ctx = c->t->ctx;
+    tw_graph_builder *b = c->t->b;
+    const tw_ix *places, *last = tw_ix_plus(ctx, c->count, -1);
+    const tw_ix **slice = tw_build_loops(b, 1, &c->count), **start = starts_of(c, *slice);
+    const tw_tensor *tensors[2];
+    tensors[0] =
+        tw_build_map(b, 1, slice, if_in_range(c, start, tw_scalar_index(ctx, TW_I64, place_of(c, start, &places))));
+    slice = tw_build_loops(b, 1, &c->count);
+    tensors[1] = tw_build_map(b, 1, slice, tw_scalar_index(ctx, TW_I64, *slice));
+    const tw_tensor_list sorted = tw_build_ordered(c->t, c->op, &(tw_ordering){{tensors, 2, 2}}, &c->count);
+    const tw_tensor *before = tw_build_counts_below(b, sorted.items[0], places);
+    const tw_ix *place = place_of(c, element, &places), *first = number_at(ctx, before, place, c->count),
+                *end = number_at(ctx, before, tw_ix_plus(ctx, place, 1), c->count);
+    const tw_ix *turn = tw_ix_var(ctx, tw_ix_max(ctx, tw_ix_sub(ctx, end, first), tw_ix_const(ctx, 0)));
+    return after_slices(
+        c, turn, number_at(ctx, sorted.items[1], tw_ix_min(ctx, tw_ix_add(ctx, first, turn), last), last), element);
+}
+
+/* A region that keeps something of the old value expects indices to repeat, so they will form no grid. */
+static bool accumulates(const scattering *c) {
+    tw_context *ctx = c->t->ctx;
+    if (!c->op->regions.count) return false;
+    const tw_ix *token = tw_fold_token(ctx);
+    const tw_scalar *args[] = {tw_scalar_carried(ctx, c->updates->type, token, 0),
+                               tw_scalar_carried(ctx, c->updates->type, token, 1)};
+    return *tw_run_body(c->t, c->op, 2, args, c->op->results) != args[0];
 }
 
 static void scatter(tw_translator *t, const tw_mlir_op *op, const slicing *s, const tw_tensor *updates) {
-    tw_context *ctx = t->ctx;
     const tw_tensor *whole = s->whole;
-    if (updates->type != whole->type) tw_op_invalid(ctx, op, "needs updates of the type of its destination");
+    if (updates->type != whole->type) tw_op_invalid(t->ctx, op, "needs updates of the type of its destination");
     require_same_batch(t, s, updates->shape);
-    scattering c = {t, op, s, updates, tw_ix_product(ctx, s->batch_rank, updates->shape)};
+    scattering c = {t, op, s, updates, tw_ix_product(t->ctx, s->batch_rank, updates->shape)};
     const tw_ix **element = tw_build_loops(t->b, whole->rank, whole->shape);
-    const tw_scalar *may_change = tw_scalar_bool(ctx, true), *old = tw_scalar_read(ctx, whole, element);
-    for (int d = 0; d < whole->rank; d++) {
-        if (s->columns[d] == ABSENT) continue;
-        c.firsts[d] = first_slices(&c, d);
-        may_change = tw_test_and(ctx, may_change, tw_test_less(ctx, first_slice(&c, d, element[d]), c.count));
-    }
-    const tw_ix *only = slice_in_grid(&c, element);
-    const tw_scalar *in_grid =
-        tw_scalar_if(ctx, tw_test_within(ctx, only, c.count), after_slice(&c, only, element, old), old);
-    const tw_scalar *searched = tw_scalar_if(ctx, may_change, after_all_slices(&c, element, old), old);
-    const tw_scalar *value = tw_scalar_if(ctx, forms_grid(&c), in_grid, searched);
+    const bool sorts = tw_is_merged(c.count) && tw_is_true(are_thin(&c)) && accumulates(&c);
+    const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
     tw_give_tensor(t, op, tw_build_map(t->b, whole->rank, element, value));
 }
 

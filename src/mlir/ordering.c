@@ -2,7 +2,7 @@
 
 #include "ir/sequence.h"
 
-enum { FIRST_RUN = 64, LONGEST_UNMERGED = 512 };
+enum { FIRST_RUN = 64 };
 
 typedef struct {
     tw_translator *t;
@@ -45,6 +45,10 @@ static const tw_scalar **keys_at(const sorter *s, const tw_walk *w, const tw_ix 
 /* Whether the region puts the two elements one way round and not the other; *forward says which. */
 static const tw_scalar *are_ordered(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
     const int count = 2 * s->o.key_count;
+    if (!count) {
+        *forward = tw_scalar_binary(s->t->ctx, TW_OP_SLT, keys[0], keys[1]);
+        return tw_scalar_binary(s->t->ctx, TW_OP_NE, keys[0], keys[1]);
+    }
     const tw_scalar **swapped = TW_NEW(s->t->ctx, const tw_scalar *, count);
     for (int i = 0; i < count; i++) swapped[i] = keys[i ^ 1];
     *forward = tw_run_comparison(s->t, s->op, count, keys);
@@ -129,6 +133,38 @@ static const tw_tensor *origins(const sorter *s, const tw_tensor *place, const t
     return build(s, &w, tw_end_walk(ctx, &w, none, update));
 }
 
+/* A binary search for the largest count, up to `most`, that passes a test. Each step of its walk settles one bit. */
+
+static int bits_of(int64_t most) { return 64 - __builtin_clzll((uint64_t)most); }
+static const tw_ix *search_steps(tw_context *ctx, int64_t most) { return tw_ix_const(ctx, bits_of(most)); }
+
+/* It may exceed `most`, and must then fail the test. The clamps change nothing, but keep its range known. */
+static const tw_ix *count_to_try(tw_context *ctx, const tw_walk *w, int64_t most) {
+    const int64_t top = INT64_C(1) << (bits_of(most) - 1);
+    const tw_scalar *bit =
+        tw_scalar_binary(ctx, TW_OP_SHRSI, tw_scalar_int(ctx, TW_I32, top), as_integer(ctx, w->step, TW_I32));
+    const tw_scalar *count = tw_scalar_binary(ctx, TW_OP_ORI, tw_scalar_carried(ctx, TW_I32, w->token, 0), bit);
+    count = tw_scalar_binary(ctx, TW_OP_MINSI, count, tw_scalar_int(ctx, TW_I32, 2 * top));
+    return tw_scalar_to_ix(ctx, tw_scalar_binary(ctx, TW_OP_MAXSI, count, tw_scalar_int(ctx, TW_I32, 1)));
+}
+
+static const tw_scalar *end_search(tw_context *ctx, const tw_walk *w, const tw_ix *tried, const tw_scalar *passes) {
+    return tw_end_walk(ctx, w, tw_scalar_zero(ctx, TW_I32),
+                       tw_scalar_select(ctx, passes, tried->payload, tw_scalar_carried(ctx, TW_I32, w->token, 0)));
+}
+
+const tw_tensor *tw_build_counts_below(tw_graph_builder *b, const tw_tensor *keys, const tw_ix *limit) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *length = keys->shape[0], *values = tw_ix_plus(ctx, limit, 1);
+    const tw_walk w = tw_begin_walk(b, 1, &values, 0, search_steps(ctx, length->constant));
+    const tw_ix *count = count_to_try(ctx, &w, length->constant);
+    const tw_scalar *key = tw_read_along(ctx, &w, keys, tw_ix_plus(ctx, tw_ix_min(ctx, count, length), -1));
+    const tw_scalar *passes =
+        tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_sub(ctx, length, count)),
+                    tw_scalar_binary(ctx, TW_OP_SLT, key, tw_scalar_index(ctx, TW_I64, w.loops[0])));
+    return tw_build_map(b, 1, w.loops, end_search(ctx, &w, count, passes));
+}
+
 /* Merging */
 
 /* The two runs that a place is filled from. The second starts where the first ends, and either may be cut short. */
@@ -143,18 +179,12 @@ static pair pair_at(const sorter *s, const tw_walk *w, int64_t run) {
                   tw_ix_min(ctx, tw_ix_plus(ctx, start, 2 * run), s->length)};
 }
 
-/* For each place, how many elements of the first run are there or before it. Each step settles one bit of that. */
+/* For each place, how many elements of the first run are there or before it.  */
 static const tw_tensor *count_from_first(const sorter *s, int64_t run) {
     tw_context *ctx = s->t->ctx;
-    const tw_walk w = begin(s, s->o.tensors.items[0]->shape, tw_ix_const(ctx, __builtin_ctzll((uint64_t)run) + 1));
+    const tw_walk w = begin(s, s->o.tensors.items[0]->shape, search_steps(ctx, run));
     const pair p = pair_at(s, &w, run);
-    const tw_scalar *known = tw_scalar_carried(ctx, TW_I32, w.token, 0);
-    const tw_scalar *tried = tw_scalar_binary(
-        ctx, TW_OP_ORI, known,
-        tw_scalar_binary(ctx, TW_OP_SHRSI, tw_scalar_int(ctx, TW_I32, run), as_integer(ctx, w.step, TW_I32)));
-    const tw_ix *count = tw_scalar_to_ix(
-        ctx, tw_scalar_binary(ctx, TW_OP_MAXSI, tw_scalar_zero(ctx, TW_I32),
-                              tw_scalar_binary(ctx, TW_OP_MINSI, tried, tw_scalar_int(ctx, TW_I32, 2 * run))));
+    const tw_ix *count = count_to_try(ctx, &w, run);
     const tw_ix *last_taken = tw_ix_plus(ctx, tw_ix_add(ctx, p.start, count), -1),
                 *first_left = tw_ix_add(ctx, p.middle, tw_ix_sub(ctx, w.loops[w.dimension], last_taken));
     const tw_scalar *exists = tw_test_and(ctx, tw_test_less(ctx, last_taken, p.middle),
@@ -162,9 +192,7 @@ static const tw_tensor *count_from_first(const sorter *s, int64_t run) {
     const tw_scalar *is_due =
         tw_scalar_binary(ctx, TW_OP_ORI, tw_test_nonnegative(ctx, tw_ix_sub(ctx, first_left, p.end)),
                          goes_before(s, keys_at(s, &w, last_taken, first_left), tw_scalar_bool(ctx, true)));
-    return build(s, &w,
-                 tw_end_walk(ctx, &w, tw_scalar_zero(ctx, TW_I32),
-                             tw_scalar_select(ctx, tw_test_and(ctx, exists, is_due), tried, known)));
+    return build(s, &w, end_search(ctx, &w, count, tw_test_and(ctx, exists, is_due)));
 }
 
 /* A count that rises by 0 or 1 from place to place takes each element once. Any other gets the origin -1. */
@@ -195,8 +223,8 @@ tw_tensor_list tw_build_ordered(tw_translator *t, const tw_mlir_op *op, const tw
     const tw_ix *const *whole = o->tensors.items[0]->shape;
     sorter s = {t, op, *o, whole[o->dimension],
                 tw_build_check(t->b, tw_format(ctx, "%s: these values have no order; is one NaN?", op->kind->name))};
-    const bool is_narrow = s.length->hi <= INT32_MAX / 4;
-    const bool merges = is_narrow && tw_ix_is_const(s.length) && s.length->hi > LONGEST_UNMERGED;
+    const bool is_narrow = s.length->hi <= INT32_MAX;
+    const bool merges = tw_is_merged(s.length);
     const tw_ix *first_run = merges ? tw_ix_const(ctx, FIRST_RUN) : s.length;
     reorder(&s, origins(&s, places(&s, first_run, is_narrow ? TW_I32 : TW_I64), first_run, merges ? whole : shape));
     for (int64_t run = FIRST_RUN; merges && run < s.length->hi; run *= 2)

@@ -116,7 +116,49 @@ static void attention_runs_on_tensor_cores(void) {
     check(ON_CUDA, HALF_ATTENTION("sge"), "--schedule 'attention matrix=1 block=128x0 step=32 stages=2'", "matrix=1");
 }
 
+/* Three heads of 330 queries. Scores have a factor, and a query sees the keys for which `key + SHIFT TEST query`. */
+static const char *scaled_attention(tw_context *ctx, const char *test, int shift, const char *factor) {
+    return tw_format(
+        ctx,
+        "!q = tensor<3x330x32xbf16>\n!k = tensor<3x300x32xbf16>\n!m = tensor<3x330x300xi1>\n"
+        "func.func @main(%%q: !q, %%k: !k, %%v: !k) -> !q {\n%%shift = arith.constant %d : index\n"
+        "%%mask = tensor.generate { ^bb0(%%h: index, %%i: index, %%j: index): %%s = arith.addi %%j, %%shift : index\n"
+        "%%seen = arith.cmpi %s, %%s, %%i : index\ntensor.yield %%seen : i1 } : !m\n"
+        "%%o = tm_tensor.attention {scale = %s : f32} ins(%%q, %%k, %%v, %%mask : !q, !k, !k, !m) outs(%%q : !q) -> "
+        "!q\n"
+        "return %%o : !q }",
+        shift, test, factor);
+}
+
+/* With few multiprocessors each workgroup takes several blocks, of unequal lengths, and some with no keys at all. */
+static void attention_blocks_follow_each_other_through_the_rings(tw_context *ctx) {
+    const char *run = "PTXSIM_SMS=2 " ON_CUDA;
+    if (!has_device(run)) return;
+    if (!command_prints("sm_90a", "tilewright devices")) {
+        skip_test("the device has no wgmma");
+        return;
+    }
+    check(run, scaled_attention(ctx, "sle", 140, "0.2"),
+          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 group=2'", "group=2");
+    check(run, scaled_attention(ctx, "sge", 0, "0.2"),
+          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 group=1'", "group=1");
+    check(run, scaled_attention(ctx, "sle", 0, "3.0"), "", "matrix=2");
+}
+
+/* Every score is the same huge number, so each result is the mean of the values. */
+static void huge_scores_keep_their_weights(tw_context *ctx) {
+    if (!has_device(ON_CUDA)) return;
+    write_scratch_text("program.mlir", scaled_attention(ctx, "sle", 0, "0.3"));
+    CU_ASSERT_EQUAL(
+        run_shell("tilewright run program.mlir --device cuda --input 3x330x32xbf16=3e8 --input 3x300x32xbf16=7e8 "
+                  "--input 3x300x32xbf16=2 --expect 3x330x32xbf16=2")
+            .status,
+        0);
+}
+
 TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_mask_hides),
           TEST(a_skinny_product_fits_in_local_memory), TEST(a_row_of_bytes_is_multiplied_four_at_a_time),
           TEST(tensor_cores_read_either_major), TEST(rings_go_round_in_every_block_of_a_workgroup),
-          TEST(packed_operands_give_the_same_result), TEST(attention_runs_on_tensor_cores))
+          TEST(packed_operands_give_the_same_result), TEST(attention_runs_on_tensor_cores),
+          CONTEXT_TEST(attention_blocks_follow_each_other_through_the_rings),
+          CONTEXT_TEST(huge_scores_keep_their_weights))

@@ -2,20 +2,24 @@
  * ring. Scores, weights and sums stay in registers, in the layouts of whatever multiplies them.
  *
  * `step` counts keys. With FMA units the thread tile is queries by keys; with a matrix instruction a subgroup has
- * `subgroup` queries and all keys. */
+ * `subgroup` queries and all keys. With `group`, workgroups stay and take that many blocks at a time, so that the next
+ * block's copies overlap this one's end. */
 #include "lower/attention_gpu.h"
 
 #include "kernel/instruction.h"
+#include "lower/softmax_gpu.h"
 
 #include <math.h>
 
 typedef struct {
     tw_kernel_builder *b;
     tw_gpu_chain g;
-    tw_feed feeds[2]; /* of the queries, and of the keys and values */
+    tw_feed feeds[3]; /* by operand; without a supplier the keys' has the values too */
     tw_sums scores, sums;
-    tw_layout row;                    /* one value for each query */
-    const tw_buffer *largest, *total; /* `total` is of the thread's own keys */
+    tw_staged weights;
+    tw_softmax softmax;
+    tw_rota rota;
+    const tw_ix *blocks; /* of queries, in each batch */
     const tw_ix *batch, *first_query;
 } attention;
 
@@ -97,7 +101,6 @@ static void score_products(const attention *a, const tw_ix *step, masking *m) {
     const tw_scalar *product = tw_tile_value(ctx, a->scores.tile);
     tw_rewriter known = {ctx};
     tw_bind_scalar(&known, c->product, product);
-    tw_bind_scalar(&known, tw_scalar_binary(ctx, TW_OP_ADDF, c->product, tw_scalar_zero(ctx, TW_F32)), product);
     const tw_scalar *score = for_queries(a, m->score), *bare = tw_rewrite(&m->inside, score);
     const tw_ix *end = tw_ix_mul(ctx, tw_ix_plus(ctx, step, 1), a->scores.axes[1]->extent);
     const bool is_even = tw_ix_divisor(c->key->extent) % a->scores.axes[1]->extent->constant == 0;
@@ -114,93 +117,162 @@ static void score_products(const attention *a, const tw_ix *step, masking *m) {
     tw_end(b);
 }
 
-/* tile = exp(exponent). Weights that are rounded to 16 bits take the hardware's exponential as it is. */
-static void set_exponential(const attention *a, const tw_buffer *tile, const tw_scalar *exponent) {
-    tw_kernel_builder *b = a->b;
-    if (!a->g.multiplier.instruction) {
-        tw_set(b, tile, tw_scalar_unary(b->ctx, TW_OP_EXP, TW_F32, exponent));
-        return;
-    }
-    tw_set(b, tile, tw_scalar_binary(b->ctx, TW_OP_MULF, exponent, tw_scalar_float(b->ctx, TW_F32, M_LOG2E)));
-    for (int i = 0; i < tile->size; i++)
-        tw_instruction(b, "$0 = tw_exp2_flushed($0)", TW_OPERANDS(tw_register_value(b, tile, i)));
+static void start_scores(const attention *a) {
+    const tw_multiplier *m = &a->g.multiplier;
+    const int depth = (int)tw_round_up(tw_max(a->g.chain.depth->extent->hi, 1), tw_slice_depth(m));
+    tw_multiply(a->b, m,
+                &(tw_multiplication){&a->scores, {&a->g.stages[TW_QUERIES], &a->g.stages[TW_KEYS]}, 0, depth, true});
 }
 
-static void scale(tw_kernel_builder *b, const tw_buffer *tile, const tw_scalar *factor) {
-    tw_set(b, tile, tw_scalar_binary(b->ctx, TW_OP_MULF, tw_tile_value(b->ctx, tile), factor));
+static void weigh(const attention *a, const tw_ix *step) {
+    masking mask = mask_at(a, step);
+    score_products(a, step, &mask);
+    tw_weigh_scores(a->b, &a->softmax);
 }
 
-/* Turns the scores into weights, and brings the earlier sums to the new maximum. A NaN score reaches the result through
- * its weight, so the maximum may pass it over. */
-static void weigh_scores(const attention *a) {
-    tw_kernel_builder *b = a->b;
-    tw_context *ctx = b->ctx;
-    const tw_buffer *scores = a->scores.tile, *factor = tw_register_tile(b, TW_F32, &a->row);
-    const tw_scalar *largest = tw_tile_value(ctx, a->largest), *earlier = tw_keep(b, &a->row, largest);
-    tw_set(b, a->largest,
-           tw_scalar_binary(ctx, a->g.chain.max_op, earlier,
-                            tw_combine_along(b, scores, a->scores.axes[1], TW_OP_MAXNUMF)));
-    const tw_scalar *shift = tw_keep(b, &a->row, tw_chain_shift(ctx, largest)), *weight = tw_tile_value(ctx, scores);
-    set_exponential(a, factor, tw_scalar_binary(ctx, TW_OP_SUBF, earlier, shift));
-    set_exponential(a, scores, tw_scalar_binary(ctx, TW_OP_SUBF, weight, shift));
-    scale(b, a->total, tw_tile_value(ctx, factor));
-    scale(b, a->sums.tile, tw_tile_value(ctx, factor));
-    tw_accumulate(b, a->total, &scores->layout, TW_OP_ADDF, weight);
-    if (!a->g.multiplier.instruction) tw_set(b, scores, tw_widen(ctx, tw_narrow(ctx, weight, a->g.chain.weight_type)));
+static void start_sums(const attention *a) {
+    tw_multiply(
+        a->b, &a->g.multiplier,
+        &(tw_multiplication){&a->sums, {&a->weights, &a->g.stages[TW_VALUES]}, 0, a->weights.extents[TW_DEPTH]});
 }
 
 static void take_keys(attention *a, bool are_all_seen) {
     tw_kernel_builder *b = a->b;
     const tw_multiplier *m = &a->g.multiplier;
-    const tw_staged *stages = a->g.stages;
-    const tw_ix *step = tw_begin_feed(b, &a->feeds[1]);
-    masking mask = mask_at(a, step);
-    if (!are_all_seen) tw_refill(b, &a->feeds[1]);
-    tw_begin_if(b, are_all_seen ? tw_scalar_bool(b->ctx, true) : tw_test_not(b->ctx, mask.is_hidden));
-    const int depth = (int)tw_round_up(tw_max(a->g.chain.depth->extent->hi, 1), tw_slice_depth(m));
-    tw_multiply(b, m, &(tw_multiplication){&a->scores, {&stages[TW_QUERIES], &stages[TW_KEYS]}, 0, depth, true});
-    if (are_all_seen) tw_refill(b, &a->feeds[1]);
-    tw_await_products(b, m, &a->scores);
-    score_products(a, step, &mask);
-    weigh_scores(a);
-    const tw_staged weights = tw_stage_sums(b, m, &a->scores);
-    tw_multiply(b, m, &(tw_multiplication){&a->sums, {&weights, &stages[TW_VALUES]}, 0, weights.extents[TW_DEPTH]});
-    tw_await_products(b, m, &a->sums);
+    tw_feed *keys = &a->feeds[TW_KEYS], *values = &a->feeds[TW_VALUES];
+    const tw_ix *step = tw_begin_feed(b, keys);
+    if (m->has_supplier) tw_take_tiles(b, values, keys->number);
+    if (!are_all_seen) tw_refill(b, keys);
+    tw_begin_if(b, are_all_seen ? tw_scalar_bool(b->ctx, true) : tw_test_not(b->ctx, mask_at(a, step).is_hidden));
+    start_scores(a);
+    if (are_all_seen) tw_refill(b, keys);
+    tw_await_products(b, m, 0, a->scores.tile, NULL);
+    weigh(a, step);
+    tw_rescale_sums(b, &a->softmax, a->sums.tile);
+    tw_stage_sums(b, m, &a->scores, &a->weights);
+    start_sums(a);
+    tw_await_products(b, m, 0, a->sums.tile, NULL);
     tw_end(b);
-    tw_end_feed(b, &a->feeds[1]);
+    if (m->has_supplier) tw_release_tiles(b, values, keys->number);
+    tw_end_feed(b, keys);
+}
+
+/* Each step's scores are weighed while the tensor cores add the values of the step before. */
+static void take_keys_overlapped(const attention *a) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_multiplier *m = &a->g.multiplier;
+    const tw_feed *keys = &a->feeds[TW_KEYS], *values = &a->feeds[TW_VALUES];
+    const tw_ix *zero = tw_ix_const(ctx, 0), *last = tw_ix_plus(ctx, keys->steps.size, -1);
+    tw_stmt *branch = tw_begin_if(b, tw_test_nonnegative(ctx, last));
+    tw_take_tiles(b, keys, zero);
+    start_scores(a);
+    tw_await_products(b, m, 0, a->scores.tile, NULL);
+    tw_release_tiles(b, keys, zero);
+    weigh(a, keys->steps.offset);
+    tw_stage_sums(b, m, &a->scores, &a->weights);
+
+    const tw_ix *earlier = tw_begin_for(b, last, 1), *number = tw_ix_plus(ctx, earlier, 1);
+    tw_take_tiles(b, keys, number);
+    start_scores(a);
+    tw_take_tiles(b, values, earlier);
+    start_sums(a);
+    tw_await_products(b, m, 1, a->scores.tile, NULL);
+    tw_release_tiles(b, keys, number);
+    weigh(a, tw_ix_add(ctx, keys->steps.offset, number));
+    /* This wait is over at once, but its branch keeps ptxas from moving the next one ahead of the exponentials. */
+    tw_take_tiles(b, values, earlier);
+    tw_await_products(b, m, 0, a->sums.tile, a->scores.tile);
+    tw_release_tiles(b, values, earlier);
+    tw_rescale_sums(b, &a->softmax, a->sums.tile);
+    tw_stage_sums(b, m, &a->scores, &a->weights);
+    tw_end(b);
+
+    tw_release_tiles(b, &a->feeds[TW_QUERIES], zero);
+    tw_take_tiles(b, values, last);
+    start_sums(a);
+    tw_await_products(b, m, 0, a->sums.tile, NULL);
+    tw_release_tiles(b, values, last);
+    tw_begin_else(b, branch);
+    tw_release_tiles(b, &a->feeds[TW_QUERIES], zero);
+    tw_end(b);
 }
 
 static void store_results(const attention *a) {
     tw_kernel_builder *b = a->b;
-    tw_context *ctx = b->ctx;
     const tw_chain *c = &a->g.chain;
-    const tw_scalar *total = tw_combine_along(b, a->total, a->scores.axes[1], TW_OP_ADDF);
-    const tw_scalar *divisor =
-        tw_chain_divisor(ctx, c, tw_tile_value(ctx, a->largest), total, for_queries(a, c->sum_init));
-    scale(b, a->sums.tile,
-          tw_keep(b, &a->row, tw_scalar_binary(ctx, TW_OP_DIVF, tw_scalar_float(ctx, TW_F32, 1), divisor)));
+    tw_normalise_sums(b, &a->softmax, for_queries(a, c->sum_init), a->sums.tile);
     const tw_product result = {c->batch, c->query, c->column, .sum = c->sum, .outputs = c->outputs};
     tw_store_results(b, &a->g.multiplier, &result, &a->sums,
-                     (const tw_ix *[]){a->batch, a->first_query, tw_ix_const(ctx, 0)});
+                     (const tw_ix *[]){a->batch, a->first_query, tw_ix_const(b->ctx, 0)});
+}
+
+static void consume_block(attention *a, bool are_all_seen) {
+    enum { MOST_OVERLAPPED = 176 }; /* registers */
+    tw_kernel_builder *b = a->b;
+    tw_feed *queries = &a->feeds[TW_QUERIES];
+    const bool has_supplier = a->g.multiplier.has_supplier;
+    const tw_ix *zero = tw_ix_const(b->ctx, 0);
+    if (has_supplier) {
+        tw_take_tiles(b, queries, zero);
+    } else {
+        tw_begin_feed(b, queries);
+        tw_end_feed(b, queries);
+    }
+    tw_reset_softmax(b, &a->softmax, for_queries(a, a->g.chain.max_init));
+    tw_set(b, a->sums.tile, tw_scalar_zero(b->ctx, TW_F32));
+    if (has_supplier && are_all_seen && a->sums.tile->size + a->scores.tile->size * 3 / 2 <= MOST_OVERLAPPED) {
+        take_keys_overlapped(a);
+    } else {
+        take_keys(a, are_all_seen);
+        if (has_supplier) tw_release_tiles(b, queries, zero);
+    }
+    store_results(a);
+}
+
+/* Under a causal mask the last queries take longest. They come first; or, where a workgroup takes blocks in pairs,
+ * each long one comes with a short one. */
+static void begin_block(attention *a, const tw_ix *number) {
+    tw_context *ctx = a->b->ctx;
+    const tw_ix *place = tw_ix_mod(ctx, number, a->blocks), *last = tw_ix_plus(ctx, a->blocks, -1),
+                *block = tw_ix_sub(ctx, last, place);
+    if (a->rota.run > 1) {
+        const tw_ix *two = tw_ix_const(ctx, 2), *pair = tw_ix_div(ctx, place, two),
+                    *gap = tw_ix_sub(ctx, last, tw_ix_mul(ctx, pair, two));
+        block = tw_ix_sub(ctx, tw_ix_sub(ctx, last, pair), tw_ix_mul(ctx, tw_ix_mod(ctx, place, two), gap));
+    }
+    a->batch = tw_begin_let(a->b, tw_ix_div(ctx, number, a->blocks), a->g.chain.batch->extent);
+    a->first_query = tw_ix_mul(ctx, tw_begin_let(a->b, block, a->blocks), a->scores.axes[0]->extent);
+    for (int i = 0; i < TW_COUNT(a->g.stages); i++) {
+        a->g.stages[i].batch = a->batch;
+        a->g.stages[i].origin = i == TW_QUERIES ? a->first_query : tw_ix_const(ctx, 0);
+    }
 }
 
 static void walk(void *data, bool supplies) {
     attention *a = data;
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
-    const bool are_all_seen = bound_steps(a, &a->feeds[1].steps);
+    tw_feed *keys = &a->feeds[TW_KEYS], *values = &a->feeds[TW_VALUES];
+    /* Blocks differ in their steps, so a register counts the ring's turns, up to where its phases repeat. */
+    const tw_ix *period = tw_ix_const(ctx, 2 * (int64_t)keys->slots);
+    const tw_buffer *turns = tw_word_tile(b, 1);
+    tw_set(b, turns, tw_scalar_zero(ctx, TW_I32));
+    begin_block(a, tw_begin_rota(b, &a->rota, &a->feeds[TW_QUERIES].turns_before));
+    const bool are_all_seen = bound_steps(a, &keys->steps);
+    values->steps = keys->steps;
+    keys->turns_before = values->turns_before =
+        tw_begin_let(b, tw_scalar_to_ix(ctx, tw_register_value(b, turns, 0)), period);
     if (supplies) {
-        for (int i = 0; i < 2; i++) tw_supply(b, &a->feeds[i]);
-        return;
+        tw_supply(b, 1, &a->feeds[TW_QUERIES]);
+        tw_supply(b, 2, keys);
+    } else {
+        consume_block(a, are_all_seen);
     }
-    tw_begin_feed(b, &a->feeds[0]);
-    tw_end_feed(b, &a->feeds[0]);
-    const tw_scalar *least = tw_scalar_float(ctx, TW_F32, -INFINITY);
-    tw_set(b, a->largest, tw_scalar_binary(ctx, a->g.chain.max_op, for_queries(a, a->g.chain.max_init), least));
-    tw_set(b, a->total, tw_scalar_zero(ctx, TW_F32));
-    tw_set(b, a->sums.tile, tw_scalar_zero(ctx, TW_F32));
-    take_keys(a, are_all_seen);
-    store_results(a);
+    tw_set(b, turns,
+           tw_scalar_index(ctx, TW_I32, tw_ix_mod(ctx, tw_ix_add(ctx, keys->turns_before, keys->steps.size), period)));
+    for (int scope = 0; scope < 3; scope++) tw_end(b);
+    tw_end_rota(b);
 }
 
 /* The scores and the sums give each thread the same queries. */
@@ -228,6 +300,8 @@ static void check_knobs(const tw_nest *nest, const int *knobs) {
               "a thread tile of powers of two up to 16, or subgroups of 16 or 32 queries, within the block");
     tw_insist(nest, level != TW_MATRIX_WARPGROUP || (!nest->is_tiled && (queries == 4 * each || queries == 8 * each)),
               "4 or 8 subgroups and no tile sizes, for wgmma");
+    tw_insist(nest, knobs[TW_KNOB_GROUP] <= (level == TW_MATRIX_WARPGROUP ? 2 : 0),
+              "wgmma for a group, which is 1 or 2");
 }
 
 static void lower(const tw_nest *nest, const int *knobs) {
@@ -242,29 +316,25 @@ static void lower(const tw_nest *nest, const int *knobs) {
     a.sums = (tw_sums){{query, tw_tile_axis(ctx, stages[TW_VALUES].extents[TW_OWN])}};
     const tw_layout of_scores = lay_out(&a, &a.scores, &stages[TW_KEYS], knobs),
                     of_sums = lay_out(&a, &a.sums, &stages[TW_VALUES], knobs);
-    const tw_layout of_totals = tw_layout_without_level(&of_scores, a.scores.axes[1], TW_LEVEL_REGISTER);
     tw_kernel_builder b = tw_start_products(nest, &a.g.multiplier, tw_layout_count(&of_scores, TW_LEVEL_THREAD));
     a.b = &b;
-    a.row = tw_layout_without(&of_scores, a.scores.axes[1]);
     a.scores.tile = tw_register_tile(&b, TW_F32, &of_scores);
     a.sums.tile = tw_register_tile(&b, TW_F32, &of_sums);
-    a.largest = tw_register_tile(&b, TW_F32, &a.row);
-    a.total = tw_register_tile(&b, TW_F32, &of_totals);
     tw_insist(nest, a.scores.tile->size + a.sums.tile->size <= MOST_SUMS, "at most 192 scores and sums in a thread");
+    const tw_multiplier *m = &a.g.multiplier;
+    a.softmax = tw_start_softmax(&b, &a.g.chain, &a.scores, m->instruction);
 
-    /* The last queries come first, since under a causal mask they take longest. */
-    const tw_ix *blocks = tw_ix_ceil_div(ctx, a.g.chain.query->extent, query->extent);
-    a.batch = tw_begin_blocks(&b, a.g.chain.batch->extent, 1).offset;
-    const tw_ix *block = tw_ix_sub(ctx, tw_ix_plus(ctx, blocks, -1), tw_begin_blocks(&b, blocks, 1).offset);
-    a.first_query = tw_ix_mul(ctx, tw_begin_let(&b, block, blocks), query->extent);
-    for (int i = 0; i < TW_COUNT(a.g.stages); i++) {
-        stages[i].batch = a.batch;
-        stages[i].origin = i == TW_QUERIES ? a.first_query : tw_ix_const(ctx, 0);
-    }
-    a.feeds[0] = (tw_feed){1, &stages[TW_QUERIES], 1, .steps = tw_whole(ctx, tw_ix_const(ctx, 1))};
-    a.feeds[1] = (tw_feed){2, &stages[TW_KEYS], knobs[TW_KNOB_STAGES]};
-    for (int i = 0; i < 2; i++) tw_allocate_feed(nest, &b, &a.feeds[i], a.g.multiplier.has_supplier);
-    tw_run_roles(&b, 2, a.feeds, a.g.multiplier.warpgroup, walk, &a);
+    const int run = knobs[TW_KNOB_GROUP];
+    a.blocks = tw_ix_ceil_div(ctx, a.g.chain.query->extent, query->extent);
+    a.rota = tw_plan_rota(&b, tw_ix_mul(ctx, a.g.chain.batch->extent, a.blocks), (int)tw_max(run, 1),
+                          run || nest->is_tiled ? tw_ix_const(ctx, run ? nest->target->units : 1) : NULL);
+    const int feeds = m->has_supplier ? 3 : 2;
+    a.feeds[TW_QUERIES] = (tw_feed){1, &stages[TW_QUERIES], 1, .steps = tw_whole(ctx, tw_ix_const(ctx, 1))};
+    for (int i = TW_KEYS; i < feeds; i++)
+        a.feeds[i] = (tw_feed){m->has_supplier ? 1 : 2, &stages[i], knobs[TW_KNOB_STAGES]};
+    for (int i = 0; i < feeds; i++) tw_allocate_feed(nest, &b, &a.feeds[i], m->has_supplier);
+    a.weights = tw_stage_for_sums(&b, m, &a.scores);
+    tw_run_roles(&b, feeds, a.feeds, m->warpgroup, walk, &a);
     tw_note_gpu_chain(nest, knobs);
     tw_add_launch(nest, &b, false);
 }

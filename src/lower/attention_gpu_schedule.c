@@ -1,6 +1,7 @@
 /* Default schedules of GPU attention: the fastest multiplier that applies, with the largest tiles that fit. */
 #include "lower/attention_gpu.h"
 
+#include <math.h>
 #include <string.h>
 
 static int64_t thread_count(const int *knobs) {
@@ -20,7 +21,7 @@ static int64_t local_bytes(const tw_nest *nest, const tw_gpu_chain *g, const int
                  (i == TW_QUERIES ? 1 : tw_ring_slots(s->copy.kind, knobs[TW_KNOB_STAGES]));
     }
     if (g->multiplier.level == TW_MATRIX_WARPGROUP)
-        return bytes + TW_SIGNAL_BYTES + tw_result_bytes((int)threads / TW_WARP, columns);
+        return bytes + 2 * TW_SIGNAL_BYTES + tw_result_bytes((int)threads / TW_WARP, columns);
     if (g->multiplier.instruction) return bytes;
     const int64_t exchanged = nest->target->abilities & TW_CAN_SHUFFLE ? 0 : 2 * threads * knobs[TW_KNOB_THREAD_ROWS];
     return bytes + word * exchanged + queries * (keys * word + TW_CHUNK_BYTES);
@@ -94,12 +95,27 @@ static const char *why_not_level(const tw_nest *nest, tw_matrix_level level, tw_
     return NULL;
 }
 
+/* Workgroups stay if they can share the blocks evenly: one by one, or in pairs where a mask makes them unequal. */
+static int blocks_at_a_time(const tw_nest *nest, const tw_chain *c, int queries) {
+    const double least_busy = 0.85;
+    tw_context *ctx = nest->ctx;
+    const tw_scalar *is_unmasked;
+    const double blocks = (double)tw_size_estimate(c->batch) * (double)tw_ceil_div(tw_size_estimate(c->query), queries),
+                 rounds = blocks / (2 * nest->target->units);
+    if (tw_is_false(tw_chain_masks(ctx, c->score, (tw_ix_list){0}, &is_unmasked, &(tw_rewriter){ctx}))) return 1;
+    const bool is_static = tw_ix_is_const(c->batch->extent) && tw_ix_is_const(c->query->extent);
+    return is_static && rounds >= least_busy * ceil(rounds) ? 2 : 0;
+}
+
 static bool choose(const tw_nest *nest, int *knobs) {
     for (int level = TW_MATRIX_WARPGROUP; level >= TW_MATRIX_NONE; level--) {
         tw_gpu_chain g;
         memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
         knobs[TW_KNOB_MATRIX] = level;
-        if (!why_not_level(nest, (tw_matrix_level)level, &g) && choose_sizes(nest, &g, knobs)) return true;
+        if (why_not_level(nest, (tw_matrix_level)level, &g) || !choose_sizes(nest, &g, knobs)) continue;
+        if (level == TW_MATRIX_WARPGROUP)
+            knobs[TW_KNOB_GROUP] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
+        return true;
     }
     return false;
 }

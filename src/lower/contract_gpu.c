@@ -40,8 +40,8 @@ typedef struct {
     tw_sums sums;
     tw_feed feed;
     int group;
-    const tw_ix *counts[3];          /* of batches, and of blocks down and across */
-    const tw_ix *workgroup, *blocks; /* a variable; and how many blocks there are */
+    const tw_ix *counts[3]; /* of batches, and of blocks down and across */
+    tw_rota rota;
 } contraction;
 
 /* `group` rows of blocks are walked column by column, so that workgroups which run together share factors in cache. */
@@ -68,25 +68,19 @@ static void sum_block(contraction *c) {
     tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, 0, early});
     tw_refill(b, &c->feed);
     tw_multiply(b, m, &(tw_multiplication){&c->sums, {&c->g.sides[0], &c->g.sides[1]}, early, step});
-    tw_await_products(b, m, m->has_supplier ? NULL : &c->sums);
+    tw_await_products(b, m, m->has_supplier, m->has_supplier ? NULL : c->sums.tile, NULL);
     tw_end_feed(b, &c->feed);
     if (!m->has_supplier) return;
-    tw_await_products(b, m, &c->sums);
-    tw_release_last(b, &c->feed);
+    tw_await_products(b, m, 0, c->sums.tile, NULL);
+    tw_release_tiles(b, &c->feed, tw_ix_plus(b->ctx, c->feed.steps.size, -1));
 }
 
-/* A workgroup takes the blocks whose numbers leave its own as their remainder. */
 static void walk(void *data, bool supplies) {
     contraction *c = data;
     tw_kernel_builder *b = c->b;
     tw_context *ctx = b->ctx;
-    const tw_ix *workgroups = c->workgroup->extent, *at[3];
-    const tw_ix *round =
-        tw_begin_for(b,
-                     workgroups == c->blocks ? tw_ix_const(ctx, 1)
-                                             : tw_ix_ceil_div(ctx, tw_ix_sub(ctx, c->blocks, c->workgroup), workgroups),
-                     1);
-    locate_block(c, tw_begin_let(b, tw_ix_add(ctx, tw_ix_mul(ctx, round, workgroups), c->workgroup), c->blocks), at);
+    const tw_ix *round, *at[3];
+    locate_block(c, tw_begin_rota(b, &c->rota, &round), at);
     for (int i = 0; i < 3; i++) at[i] = tw_begin_let(b, at[i], c->counts[i]);
     for (int i = 0; i < 2; i++) {
         c->g.sides[i].batch = at[0];
@@ -94,12 +88,13 @@ static void walk(void *data, bool supplies) {
     }
     c->feed.turns_before = tw_ix_mul(ctx, round, c->feed.steps.size);
     if (supplies) {
-        tw_supply(b, &c->feed);
+        tw_supply(b, 1, &c->feed);
     } else {
         sum_block(c);
         tw_store_results(b, &c->g.multiplier, &c->g.product, &c->sums, at);
     }
-    for (int scope = 0; scope < 5; scope++) tw_end(b);
+    for (int i = 0; i < 3; i++) tw_end(b);
+    tw_end_rota(b);
 }
 
 /* With a supplier, workgroups stay for many blocks, so that it fills the rings while the last block is stored. */
@@ -110,16 +105,14 @@ static void share_blocks(const tw_nest *nest, contraction *c, const int *knobs) 
     c->counts[0] = p->batch->extent;
     c->counts[1] = tw_ix_ceil_div(ctx, p->row->extent, c->sums.axes[0]->extent);
     c->counts[2] = tw_ix_ceil_div(ctx, p->column->extent, c->sums.axes[1]->extent);
-    c->blocks = tw_ix_product(ctx, 3, c->counts);
-    const tw_ix *workgroups = nest->is_tiled ? tw_ix_const(ctx, 1) : c->blocks;
+    const tw_ix *workgroups = nest->is_tiled ? tw_ix_const(ctx, 1) : NULL;
     if (c->g.multiplier.has_supplier) {
         const bool pairs = kernel->threads == 2 * TW_WARPGROUP &&
                            tw_warpgroup_local_bytes(&c->g.multiplier, knobs) <= tw_half_local_bytes(nest->target);
         kernel->resident = pairs ? 2 : 1;
-        workgroups = tw_ix_min(ctx, workgroups, tw_ix_const(ctx, (int64_t)kernel->resident * nest->target->units));
+        workgroups = tw_ix_const(ctx, (int64_t)kernel->resident * nest->target->units);
     }
-    c->workgroup = tw_ix_var(ctx, workgroups);
-    TW_PUSH(ctx, c->b->grid, c->workgroup);
+    c->rota = tw_plan_rota(c->b, tw_ix_product(ctx, 3, c->counts), 1, workgroups);
 }
 
 int64_t tw_warpgroup_local_bytes(const tw_multiplier *m, const int *knobs) {

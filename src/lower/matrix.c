@@ -73,8 +73,9 @@ static fragments load_fragments(tw_kernel_builder *b, const tw_multiplier *m, co
                                                   s->copy.major == TW_OWN ? ".trans" : "", to, from));
         TW_PUSH(ctx, load->uses, ((tw_local_use){s->ring, s->turn, false}));
     }
-    for (int i = 0; m->type == TW_F32 && i < words->size; i++)
-        tw_instruction(b, "$0 = tw_round_tf32($0)", TW_OPERANDS(tw_register_value(b, words, i)));
+    for (int i = 0; m->instruction->rounding && i < words->size; i++)
+        tw_instruction(b, tw_format(ctx, "$0 = %s($0)", m->instruction->rounding),
+                       TW_OPERANDS(tw_register_value(b, words, i)));
     return (fragments){words, 0, TILE_REGISTERS};
 }
 
@@ -144,12 +145,9 @@ static void multiply_by_warpgroups(tw_kernel_builder *b, const tw_multiplier *m,
         const char *of_right = describe(&a, m, right, 0, depth, 0);
         tw_text options = {0};
         tw_text_printf(ctx, &options, "%d", !starts);
-        if (m->type != TW_I8) /* no negation, then which of the factors in local memory are transposed */
-            tw_text_printf(ctx, &options, ", 1, 1%s, %d",
-                           !left->ring                  ? ""
-                           : left->copy.major == TW_OWN ? ", 1"
-                                                        : ", 0",
-                           right->copy.major == TW_OWN);
+        if (tw_type_is_float(m->type)) tw_text_printf(ctx, &options, ", 1, 1"); /* neither factor is negated */
+        for (int i = !left->ring; i < 2 && tw_type_size(m->type) == 2; i++)     /* which are transposed */
+            tw_text_printf(ctx, &options, ", %d", what->factors[i]->copy.major == TW_OWN);
         tw_assemble(&a, tw_format(ctx, "wgmma.mma_async.sync.aligned.m%dn%dk%d.%s %s, %s, %s, %s", rows,
                                   tiles[1] * CORE_ROWS, m->instruction->depth, spell_types(ctx, m), d, of_left,
                                   of_right, options.chars));
@@ -180,8 +178,8 @@ void tw_multiply_fragments(tw_kernel_builder *b, const tw_multiplier *m, const t
             TW_PUSH(b->ctx, commit->uses, ((tw_local_use){what->factors[i]->ring, what->factors[i]->turn, false}));
 }
 
-void tw_await_products(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums) {
+void tw_await_products(tw_kernel_builder *b, const tw_multiplier *m, int pending, const tw_buffer *sums,
+                       const tw_buffer *other) {
     if (m->level == TW_MATRIX_WARPGROUP)
-        order_registers(b, tw_format(b->ctx, "wgmma.wait_group.sync.aligned %d", !sums), sums ? sums->tile : NULL,
-                        NULL);
+        order_registers(b, tw_format(b->ctx, "wgmma.wait_group.sync.aligned %d", pending), sums, other);
 }

@@ -11,7 +11,7 @@ static const tw_matrix_instruction instructions[] = {
     {TW_MATRIX_WARP, TW_CAN_MMA_SM80, TW_F16, 16, 16, "f16"},
     {TW_MATRIX_WARP, TW_CAN_MMA_SM80, TW_BF16, 16, 16, "bf16"},
     {TW_MATRIX_WARP, TW_CAN_MMA_SM80, TW_I8, 16, 32, "s8"},
-    {TW_MATRIX_WARP, TW_CAN_MMA_SM80, TW_F32, 16, 8, "tf32"},
+    {TW_MATRIX_WARP, TW_CAN_MMA_SM80, TW_F32, 16, 8, "tf32", "tw_round_tf32"},
     {TW_MATRIX_WARP, TW_CAN_MMA_SM75, TW_F16, 16, 8, "f16"},
     {TW_MATRIX_WARP, TW_CAN_MMA_SM75, TW_I8, 8, 16, "s8"},
 };
@@ -141,23 +141,28 @@ void tw_multiply(tw_kernel_builder *b, const tw_multiplier *m, const tw_multipli
     tw_end(b);
 }
 
-/* Two adjacent sums are one word of a core, in the same order, so a matrix instruction takes them from registers. */
-tw_staged tw_stage_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums) {
-    tw_context *ctx = b->ctx;
-    const tw_buffer *tile = sums->tile;
+tw_staged tw_stage_for_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums) {
     tw_staged s = {.copy = {TW_DEPTH, TW_DEPTH},
                    .extents = {(int)sums->axes[0]->extent->constant, (int)sums->axes[1]->extent->constant},
-                   .turn = tw_ix_const(ctx, 0)};
-    if (!m->instruction) {
-        tw_allocate_stage(b, &s, tile->type, 1);
-        tw_store_tile(b, s.ring, &tile->layout,
-                      (tw_element){tw_staged_offset(ctx, &s, sums->axes), NULL, tw_tile_value(ctx, tile)});
-        return s;
-    }
-    s.registers = tw_word_tile(b, (int)tile->size / 2);
-    for (int i = 0; i < s.registers->size; i++)
-        tw_instruction(b, tw_format(ctx, "$0 = tw_pair_%s($1, $2)", m->instruction->name),
-                       TW_OPERANDS(tw_register_value(b, s.registers, i), tw_register_value(b, tile, 2 * i),
-                                   tw_register_value(b, tile, 2 * i + 1)));
+                   .turn = tw_ix_const(b->ctx, 0)};
+    if (m->instruction)
+        s.registers = tw_word_tile(b, (int)sums->tile->size / 2);
+    else
+        tw_allocate_stage(b, &s, sums->tile->type, 1);
     return s;
+}
+
+/* Two adjacent sums are one word of a core, in the same order, so a matrix instruction takes them from registers. */
+void tw_stage_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums, const tw_staged *stage) {
+    tw_context *ctx = b->ctx;
+    const tw_buffer *tile = sums->tile;
+    if (!m->instruction) {
+        tw_store_tile(b, stage->ring, &tile->layout,
+                      (tw_element){tw_staged_offset(ctx, stage, sums->axes), NULL, tw_tile_value(ctx, tile)});
+        return;
+    }
+    for (int i = 0; i < stage->registers->size; i++)
+        tw_instruction(b, tw_format(ctx, "$0 = tw_pair_%s($1, $2)", m->instruction->name),
+                       TW_OPERANDS(tw_register_value(b, stage->registers, i), tw_register_value(b, tile, 2 * i),
+                                   tw_register_value(b, tile, 2 * i + 1)));
 }

@@ -12,8 +12,9 @@ typedef struct {
     tw_matrix_level level;
     tw_ability ability;
     tw_type type;
-    int rows, depth;  /* a warp's instruction has 8 columns, and a warpgroup's as many as the sums */
-    const char *name; /* of the type, in the instruction's text */
+    int rows, depth;      /* a warp's instruction has 8 columns, and a warpgroup's as many as the sums */
+    const char *name;     /* of the type, in the instruction's text */
+    const char *rounding; /* a helper that each word of a warp's fragments goes through, or NULL */
 } tw_matrix_instruction;
 
 typedef struct {
@@ -62,9 +63,12 @@ typedef struct {
 /* A warpgroup's instruction goes on running until tw_await_products. */
 void tw_multiply(tw_kernel_builder *b, const tw_multiplier *m, const tw_multiplication *what);
 void tw_multiply_fragments(tw_kernel_builder *b, const tw_multiplier *m, const tw_multiplication *what);
-/* Waits for all but the last multiplication; or, given their `sums`, for all. */
-void tw_await_products(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums);
-/* `sums` as the left factor of another product, whose depth is their columns. */
-tw_staged tw_stage_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums);
+/* Waits for all but the last `pending` multiplications. Uses of the two tiles, which may be NULL, stay on their side of
+ * the wait. */
+void tw_await_products(tw_kernel_builder *b, const tw_multiplier *m, int pending, const tw_buffer *sums,
+                       const tw_buffer *other);
+/* Room for `sums` as the left factor of another product, whose depth is their columns; and filling it. */
+tw_staged tw_stage_for_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums);
+void tw_stage_sums(tw_kernel_builder *b, const tw_multiplier *m, const tw_sums *sums, const tw_staged *stage);
 
 #endif

@@ -32,14 +32,20 @@ static void await_signal(tw_kernel_builder *b, const tw_feed *feed, int which, c
                                tw_scalar_index(ctx, TW_INDEX, tw_ix_mod(ctx, phase, tw_ix_const(ctx, 2)))));
 }
 
-/* Hands back the slot of the step before number `next`, if there is one. One thread speaks for each warp. */
-static void release_before(tw_kernel_builder *b, const tw_feed *feed, const tw_ix *next) {
+void tw_take_tiles(tw_kernel_builder *b, const tw_feed *feed, const tw_ix *number) {
+    const tw_ix *turn = tw_ix_add(b->ctx, feed->turns_before, number);
+    for (int i = 0; i < feed->count; i++) feed->factors[i].turn = turn;
+    await_signal(b, feed, FULL, turn);
+}
+
+/* One thread speaks for each warp. There is no step -1 to hand back. */
+void tw_release_tiles(tw_kernel_builder *b, const tw_feed *feed, const tw_ix *number) {
     tw_context *ctx = b->ctx;
     const tw_scalar *speaks = tw_test_less(ctx, tw_thread_digit(b, 1, TW_WARP), tw_ix_const(ctx, 1));
-    const tw_ix *turn = tw_ix_plus(ctx, tw_ix_add(ctx, feed->turns_before, next), feed->slots - 1);
-    tw_instruction(b, "tw_signal_arrive($0, $1)",
-                   TW_OPERANDS(signal_at(ctx, feed, EMPTY, turn),
-                               tw_test_and(ctx, speaks, tw_test_less(ctx, tw_ix_const(ctx, 0), next))));
+    const tw_ix *turn = tw_ix_plus(ctx, tw_ix_add(ctx, feed->turns_before, number), feed->slots);
+    tw_instruction(
+        b, "tw_signal_arrive($0, $1)",
+        TW_OPERANDS(signal_at(ctx, feed, EMPTY, turn), tw_test_and(ctx, speaks, tw_test_nonnegative(ctx, number))));
 }
 
 static void prepare_signals(tw_kernel_builder *b, int count, const tw_feed *feeds, int consumers) {
@@ -89,17 +95,20 @@ void tw_run_roles(tw_kernel_builder *b, int count, const tw_feed *feeds, const t
     tw_end(b);
 }
 
-void tw_supply(tw_kernel_builder *b, const tw_feed *feed) {
+void tw_supply(tw_kernel_builder *b, int count, const tw_feed *feeds) {
     tw_context *ctx = b->ctx;
-    const tw_ix *number = tw_begin_for(b, feed->steps.size, 1), *turn = tw_ix_add(ctx, feed->turns_before, number);
-    const tw_scalar *full = signal_at(ctx, feed, FULL, turn);
-    int bytes = 0;
-    for (int i = 0; i < feed->count; i++)
-        bytes += (int)feed->factors[i].ring->size * tw_type_size(feed->factors[i].ring->type);
-    await_signal(b, feed, EMPTY, turn);
-    tw_instruction(b, tw_format(ctx, "tw_signal_expect($0, %d)", bytes), TW_OPERANDS(full));
-    for (int i = 0; i < feed->count; i++)
-        tw_start_tensor_copy(b, &feed->factors[i], tw_ix_add(ctx, feed->steps.offset, number), turn, full);
+    const tw_ix *number = tw_begin_for(b, feeds->steps.size, 1);
+    for (const tw_feed *feed = feeds; feed < feeds + count; feed++) {
+        const tw_ix *turn = tw_ix_add(ctx, feed->turns_before, number);
+        const tw_scalar *full = signal_at(ctx, feed, FULL, turn);
+        int bytes = 0;
+        for (int i = 0; i < feed->count; i++)
+            bytes += (int)feed->factors[i].ring->size * tw_type_size(feed->factors[i].ring->type);
+        await_signal(b, feed, EMPTY, turn);
+        tw_instruction(b, tw_format(ctx, "tw_signal_expect($0, %d)", bytes), TW_OPERANDS(full));
+        for (int i = 0; i < feed->count; i++)
+            tw_start_tensor_copy(b, &feed->factors[i], tw_ix_add(ctx, feed->steps.offset, number), turn, full);
+    }
     tw_end(b);
 }
 
@@ -146,11 +155,11 @@ const tw_ix *tw_begin_feed(tw_kernel_builder *b, tw_feed *feed) {
     tw_context *ctx = b->ctx;
     if (!feed->signals && runs_ahead(feed)) fill_first_slots(b, feed);
     feed->number = tw_begin_for(b, feed->steps.size, 1);
-    const tw_ix *turn = feed->signals ? tw_ix_add(ctx, feed->turns_before, feed->number) : feed->number;
-    for (int i = 0; i < feed->count; i++) feed->factors[i].turn = turn;
     if (feed->signals) {
-        await_signal(b, feed, FULL, turn);
+        tw_take_tiles(b, feed, feed->number);
     } else {
+        const tw_ix *turn = feed->number;
+        for (int i = 0; i < feed->count; i++) feed->factors[i].turn = turn;
         if (!runs_ahead(feed)) {
             start_copies(b, feed, TW_COPY_ASYNC, turn);
             start_copies(b, feed, TW_COPY_REGISTERS, turn);
@@ -174,10 +183,36 @@ void tw_refill(tw_kernel_builder *b, const tw_feed *feed) {
 
 void tw_end_feed(tw_kernel_builder *b, const tw_feed *feed) {
     if (feed->signals)
-        release_before(b, feed, tw_ix_plus(b->ctx, feed->number, !feed->reads_late));
+        tw_release_tiles(b, feed, tw_ix_plus(b->ctx, feed->number, -feed->reads_late));
     else if (runs_ahead(feed))
         finish_copies(b, feed, tw_ix_plus(b->ctx, feed->number, 1));
     tw_end(b);
 }
 
-void tw_release_last(tw_kernel_builder *b, const tw_feed *feed) { release_before(b, feed, feed->steps.size); }
+/* Many blocks for each workgroup */
+
+tw_rota tw_plan_rota(tw_kernel_builder *b, const tw_ix *blocks, int run, const tw_ix *most) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *runs = tw_ix_ceil_div(ctx, blocks, tw_ix_const(ctx, run));
+    const tw_rota rota = {blocks, run, tw_ix_var(ctx, most ? tw_ix_min(ctx, runs, most) : runs)};
+    TW_PUSH(ctx, b->grid, rota.workgroup);
+    return rota;
+}
+
+const tw_ix *tw_begin_rota(tw_kernel_builder *b, const tw_rota *rota, const tw_ix **taken) {
+    tw_context *ctx = b->ctx;
+    const tw_ix *run = tw_ix_const(ctx, rota->run), *runs = tw_ix_ceil_div(ctx, rota->blocks, run),
+                *workgroups = rota->workgroup->extent;
+    const tw_ix *rounds = workgroups == runs ? tw_ix_const(ctx, 1)
+                                             : tw_ix_ceil_div(ctx, tw_ix_sub(ctx, runs, rota->workgroup), workgroups);
+    *taken = tw_begin_for(b, tw_ix_mul(ctx, rounds, run), 1);
+    const tw_ix *first = tw_ix_add(ctx, tw_ix_mul(ctx, tw_ix_div(ctx, *taken, run), workgroups), rota->workgroup);
+    const tw_ix *number = tw_ix_add(ctx, tw_ix_mul(ctx, first, run), tw_ix_mod(ctx, *taken, run));
+    tw_begin_if(b, tw_ix_divisor(rota->blocks) % rota->run ? tw_test_less(ctx, number, rota->blocks)
+                                                           : tw_scalar_bool(ctx, true));
+    return tw_begin_let(b, number, rota->blocks);
+}
+
+void tw_end_rota(tw_kernel_builder *b) {
+    for (int scope = 0; scope < 3; scope++) tw_end(b);
+}

@@ -34,15 +34,29 @@ int tw_ring_slots(tw_copy_kind kind, int slots);
 /* Runs `walk` once for each role. `warpgroup` is the thread's. Without tensor copies there is only a consumer. */
 void tw_run_roles(tw_kernel_builder *b, int count, const tw_feed *feeds, const tw_scalar *warpgroup,
                   void (*walk)(void *data, bool supplies), void *data);
-/* All that the supplier does for one block. */
-void tw_supply(tw_kernel_builder *b, const tw_feed *feed);
+/* All that the supplier does for one block, for `count` feeds that have the same steps. */
+void tw_supply(tw_kernel_builder *b, int count, const tw_feed *feeds);
+/* With a supplier, a consumer may take and hand back the tiles of each step by itself, in order, counting from 0. */
+void tw_take_tiles(tw_kernel_builder *b, const tw_feed *feed, const tw_ix *number);
+void tw_release_tiles(tw_kernel_builder *b, const tw_feed *feed, const tw_ix *number);
 
 /* A consumer's loop over the steps. Inside it the step's tiles are ready, and tw_refill is called once, at the point
  * where starting the next copies delays the products least. Returns the step. */
 const tw_ix *tw_begin_feed(tw_kernel_builder *b, tw_feed *feed);
 void tw_refill(tw_kernel_builder *b, const tw_feed *feed);
 void tw_end_feed(tw_kernel_builder *b, const tw_feed *feed);
-/* After the loop of a feed that reads late, when its last tiles have been read. */
-void tw_release_last(tw_kernel_builder *b, const tw_feed *feed);
+
+/* Workgroups that stay for many blocks. Each takes `run` adjacent ones at a time, in turn with the others. */
+typedef struct {
+    const tw_ix *blocks; /* how many there are */
+    int run;
+    const tw_ix *workgroup; /* a variable */
+} tw_rota;
+
+/* Makes the kernel's grid, of up to `most` workgroups; NULL gives one to each run. */
+tw_rota tw_plan_rota(tw_kernel_builder *b, const tw_ix *blocks, int run, const tw_ix *most);
+/* A loop over the workgroup's blocks. Returns the block's number; *taken is how many came before it. */
+const tw_ix *tw_begin_rota(tw_kernel_builder *b, const tw_rota *rota, const tw_ix **taken);
+void tw_end_rota(tw_kernel_builder *b);
 
 #endif

@@ -38,6 +38,12 @@ static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_
     case TW_KNOB_SUBGROUP_COLUMNS:
         for (int size = 16; value && size <= 128; size *= 2) tw_add_choice(ctx, &choices, size);
         break;
+    case TW_KNOB_GROUP:
+        if (usual->strategy == TW_STRATEGY_ATTENTION)
+            tw_add_multiples(ctx, &choices, 0, usual->knobs[TW_KNOB_MATRIX] > 1 ? 2 : 0, 1);
+        else if (value)
+            add_scaled(ctx, &choices, value, 1);
+        break;
     case TW_KNOB_VECTOR:
         if (value >= 2) tw_add_choice(ctx, &choices, value / 2);
         break;

@@ -218,29 +218,35 @@ static void lower(const tw_nest *nest, const int *knobs) {
     tw_add_launch(nest, &b, false);
 }
 
-enum { USUAL_STEP = 48, NARROWEST = 4 };
+enum { USUAL_STEP = 48, LONGEST_STEP = 64, NARROWEST = 4 };
 
-/* An upper bound on the local memory of a tile of `width` queries, at the usual step. */
+/* An upper bound on the local memory of a tile of `width` queries, at a default step. */
 static int64_t local_bytes(const tw_chain *c, int width) {
     enum { PADDING = 128 }; /* rows, for rounding up and for the squares that turn panels */
-    return (c->depth->extent->hi + 2 * c->column->extent->hi + USUAL_STEP + PADDING) * width * (int64_t)sizeof(float);
+    return (c->depth->extent->hi + 2 * c->column->extent->hi + LONGEST_STEP + PADDING) * width * (int64_t)sizeof(float);
+}
+
+/* Tiles of three and of four vectors are as fast as each other, so the one that pads the queries less is taken. */
+static int most_vectors(const tw_target *target, const tw_chain *c, int lanes) {
+    enum { ROOMY_BYTES = 1 << 18, MANY_QUERIES = 64 };
+    const int64_t queries = c->query->extent->lo;
+    if (target->local_bytes < ROOMY_BYTES) return 1;
+    if (target->registers < 32 || queries <= MANY_QUERIES) return 2;
+    const bool pads_less = tw_round_up(queries, 4 * (int64_t)lanes) < tw_round_up(queries, 3 * (int64_t)lanes);
+    return tw_ix_is_const(c->query->extent) && pads_less && local_bytes(c, 4 * lanes) <= target->local_bytes ? 4 : 3;
 }
 
 static void choose(const tw_nest *nest, int *knobs) {
-    enum { ROOMY_BYTES = 1 << 18, MANY_QUERIES = 64 };
     const tw_chain c = tw_analyse_chain(nest);
     const tw_target *target = nest->target;
     int lanes = (int)tw_max(tw_lanes_for(target, c.query->extent), NARROWEST);
     while (lanes > NARROWEST && local_bytes(&c, lanes) > target->local_bytes) lanes /= 2;
-    const bool has_many_registers = target->registers >= 32;
-    const int most_vectors = target->local_bytes < ROOMY_BYTES                          ? 1
-                             : has_many_registers && c.query->extent->lo > MANY_QUERIES ? 3
-                                                                                        : 2;
-    const int vectors = tw_even_tile(tw_ceil_div(tw_size_estimate(c.query), lanes), most_vectors);
+    const int vectors = tw_even_tile(tw_ceil_div(tw_size_estimate(c.query), lanes), most_vectors(target, &c, lanes));
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_THREAD_ROWS] = vectors * lanes;
-    knobs[TW_KNOB_THREAD_COLUMNS] = has_many_registers || vectors == 1 ? 8 : 4;
-    knobs[TW_KNOB_STEP] = USUAL_STEP;
+    knobs[TW_KNOB_THREAD_COLUMNS] = vectors * 8 < target->registers ? 8 : 4;
+    /* Steps that line up with the tiles leave the least work on a causal mask's diagonal. */
+    knobs[TW_KNOB_STEP] = vectors == 4 ? LONGEST_STEP : USUAL_STEP;
 }
 
 const tw_form tw_attention_cpu = {tw_why_not_chain, NULL, choose, lower};

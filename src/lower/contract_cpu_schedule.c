@@ -79,7 +79,10 @@ static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int
     const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
     const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(main_columns(nest, p, lanes), lanes);
     double least = 0;
-    for (int width = (int)tw_min(vectors, 4); width >= 1; width--)
+    /* Five vectors are no faster than four, except that they spare short rows a last run of only one. */
+    const bool has_lone_vector = tw_ix_is_const(p->column->extent) && vectors < 16 && vectors % 4 == 1 && vectors % 3;
+    const int widest = has_lone_vector && registers >= 32 ? 5 : 4;
+    for (int width = (int)tw_min(vectors, widest); width >= 1; width--)
         for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
             const int64_t runs = tw_ceil_div(vectors, width),
                           wide = tw_ix_is_const(p->column->extent) ? vectors : runs * width;

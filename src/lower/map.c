@@ -100,47 +100,80 @@ const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, cons
 
 /* CPU. A workgroup takes `step` values of the outer loop, and walks a block of each in register tiles. */
 
-enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, LINE = TW_LINE_BYTES / sizeof(float) };
+enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, FAR_BYTES = 2048, LINE = TW_LINE_BYTES / sizeof(float) };
+
+/* Windows of neighbouring rows overlap, and a few rows at once share those loads; less so where the windows stride. */
+static int rows_that_share_windows(const tw_nest *nest, const tw_map_view *m) {
+    enum { WINDOW_LOADS = 9, CHEAP_WINDOW = 64, MOST_ROWS = 4 };
+    const tw_scalar *value = m->outputs.items[0].element.value;
+    const int64_t rows = tw_size_estimate(m->row), volume = tw_volume_estimate(nest->loops);
+    if (tw_loads_in(nest->ctx, value).count < WINDOW_LOADS || m->turned.count || m->cost > CHEAP_WINDOW ||
+        volume <= LEAST_WORK)
+        return 1;
+    const tw_scalar *before_unrolling = tw_main_load(nest->ctx, nest->outputs.items[0].element.value);
+    const bool strides = before_unrolling && tw_footprint(before_unrolling) >= 2 * (double)volume;
+    return !strides ? tw_even_tile(rows, MOST_ROWS) : rows % 2 ? 1 : 2;
+}
 
 static void choose_thread_tile(const tw_nest *nest, const tw_map_view *m, int *knobs) {
-    enum { SHORT_ROW = 64, MOST_TILE_COST = 1000, WINDOW_LOADS = 9, CHEAP_WINDOW = 64 };
-    const int lanes = tw_lanes_for(nest->target, m->column->extent);
+    enum { SHORT_ROW = 64, MOST_TILE_COST = 1000, REGISTERS_FOR_A_WINDOW = 16 };
+    const int lanes = tw_lanes_for(nest->target, m->column->extent), tile_rows = rows_that_share_windows(nest, m);
     const int64_t columns = tw_size_estimate(m->column), vectors = tw_ceil_div(columns, lanes);
-    const bool holds_row =
-        tw_ix_is_const(m->column->extent) && columns <= SHORT_ROW && vectors * m->cost <= MOST_TILE_COST;
+    const bool holds_row = tile_rows <= 2 && tw_ix_is_const(m->column->extent) && columns <= SHORT_ROW &&
+                           vectors * m->cost <= MOST_TILE_COST;
     /* Rows that start inside a cache line would stream parts of lines. */
     const bool has_whole_lines =
         tw_ix_divisor(m->column->extent) % LINE == 0 || tw_volume_estimate(nest->loops) == columns;
     const bool streams = tw_wants_streaming(nest) && has_whole_lines;
-    /* Windows of neighbouring rows overlap, and two rows at once share those loads. */
-    const bool is_window =
-        tw_loads_in(nest->ctx, m->outputs.items[0].element.value).count >= WINDOW_LOADS && !m->turned.count;
-    const bool pairs_rows = is_window && tw_size_estimate(m->row) % 2 == 0 && m->cost <= CHEAP_WINDOW &&
-                            tw_volume_estimate(nest->loops) > LEAST_WORK;
+    const int64_t width = tile_rows > 2 ? tw_min(vectors, nest->target->registers / REGISTERS_FOR_A_WINDOW) : 1;
     knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_THREAD_ROWS] = pairs_rows ? 2 : 1;
-    knobs[TW_KNOB_THREAD_COLUMNS] = holds_row ? lanes * (int)vectors : streams && lanes > 1 ? LINE : lanes;
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_THREAD_COLUMNS] =
+        (int)(holds_row ? lanes * vectors : tw_max(lanes * width, streams && lanes > 1 ? LINE : lanes));
     knobs[TW_KNOB_STAGED] = m->turned.count > 0 && lanes > 1;
     knobs[TW_KNOB_STREAM] = streams;
 }
 
+/* Whether the access takes short rows that lie far apart, as in a pack. */
+static bool is_scattered(const tw_map_view *m, const tw_scalar *access) {
+    const int64_t length = tw_size_estimate(m->column);
+    return length * tw_type_size(access->type) < FAR_BYTES &&
+           tw_stride_estimate(m->ctx, access->index[0], m->row) > 2 * length;
+}
+
+/* Whether each row of a large operand is a stream of its own, which the outer loop carries on. */
+static bool has_row_streams(const tw_nest *nest, const tw_map_view *m) {
+    const tw_scalar_list accesses = tw_output_accesses(m->ctx, m->outputs);
+    TW_EACH (access, accesses) {
+        if (!tw_is_far((*access)->buffer, nest->target) || !is_scattered(m, *access)) continue;
+        const tw_ix *offset = (*access)->index[0];
+        const tw_ix *first = tw_ix_substitute(m->ctx, offset, m->outer, tw_ix_const(m->ctx, 0)),
+                    *second = tw_ix_substitute(m->ctx, offset, m->outer, tw_ix_const(m->ctx, 1));
+        if (tw_ix_sub(m->ctx, second, first) == m->column->extent) return true;
+    }
+    return false;
+}
+
 /* With dynamic sizes there may be far fewer elements than the estimate, so those get the smallest workgroups. */
-static int64_t elements_per_group(const tw_nest *nest, const tw_map_view *m) {
+static int64_t elements_per_group(const tw_nest *nest, const tw_map_view *m, int64_t most_work) {
     enum { LEAST_COST = 4 }; /* of an element, since moving it takes time too; work is counted in such elements */
     const bool is_static = tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops));
     const double groups = TW_GROUPS_PER_UNIT * nest->target->units;
     const double share = is_static ? (double)tw_volume_estimate(nest->loops) * m->cost / groups : 0;
-    const int64_t work = share < MOST_WORK ? tw_max((int64_t)share, LEAST_WORK) : MOST_WORK;
+    const int64_t work = share < (double)most_work ? tw_max((int64_t)share, LEAST_WORK) : most_work;
     return work * LEAST_COST / tw_max(m->cost, LEAST_COST);
 }
 
 static void choose_cpu(const tw_nest *nest, int *knobs) {
-    enum { TURNED_COLUMNS = 64, TURNED_ELEMENTS = 8192 };
+    enum { TURNED_COLUMNS = 64, TURNED_ELEMENTS = 8192, MOST_STREAMS = 16 };
     const tw_map_view m = tw_analyse_map_view(nest);
     choose_thread_tile(nest, &m, knobs);
     const int lanes = knobs[TW_KNOB_VECTOR];
     const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row);
-    const int64_t elements = tw_max(elements_per_group(nest, &m), lanes);
+    /* A core's prefetchers follow only so many streams, and take a while to find each. */
+    const bool has_streams = !knobs[TW_KNOB_STAGED] && has_row_streams(nest, &m);
+    const int64_t elements = tw_max(elements_per_group(nest, &m, (has_streams ? 4 : 1) * (int64_t)MOST_WORK), lanes);
+    const int64_t most_rows = has_streams ? tw_even_tile(rows, MOST_STREAMS) : m.row->extent->hi;
     /* Streamed stores need no more than whole lines, so a turned block can then read long runs. */
     const int64_t turned_columns = knobs[TW_KNOB_STREAM] && columns % LINE == 0 ? LINE : TURNED_COLUMNS;
     /* All the panels together take half of the local memory at most. */
@@ -151,17 +184,17 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
                     knobs[TW_KNOB_THREAD_COLUMNS]);
     const int64_t block_rows = knobs[TW_KNOB_STAGED]
                                    ? tw_round_up(tw_min(rows, turned_elements / block_columns), lanes)
-                                   : tw_max(tw_min(elements / tw_min(columns, block_columns), m.row->extent->hi), 1);
+                                   : tw_max(tw_min(elements / tw_min(columns, block_columns), most_rows), 1);
     knobs[TW_KNOB_BLOCK_COLUMNS] = (int)block_columns;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)block_rows;
     knobs[TW_KNOB_STEP] = (int)tw_max(
         tw_min(elements / (tw_min(rows, block_rows) * tw_min(columns, block_columns)), m.outer->extent->hi), 1);
 }
 
-/* Asks for large operands well ahead; or only a few lines ahead where short rows lie far apart, as in a pack. */
+/* Asks for large operands well ahead; or only a few lines ahead where they are scattered. */
 static void prefetch_operands(tw_kernel_builder *b, const tw_map_view *m, const tw_ix *const at[3], const tw_ix *row,
                               const tw_ix *column) {
-    enum { FAR_BYTES = 2048, NEAR_BYTES = 256 };
+    enum { NEAR_BYTES = 256 };
     tw_context *ctx = b->ctx;
     const tw_scalar_list accesses = tw_output_accesses(ctx, m->outputs);
     tw_map seen = {0};
@@ -173,9 +206,8 @@ static void prefetch_operands(tw_kernel_builder *b, const tw_map_view *m, const 
         const tw_scalar *load = accesses.items[i];
         const tw_ix *offset = load->index[0];
         if (!tw_map_visit(ctx, &seen, load->buffer) || !tw_is_far(load->buffer, b->kernel->target)) continue;
-        const int64_t size = tw_type_size(load->type), length = tw_size_estimate(m->column);
-        const bool is_scattered = length * size < FAR_BYTES && tw_stride_estimate(ctx, offset, m->row) > 2 * length;
-        load = tw_load(ctx, load->buffer, tw_ix_plus(ctx, offset, (is_scattered ? NEAR_BYTES : FAR_BYTES) / size));
+        const int ahead = (is_scattered(m, load) ? NEAR_BYTES : FAR_BYTES) / tw_type_size(load->type);
+        load = tw_load(ctx, load->buffer, tw_ix_plus(ctx, offset, ahead));
         tw_prefetch_tile(b, tw_at_both(ctx, tw_at(ctx, load, m->outer, at[0]), m->row, at[1], m->column, at[2]), column,
                          row);
     }

@@ -86,12 +86,14 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
 }
 
 /* The vectors of totals that a thread tile keeps for each shared row. A costly term needs the registers itself. */
-static int most_vectors(const tw_rows *rows, int accumulators) {
-    enum { CHEAP_TERM = 8, COSTLY_TERM = 64, VECTORS_ACROSS = 16, LONG_ROW = 1024, STREAMS = 8 };
+static int most_vectors(const tw_rows *rows, int accumulators, bool shares_operand) {
+    enum { CHEAP_TERM = 8, COSTLY_TERM = 64, VECTORS_ACROSS = 16, LONG_ROW = 1024 };
     if (rows->cost > COSTLY_TERM) return 1;
     if (!tw_is_single_pass(rows)) return (int)tw_min(accumulators, USUAL_VECTORS);
-    /* Along long rows each vector is a stream of its own, and memory delivers more to eight than to four. */
-    const int along = rows->cost <= CHEAP_TERM && tw_row_length(rows) >= LONG_ROW ? STREAMS : USUAL_VECTORS;
+    /* Along long rows each vector is a stream of its own, and memory delivers more to many. Sixteen pay where they
+     * also spare loads of an operand that the rows share. */
+    const int streams = shares_operand ? 16 : 8;
+    const int along = rows->cost <= CHEAP_TERM && tw_row_length(rows) >= LONG_ROW ? streams : USUAL_VECTORS;
     return (int)tw_min(accumulators, rows->runs_across ? VECTORS_ACROSS : along);
 }
 
@@ -103,7 +105,8 @@ static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *kn
     const int registers_per_vector = tw_type_size(first->total->type) == 8 ? 2 : 1;
     const int accumulators = nest->target->registers * 3 / 4 / registers_per_vector;
     const int shared = tw_even_tile(tw_size_estimate(rows->shared), accumulators / 3);
-    const int most = most_vectors(rows, accumulators / shared);
+    const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
+    const int most = most_vectors(rows, accumulators / shared, shares_operand);
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_STEP] = shared;
     if (rows->runs_across) {
@@ -111,8 +114,7 @@ static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *kn
         knobs[TW_KNOB_THREAD_COLUMNS] = 1;
         return;
     }
-    const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
-    const int tile_rows = shares_operand ? (int)tw_min(most, tw_size_estimate(rows->row)) : 1;
+    const int tile_rows = shares_operand ? tw_even_tile(tw_size_estimate(rows->row), most) : 1;
     const int64_t half_row = tw_size_estimate(first->inner) / (2 * (int64_t)lanes);
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (int)tw_max(tw_min(most / (tile_rows * shared), half_row), 1);

@@ -85,10 +85,11 @@ static void time_default(tw_contest *c, tw_schedule schedule) {
 
     double samples[DEFAULT_SAMPLES], spent = 0;
     int count = 0;
-    for (; count < DEFAULT_SAMPLES && spent <= c->compile_seconds; spent += samples[count++] / 1e3) {
+    while (count < DEFAULT_SAMPLES && spent <= c->compile_seconds) {
         const tw_measurement m = tw_bench_time(&t->bench, 0);
         if (m.outcome) tw_raise(ctx, m.status, TW_NOWHERE, "the default schedule could not be timed: %s", m.reason);
-        samples[count] = m.ms;
+        samples[count++] = m.ms;
+        spent += m.ms / 1e3;
     }
     c->result->schedule = c->result->default_schedule = tw_schedule_format(ctx, &schedule);
     c->result->ms = c->result->default_ms = tw_median(count, samples);

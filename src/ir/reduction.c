@@ -41,6 +41,31 @@ static const tw_scalar *with_wide_product(tw_context *ctx, const tw_scalar *s) {
                             tw_scalar_unary(ctx, TW_OP_EXTF, TW_F32, product->args[1]));
 }
 
+static bool has_var_of_its_own(tw_leaves own, tw_leaves other) {
+    for (int i = 0; i < own.count; i++)
+        if (own.items[i]->kind == TW_IX_VAR && !tw_leaves_have(other, own.items[i])) return true;
+    return false;
+}
+
+/* (a * b) * c as a * (b * c), where a and b are the factors of a contraction and c scales one of them. A narrow float
+ * is left alone, since its b * c would easily leave the range. */
+static const tw_scalar *with_scale_in_factor(tw_context *ctx, const tw_scalar *s) {
+    if (!tw_is_op(s, TW_OP_MULI) && (!tw_is_op(s, TW_OP_MULF) || tw_type_bits(s->type) < 32)) return s;
+    for (int side = 0; side < 2; side++) {
+        const tw_scalar *product = s->args[side], *scale = s->args[!side];
+        if (!tw_is_op(product, s->op)) continue;
+        /* Only one side is looked into, so that a chain of squares takes linear time. */
+        if (side == 0 || !tw_is_op(scale, s->op)) product = with_scale_in_factor(ctx, product);
+        for (int i = 1; i >= 0 && tw_is_op(product, s->op); i--) {
+            const tw_scalar *scaled = product->args[i], *other = product->args[!i];
+            if (has_var_of_its_own(scaled->leaves, other->leaves) && has_var_of_its_own(other->leaves, scaled->leaves) &&
+                !has_var_of_its_own(scale->leaves, scaled->leaves))
+                return tw_scalar_binary(ctx, s->op, other, tw_scalar_binary(ctx, s->op, scaled, scale));
+        }
+    }
+    return s;
+}
+
 /* An update that is sometimes skipped combines the identity at those steps. */
 static bool match_masked_update(tw_context *ctx, const tw_scalar *choice, const tw_ix *token, tw_reduction *out) {
     const tw_scalar *test = choice->args[0], *sides[] = {choice->args[1], choice->args[2]};
@@ -89,7 +114,7 @@ bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *toke
         term = tw_scalar_binary(ctx, op, out->term, term);
     }
     out->op = op;
-    out->term = term;
+    out->term = op == TW_OP_ADDF || op == TW_OP_ADDI ? with_scale_in_factor(ctx, term) : term;
     return true;
 }
 
@@ -111,12 +136,6 @@ const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, cons
     const tw_ix *token = tw_fold_token(ctx);
     const tw_scalar *update = tw_scalar_binary(ctx, op, tw_scalar_carried(ctx, init->type, token, 0), term);
     return tw_scalar_fold(ctx, &(tw_fold){token, loops.count, 1, loops.items, &init, &update}, 0);
-}
-
-static bool has_var_of_its_own(tw_leaves own, tw_leaves other) {
-    for (int i = 0; i < own.count; i++)
-        if (own.items[i]->kind == TW_IX_VAR && !tw_leaves_have(other, own.items[i])) return true;
-    return false;
 }
 
 bool tw_is_contraction(const tw_reduction *reduction) {

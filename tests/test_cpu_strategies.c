@@ -67,6 +67,32 @@ static void a_convolution_of_three_channels_is_packed_in_runs(void) {
           "");
 }
 
+static void short_rows_of_windows_are_taken_several_at_a_time(void) {
+    check("!x = tensor<1x150x21x13xf32>\n!p = tensor<1x150x25x17xf32>\n!w = tensor<150x5x5xf32>\n"
+          "!c = tensor<1x150x11x7xf32>\nfunc.func @main(%x: !x, %w: !w, %c: !c) -> !c {\n"
+          "%one = arith.constant 1.0 : f32\n%p = tensor.pad %x low[0, 0, 2, 2] high[0, 0, 2, 2] {\n"
+          "^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield %one : f32 } : !x to !p\n"
+          "%r = linalg.depthwise_conv_2d_nchw_chw {strides = dense<2> : vector<2xi64>}\n"
+          "  ins(%p, %w : !p, !w) outs(%c : !c) -> !c\nreturn %r : !c }",
+          "");
+    CU_ASSERT(command_prints("thread=6x", "tilewright run program.mlir --device cpu"));
+}
+
+static void a_scale_of_each_product_moves_into_its_factor(void) {
+    check("!a = tensor<33x40xf32>\n!b = tensor<40x50xf32>\n!s = tensor<50xf32>\n!c = tensor<33x50xf32>\n"
+          "func.func @main(%a: !a, %b: !b, %s: !s, %c: !c, %alpha: f32) -> !c {\n"
+          "%r = linalg.generic {iterator_types = [\"parallel\", \"parallel\", \"reduction\"], indexing_maps = [\n"
+          "  affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>, affine_map<(m, n, k) -> (n)>,\n"
+          "  affine_map<(m, n, k) -> (m, n)>]} ins(%a, %b, %s : !a, !b, !s) outs(%c : !c) {\n"
+          "^bb0(%x: f32, %y: f32, %z: f32, %sum: f32):\n%p = arith.mulf %x, %y : f32\n%q = arith.mulf %z, %p : f32\n"
+          "%t = arith.mulf %q, %alpha : f32\n%u = arith.addf %sum, %t : f32\nlinalg.yield %u : f32 } -> !c\n"
+          "return %r : !c }",
+          "");
+    CU_ASSERT(command_prints("contract", "tilewright run program.mlir --device cpu --input 33x40xf32=2 --input "
+                                         "40x50xf32=3 --input 50xf32=5 --input 33x50xf32=1 --input f32=0.5 "
+                                         "--expect 33x50xf32=601"));
+}
+
 static void a_schedule_that_cannot_work_is_refused_with_the_reason(void) {
     write_scratch_text("program.mlir", MATMUL("", TYPE(64, 64, f32), TYPE(64, 64, f32), TYPE(64, 64, f32)));
     CU_ASSERT(command_fails(2, "fits in the registers",
@@ -80,4 +106,5 @@ TEST_MAIN(TEST(a_transposed_operand_is_packed_one_step_at_a_time),
           TEST(steps_and_groups_of_blocks_keep_their_partial_sums_apart),
           TEST(narrow_integers_multiply_in_pairs_at_even_and_odd_depths), TEST(a_sweep_takes_a_few_lines_at_a_time),
           TEST(a_long_row_is_read_as_several_streams), TEST(a_convolution_of_three_channels_is_packed_in_runs),
+          TEST(short_rows_of_windows_are_taken_several_at_a_time), TEST(a_scale_of_each_product_moves_into_its_factor),
           TEST(a_schedule_that_cannot_work_is_refused_with_the_reason))

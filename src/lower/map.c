@@ -101,22 +101,25 @@ const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, cons
 /* CPU. A workgroup takes `step` values of the outer loop, and walks a block of each in register tiles. */
 
 enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, FAR_BYTES = 2048, LINE = TW_LINE_BYTES / sizeof(float) };
+enum { MOST_TILE_COST = 1000 }; /* of the code for one register tile */
 
 /* Windows of neighbouring rows overlap, and a few rows at once share those loads; less so where the windows stride. */
 static int rows_that_share_windows(const tw_nest *nest, const tw_map_view *m) {
-    enum { WINDOW_LOADS = 9, CHEAP_WINDOW = 64, MOST_ROWS = 4 };
+    enum { WINDOW_LOADS = 9, CHEAP_WINDOW = 64, MOST_ROWS = 4, MOST_SHORT_ROWS = 8 };
     const tw_scalar *value = m->outputs.items[0].element.value;
     const int64_t rows = tw_size_estimate(m->row), volume = tw_volume_estimate(nest->loops);
-    if (tw_loads_in(nest->ctx, value).count < WINDOW_LOADS || m->turned.count || m->cost > CHEAP_WINDOW ||
-        volume <= LEAST_WORK)
-        return 1;
+    if (tw_loads_in(nest->ctx, value).count < WINDOW_LOADS || m->turned.count || volume <= LEAST_WORK / 2) return 1;
+    /* In a row of one vector nearly every load is masked, so there even a costly window gains. */
+    if (m->column->extent->hi <= nest->target->vector_lanes && tw_ix_is_const(m->row->extent))
+        return tw_even_tile(rows, (int)tw_max(tw_min(MOST_SHORT_ROWS, MOST_TILE_COST / m->cost), 1));
+    if (m->cost > CHEAP_WINDOW || volume <= LEAST_WORK) return 1;
     const tw_scalar *before_unrolling = tw_main_load(nest->ctx, nest->outputs.items[0].element.value);
     const bool strides = before_unrolling && tw_footprint(before_unrolling) >= 2 * (double)volume;
     return !strides ? tw_even_tile(rows, MOST_ROWS) : rows % 2 ? 1 : 2;
 }
 
 static void choose_thread_tile(const tw_nest *nest, const tw_map_view *m, int *knobs) {
-    enum { SHORT_ROW = 64, MOST_TILE_COST = 1000, REGISTERS_FOR_A_WINDOW = 16 };
+    enum { SHORT_ROW = 64, REGISTERS_FOR_A_WINDOW = 16 };
     const int lanes = tw_lanes_for(nest->target, m->column->extent), tile_rows = rows_that_share_windows(nest, m);
     const int64_t columns = tw_size_estimate(m->column), vectors = tw_ceil_div(columns, lanes);
     const bool holds_row = tile_rows <= 2 && tw_ix_is_const(m->column->extent) && columns <= SHORT_ROW &&

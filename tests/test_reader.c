@@ -36,6 +36,8 @@ static void a_wrong_op_is_named_with_its_place(tw_context *ctx) {
         {"%r = arith.constant dense<[1, 2, 3]> : tensor<2xi8>", "invalid at 2:27: this list must have 2 items"},
         {"%r = arith.constant dense<\"0x010203\"> : tensor<2xi8>", "invalid at 2:21: this constant has 3 bytes"},
         {"%r = arith.constant dense<\"0x01G2\"> : tensor<2xi8>", "invalid at 2:21: this constant's data has a char"},
+        {"%r = arith.constant dense<\"0x0a0B0c0D0e0F1:203040\"> : tensor<10xi8>",
+         "invalid at 2:21: this constant's data has"},
         {"%r = tensor.empty() : tensor<?xf32>", "invalid at 2:6: 'tensor.empty' has the wrong number of dynamic"},
         {"%r = tensor.empty(%x) : tensor<?xf32>", "invalid at 2:6: 'tensor.empty' needs an index as its operand"},
         {"%r = tensor.empty() : tensor<2xcomplex<f32>>", "unsupported at 2:6: unsupported type 'complex<f32>'"},

@@ -20,11 +20,12 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* Start-up files, libc and the linker's plug-in take longer than a small kernel does, so they are left out. */
+/* Start-up files, libc and the linker's plug-in take longer than a small kernel does, so they are left out. Jump
+ * threading copies whole loops of products, and gains nothing. */
 #define OPTIONS                                                                                            \
     "-std=gnu11 -O2 -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-strict-aliasing -w -pipe "  \
     "-fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -shared -nostdlib -fno-use-linker-plugin " \
-    "-x c - -lm -lgcc"
+    "--param max-jump-thread-duplication-stmts=0 -x c - -lm -lgcc"
 
 enum { MAX_COMMAND_BYTES = 4096, MAX_WORDS = 128 };
 

@@ -84,6 +84,12 @@ static void print_transpose(tw_printer *p, tw_region *region, const tw_stmt *stm
     const tw_c_type type = tw_varying(tw_storage_element(from->type));
     const int lanes = p->kernel->lanes;
     assert(lanes > 1 && lanes <= MAX_LANES && tw_storage_element(to->type) == type.element);
+    /* A function is compiled once for many kernels, but cannot take pointers of several address spaces. */
+    if (!*p->dialect->local && !stmt->is_streaming) {
+        const char *arguments = tw_format(p->ctx, "%s, %s, %s, %s", operands[0], operands[1], operands[2], operands[3]);
+        tw_line(p, "%s;", tw_access(p, to, type, "transpose", arguments).text);
+        return;
+    }
     const char *rows[MAX_LANES];
     for (int i = 0; i < lanes; i++) {
         const char *row = tw_format(p->ctx, "%s + %d * %s", operands[2], i, operands[3]);

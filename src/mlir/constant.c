@@ -62,18 +62,32 @@ static tw_span hex_digits(tw_context *ctx, tw_span string, size_t skipped_bytes,
     return (tw_span){string.chars + skipped, string.size - skipped};
 }
 
-/* Weights run to hundreds of megabytes, so this loop has no branch. */
+enum { DIGITS_AT_ONCE = 16 };
+typedef uint8_t digit_vector __attribute__((vector_size(DIGITS_AT_ONCE)));
+typedef uint16_t pair_vector __attribute__((vector_size(DIGITS_AT_ONCE)));
+typedef uint8_t byte_vector __attribute__((vector_size(DIGITS_AT_ONCE / 2)));
+
+/* Decodes up to DIGITS_AT_ONCE characters, and marks those that are no digits. */
+static inline digit_vector decode_digits(const char *chars, size_t count, uint8_t *bytes) {
+    digit_vector c = (digit_vector){0} + '0';
+    memcpy(&c, chars, count);
+    const digit_vector is_letter = (digit_vector)((c | ('a' - 'A')) - 'a' < 6),
+                       is_decimal = (digit_vector)(c - '0' < 10);
+    const pair_vector pairs = (pair_vector)((c & 15) + (is_letter & 9));
+    const byte_vector decoded = __builtin_convertvector(pairs << 4 | pairs >> 8, byte_vector);
+    memcpy(bytes, &decoded, count / 2);
+    return ~(is_letter | is_decimal);
+}
+
+/* Weights run to hundreds of megabytes, so this takes vectors of digits and has no branch. */
 static void decode_hex(tw_context *ctx, tw_span digits, uint8_t *bytes, tw_loc loc) {
-    int16_t values[UINT8_MAX + 1];
-    for (int c = 0; c <= UINT8_MAX; c++) values[c] = (int16_t)tw_hex_digit((char)c);
-    const uint8_t *chars = (const uint8_t *)digits.chars;
-    int all = 0;
-    for (size_t i = 0; i < digits.size / 2; i++) {
-        const int high = values[chars[2 * i]], low = values[chars[2 * i + 1]];
-        all |= high | low;
-        bytes[i] = (uint8_t)(high * 16 + low);
-    }
-    if (all < 0) tw_raise(ctx, TW_INVALID, loc, "this constant's data has a character that is no hexadecimal digit");
+    const size_t whole = digits.size - digits.size % DIGITS_AT_ONCE;
+    digit_vector wrong = decode_digits(digits.chars + whole, digits.size - whole, bytes + whole / 2);
+    for (size_t i = 0; i < whole; i += DIGITS_AT_ONCE)
+        wrong |= decode_digits(digits.chars + i, DIGITS_AT_ONCE, bytes + i / 2);
+    for (int i = 0; i < DIGITS_AT_ONCE; i++)
+        if (wrong[i])
+            tw_raise(ctx, TW_INVALID, loc, "this constant's data has a character that is no hexadecimal digit");
 }
 
 static int packed_size(tw_type type) { return (tw_type_bits(type) + 7) / 8; }

@@ -76,6 +76,16 @@ TW_INLINE void $H($A$S *p, $T x) {
   typedef $T __attribute__((aligned(1))) unaligned;
   *($Aunaligned *)p = x;
 }
+//@ exchange : * : vector
+// Row `i` of a square whose off-diagonal blocks of one size have changed places. Size 0 changes nothing.
+#define $H(rows, i, size) (i & (size) ? @odd_blocks(rows[i ^ (size)], rows[i], (size)) : @even_blocks(rows[i], rows[i ^ (size)], (size)))
+//@ transpose : * : vector
+TW_OUTLINE void $H($S *to, long to_pitch, const $S *from, long from_pitch) {
+  const $T a[] = {$[tw_load_$T(from + # * from_pitch)]};
+  const $T b[] = {$[tw_exchange_$T(a, #, 1)]}, c[] = {$[tw_exchange_$T(b, #, 2)]};
+  const $T d[] = {$[tw_exchange_$T(c, #, 4 % $N)]}, e[] = {$[tw_exchange_$T(d, #, 8 % $N)]};
+  $[tw_store_$T(to + # * to_pitch, e[#])];
+}
 //@ stream : * : vector
 #define $H @$Lstore
 //@ fence_streams : * : scalar

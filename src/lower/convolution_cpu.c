@@ -249,7 +249,7 @@ static void prefetch_tensors(const kernel *k, const tw_ix *first_feature, const 
 
 /* A short sum is cut into chunks, so that there are turns enough to ask for all of its tile's results. */
 static const tw_ix *begin_depths(const kernel *k, const tw_ix *first_feature, tw_span depths, const tw_ix *tile) {
-    enum { TURNS_PER_TILE = 3 };
+    enum { TURNS_PER_TILE = 3, LARGE_TILE = 16 };
     tw_context *ctx = k->ctx;
     const int64_t steps = tw_ceil_div(k->depth_count, k->step), chunks = tw_ceil_div(TURNS_PER_TILE, steps),
                   length = tw_ceil_div(k->step, chunks);
@@ -258,7 +258,9 @@ static const tw_ix *begin_depths(const kernel *k, const tw_ix *first_feature, tw
                              tw_ix_div(ctx, chunk.offset, tw_ix_const(ctx, length))};
     const tw_ix *shape[] = {tw_ix_const(ctx, steps), tw_ix_const(ctx, tile_count(k)), tw_ix_const(ctx, chunks)};
     prefetch_tensors(k, first_feature, tw_ix_linearise(ctx, 3, digits, shape), steps * tile_count(k) * chunks);
-    return tw_ix_add(ctx, chunk.offset, tw_begin_for(k->b, chunk.size, 1));
+    /* Beside a small tile's products, the loop's own instructions would count. */
+    const bool is_small = k->tile_rows * k->tile_columns / k->lanes < LARGE_TILE;
+    return tw_ix_add(ctx, chunk.offset, tw_begin_for(k->b, chunk.size, is_small ? 4 : 1));
 }
 
 /* Each step's sum is added to the earlier ones as a whole, which keeps long sums accurate. */

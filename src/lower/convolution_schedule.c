@@ -59,10 +59,10 @@ static double turns(const tw_convolution *c, band_sizes band, const int *knobs) 
 /* In products of vectors. */
 static double time_of(const tw_convolution *c, band_sizes band, const int *knobs) {
     /* For each vector: a filter's arrival, the image's copy, and the results' way out. */
-    enum { FETCH = 6, COPY = 30, FINISH = 16, START = 1000, ENOUGH_SUMS = 8 };
+    enum { FETCH = 6, COPY = 30, FINISH = 16, START = 1000, ENOUGH_SUMS = 11, LOOP = 2 };
     const int lanes = knobs[TW_KNOB_VECTOR], height = knobs[TW_KNOB_THREAD_ROWS],
               width = knobs[TW_KNOB_THREAD_COLUMNS] / lanes;
-    const double tile = fmax(height * width, ENOUGH_SUMS) + 0.5 * height + 0.25 * width;
+    const double tile = fmax(height * width, ENOUGH_SUMS) + 0.4 * height + 0.25 * width + LOOP;
     const double block =
         (double)tw_volume_estimate(c->depths) * ((double)tw_ceil_div(band.pixels, height) * tile + FETCH * width) +
         (double)(FINISH * tw_round_up(band.pixels, lanes) * width);

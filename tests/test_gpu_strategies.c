@@ -134,7 +134,7 @@ static const char *scaled_attention(tw_context *ctx, const char *test, int shift
 static void attention_blocks_follow_each_other_through_the_rings(tw_context *ctx) {
     const char *run = "PTXSIM_SMS=2 " ON_CUDA;
     if (!has_device(run)) return;
-    if (!command_prints("sm_90a", "tilewright devices")) {
+    if (!strstr(run_shell("tilewright devices").out, "sm_90a")) {
         skip_test("the device has no wgmma");
         return;
     }

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 /* A variant serves a range of sizes, so it may take the record of sizes this near to those that it first meets. */
 static const double dynamic_reach = 1.0;
@@ -58,6 +59,9 @@ static uint64_t hash_tensor(hasher *h, const tw_tensor *tensor) {
     return remember(h, tensor, hash);
 }
 
+/* An op's number changes when another is added, and its name does not. */
+static uint64_t hash_name(uint64_t hash, const char *name) { return XXH3_64bits_withSeed(name, strlen(name), hash); }
+
 static uint64_t hash_scalar(hasher *h, const tw_scalar *s);
 
 /* Terms are added up, since their order comes from when their nodes were made. */
@@ -74,7 +78,7 @@ static uint64_t hash_scalar(hasher *h, const tw_scalar *s) {
     uint64_t hash;
     if (recall(h, s, &hash)) return hash;
     hash = tw_hash_mix(tw_hash_mix(tw_hash_mix(1, s->kind), s->type), (uint64_t)s->number);
-    if (s->kind == TW_SCALAR_OP) hash = tw_hash_mix(hash, s->op);
+    if (s->kind == TW_SCALAR_OP) hash = hash_name(hash, tw_ops[s->op].name);
     if (s->kind == TW_SCALAR_READ) hash = tw_hash_mix(hash, hash_tensor(h, s->tensor));
     if (s->kind == TW_SCALAR_FOLD) remember(h, tw_fold_of(s).token, tw_hash_mix(0, h->loop_count)); /* it is no loop */
     for (int i = 0; i < s->index_count; i++) hash = tw_hash_mix(hash, hash_index(h, s->index[i]));

@@ -92,6 +92,35 @@ def test_an_unsupported_op_is_named_or_left_to_pytorch():
         assert_close(torch.compile(function, backend="tilewright", options={"fallback": True})(x), function(x))
 
 
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+STATISTICS = {
+    "group norm": nn.GroupNorm(2, 8),
+    "instance norm": nn.InstanceNorm1d(8),
+    "variance": lambda x: x.var(-1),
+    "deviation": lambda x: x.std((0, 2), correction=0, keepdim=True),
+    "of everything": lambda x: torch.stack(torch.var_mean(x)),
+}
+
+
+@pytest.mark.parametrize("case", STATISTICS)
+def test_variances_match_pytorch_without_f64(case):
+    model, x = Function(STATISTICS[case]).eval(), torch.randn(3, 8, 30) + 10
+    text = to_mlir(model, x, dynamic_shapes=[{2: torch.export.Dim.DYNAMIC}])
+    assert "xf64>" not in text
+    program = tilewright.compile(text, "cpu")
+    for sample in (x, x[..., :17]):
+        assert_close(program(sample), model(sample))
+    assert_close(torch.compile(model, backend="tilewright")(x), model(x))
+
+
 class Attention(nn.Module):
     def __init__(self, **options):
         super().__init__()

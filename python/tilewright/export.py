@@ -42,10 +42,32 @@ class _Lowering(FxImporterHooks):
             raise ProgramError(f"torch-mlir cannot lower the graph: {' '.join(self.errors) or error}") from error
 
 
+def _variance_and_mean(
+    x: torch.Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """torch-mlir's own version computes in f64, which is slow and which many GPUs lack."""
+    axes = list(dim or range(x.dim()))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(axes, keepdim=True)
+    centred = wide - mean
+    count = math.prod(x.shape[axis] for axis in axes) if x.dim() else 1
+    squares = (centred * centred).sum(axes, keepdim=keepdim)
+    variance = squares / torch.sym_max(count - (1 if correction is None else correction), 0)
+    return variance.to(x.dtype), (mean if keepdim else mean.squeeze(axes)).to(x.dtype)
+
+
+def _variance(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
+    return _variance_and_mean(x, *arguments, **keywords)[0]
+
+
+def _deviation(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
+    return _variance(x.to(torch.promote_types(x.dtype, torch.float32)), *arguments, **keywords).sqrt().to(x.dtype)
+
+
 def _layer_norm(
     x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """torch-mlir's own version takes the variance in f64, which is slow and which many GPUs lack."""
+    """As `_variance_and_mean`, without f64."""
     axes = list(range(x.dim() - len(shape), x.dim()))
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = wide.mean(axes, keepdim=True)
@@ -94,7 +116,13 @@ def attention(
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The ops that PyTorch should spell out before torch-mlir sees them."""
-    return {**get_decomposition_table(), aten.native_layer_norm.default: _layer_norm}
+    return {
+        **get_decomposition_table(),
+        aten.var_mean.correction: _variance_and_mean,
+        aten.var.correction: _variance,
+        aten.std.correction: _deviation,
+        aten.native_layer_norm.default: _layer_norm,
+    }
 
 
 def _merged_axes(source: Sequence[Any], result: Sequence[Any]) -> Iterator[range]:

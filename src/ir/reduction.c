@@ -58,8 +58,8 @@ static const tw_scalar *with_scale_in_factor(tw_context *ctx, const tw_scalar *s
         if (side == 0 || !tw_is_op(scale, s->op)) product = with_scale_in_factor(ctx, product);
         for (int i = 1; i >= 0 && tw_is_op(product, s->op); i--) {
             const tw_scalar *scaled = product->args[i], *other = product->args[!i];
-            if (has_var_of_its_own(scaled->leaves, other->leaves) && has_var_of_its_own(other->leaves, scaled->leaves) &&
-                !has_var_of_its_own(scale->leaves, scaled->leaves))
+            if (has_var_of_its_own(scaled->leaves, other->leaves) &&
+                has_var_of_its_own(other->leaves, scaled->leaves) && !has_var_of_its_own(scale->leaves, scaled->leaves))
                 return tw_scalar_binary(ctx, s->op, other, tw_scalar_binary(ctx, s->op, scaled, scale));
         }
     }

@@ -74,6 +74,29 @@ static void a_sort_is_stable_and_reports_nan_at_any_length(tw_context *ctx) {
     for (int i = 0; i < TW_COUNT(lengths); i++) expect_stable_sort(ctx, lengths[i]);
 }
 
+static void a_long_sort_uses_a_second_key_and_reports_nan_in_it(void) {
+    enum { LENGTH = 600 };
+    runner r = start_program("!t = tensor<600xf32>\nfunc.func @main(%x: !t, %y: !t) -> !t {\n"
+                             "  %r:2 = tm_tensor.sort dimension(0) outs(%x, %y : !t, !t) {\n"
+                             "  ^bb0(%a: f32, %b: f32, %c: f32, %d: f32):\n    %tie = arith.cmpf oeq, %a, %b : f32\n"
+                             "    %by_x = arith.cmpf olt, %a, %b : f32\n    %by_y = arith.cmpf olt, %c, %d : f32\n"
+                             "    %first = arith.select %tie, %by_y, %by_x : i1\n    tm_tensor.yield %first : i1\n"
+                             "  } -> !t, !t\n  return %r#1 : !t\n}");
+    float x[LENGTH], y[LENGTH], expected[LENGTH];
+    for (int i = 0; i < LENGTH; i++) {
+        x[i] = (float)(i % (LENGTH / 2));
+        y[i] = (float)-i;
+        expected[2 * (int)x[i] + (i < LENGTH / 2)] = y[i];
+    }
+    set_input(&r, 0, FLOATS(x, LENGTH));
+    set_input(&r, 1, FLOATS(y, LENGTH));
+    run_program(&r);
+    CU_ASSERT(result_is(&r, 0, LENGTH, expected));
+    y[7] = NAN;
+    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "these values have no order");
+    finish_program(&r);
+}
+
 enum { ROWS = 5, COLUMNS = 20, MOST_UPDATES = 6 };
 
 /* Its region tells the order of the updates, and how many there were. */
@@ -150,4 +173,5 @@ static void many_slices_are_accumulated_in_order(tw_context *ctx) {
 }
 
 TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), CONTEXT_TEST(a_sort_is_stable_and_reports_nan_at_any_length),
+          TEST(a_long_sort_uses_a_second_key_and_reports_nan_in_it),
           TEST(a_scatter_applies_each_update_once_and_in_order), CONTEXT_TEST(many_slices_are_accumulated_in_order))

@@ -47,7 +47,7 @@ static tw_status allocate_block(tw_heap *heap, int64_t bytes, tw_loc loc, tw_mem
     for (int i = 0; i < heap->count; i++) held += heap->blocks[i]->capacity;
     if (bytes <= device->driver->max_buffer_bytes && held + bytes > device->driver->memory_bytes)
         return tw_fail_at(error, TW_NO_MEMORY, loc,
-                          "out of memory: a run's tensors need at least %" PRId64
+                          "out of memory: this call's tensors would hold %" PRId64
                           " MiB, and the limit on %s is %" PRId64 " MiB",
                           tw_ceil_div(held + bytes, TW_MIB), device->id, device->driver->memory_bytes / TW_MIB);
     return tw_device_allocate(heap->device, bytes, loc, out, error);

@@ -1,6 +1,6 @@
 /* The index of a bundle, format version 1: what is saved, in which order, and the range of each number.
  * A change to this walk, or to the enums that it saves as numbers, needs a new TW_BUNDLE_VERSION. */
-#include "runtime/bundle_stream.h"
+#include "runtime/bundle_codec.h"
 
 #include <string.h>
 
@@ -12,74 +12,74 @@ enum { MAX_TABLE = 1 << 22, MAX_ARGUMENTS = 1 << 14, MAX_THREADS = 1 << 16 };
         const __typeof__(member) walked = (__typeof__(member))(value); \
         if ((s)->is_reading) (member) = walked;                        \
     } while (0)
-#define NUMBER(s, member, lo, hi) MEMBER(s, member, tw_stream_number(s, (int64_t)(member), lo, hi, #member))
+#define NUMBER(s, member, lo, hi) MEMBER(s, member, tw_codec_number(s, (int64_t)(member), lo, hi, #member))
 #define INDEX(s, member, count) NUMBER(s, member, 0, (count)-1)
 #define FLAG(s, member) NUMBER(s, member, 0, 1)
-#define TEXT(s, member) MEMBER(s, member, required(s, tw_stream_text(s, member), #member))
+#define TEXT(s, member) MEMBER(s, member, required(s, tw_codec_text(s, member), #member))
 /* A list's length, and room for its items. */
-#define LIST(s, list)                                          \
-    MEMBER(s, (list).count, tw_stream_count(s, (list).count)); \
+#define LIST(s, list)                                         \
+    MEMBER(s, (list).count, tw_codec_count(s, (list).count)); \
     if ((s)->is_reading) (list).items = tw_alloc((s)->ctx, (size_t)(list).count, sizeof(__typeof__(*(list).items)))
 
-static const char *required(const tw_stream *s, const char *text, const char *what) {
-    if (!text) tw_stream_refuse(s, what);
+static const char *required(const tw_codec *s, const char *text, const char *what) {
+    if (!text) tw_codec_refuse(s, what);
     return text;
 }
 
-static void walk_numbers(tw_stream *s, tw_int_list *list, int most, int lo, int count) {
+static void walk_numbers(tw_codec *s, tw_int_list *list, int most, int lo, int count) {
     LIST(s, *list);
-    if (list->count > most) tw_stream_refuse(s, "length of a list");
+    if (list->count > most) tw_codec_refuse(s, "length of a list");
     TW_EACH (item, *list) NUMBER(s, *item, lo, count - 1);
 }
 
-static void walk_loc(tw_stream *s, tw_loc *loc) {
+static void walk_loc(tw_codec *s, tw_loc *loc) {
     NUMBER(s, loc->line, 0, UINT32_MAX);
     NUMBER(s, loc->column, 0, UINT32_MAX);
 }
 
 /* Types and ops go by name, so that their tables may grow. */
 
-static tw_type walk_type_name(tw_stream *s, const char *name) {
+static tw_type walk_type_name(tw_codec *s, const char *name) {
     tw_type type;
-    if (!tw_type_named(required(s, tw_stream_text(s, name), "type"), &type)) tw_stream_refuse(s, "type");
+    if (!tw_type_named(required(s, tw_codec_text(s, name), "type"), &type)) tw_codec_refuse(s, "type");
     return type;
 }
 
-static void walk_type(tw_stream *s, tw_type *type) {
+static void walk_type(tw_codec *s, tw_type *type) {
     MEMBER(s, *type, walk_type_name(s, s->is_reading ? NULL : tw_type_name(*type)));
 }
 
-static int walk_op(tw_stream *s, int op) {
-    const char *name = required(s, tw_stream_text(s, tw_ops[op].name), "op");
+static int walk_op(tw_codec *s, int op) {
+    const char *name = required(s, tw_codec_text(s, tw_ops[op].name), "op");
     for (op = 0; op < TW_OP_COUNT; op++)
         if (!strcmp(tw_ops[op].name, name)) return op;
-    tw_stream_refuse(s, "op");
+    tw_codec_refuse(s, "op");
 }
 
 /* The interface */
 
-static const tw_parameter *walk_parameter(tw_stream *s, const tw_parameter *given) {
+static const tw_parameter *walk_parameter(tw_codec *s, const tw_parameter *given) {
     tw_parameter p = given ? *given : (tw_parameter){0};
     const tw_type type = walk_type_name(s, p.type_name);
     int64_t sizes[TW_MAX_RANK];
     NUMBER(s, p.rank, 0, TW_MAX_RANK);
-    for (int d = 0; d < p.rank; d++) sizes[d] = tw_stream_number(s, given ? p.sizes[d] : 0, -1, TW_MAX_SIZE, "size");
+    for (int d = 0; d < p.rank; d++) sizes[d] = tw_codec_number(s, given ? p.sizes[d] : 0, -1, TW_MAX_SIZE, "size");
     tw_parameter *made = tw_new_parameter(s->ctx, type, p.rank, sizes);
-    made->name = tw_stream_text(s, p.name);
-    made->is_scalar = tw_stream_number(s, p.is_scalar, 0, 1, "flag");
-    made->is_bound = tw_stream_number(s, p.is_bound, 0, 1, "flag");
-    made->is_donated = tw_stream_number(s, p.is_donated, 0, 1, "flag");
+    made->name = tw_codec_text(s, p.name);
+    made->is_scalar = tw_codec_number(s, p.is_scalar, 0, 1, "flag");
+    made->is_bound = tw_codec_number(s, p.is_bound, 0, 1, "flag");
+    made->is_donated = tw_codec_number(s, p.is_donated, 0, 1, "flag");
     return made;
 }
 
-static void walk_parameters(tw_stream *s, int *count, const tw_parameter *const **parameters) {
-    MEMBER(s, *count, tw_stream_count(s, *count));
+static void walk_parameters(tw_codec *s, int *count, const tw_parameter *const **parameters) {
+    MEMBER(s, *count, tw_codec_count(s, *count));
     const tw_parameter **made = TW_NEW(s->ctx, const tw_parameter *, *count);
     for (int i = 0; i < *count; i++) made[i] = walk_parameter(s, s->is_reading ? NULL : (*parameters)[i]);
     if (s->is_reading) *parameters = made;
 }
 
-static void walk_interface(tw_stream *s, tw_interface *interface) {
+static void walk_interface(tw_codec *s, tw_interface *interface) {
     TEXT(s, interface->name);
     walk_parameters(s, &interface->argument_count, &interface->arguments);
     walk_parameters(s, &interface->result_count, &interface->results);
@@ -110,7 +110,7 @@ static bool has_right_operands(const tw_host_code *code, const tw_host_node *nod
     }
 }
 
-static void walk_node(tw_stream *s, const tw_host_plan *plan, const tw_host_code *code, tw_host_node *node) {
+static void walk_node(tw_codec *s, const tw_host_plan *plan, const tw_host_code *code, tw_host_node *node) {
     const int limits[TW_HOST_KIND_COUNT] = {[TW_HOST_SYMBOL] = plan->symbol_count - 1,
                                             [TW_HOST_READ] = plan->tensor_count - 1,
                                             [TW_HOST_FAULT] = plan->checks.count,
@@ -126,10 +126,10 @@ static void walk_node(tw_stream *s, const tw_host_plan *plan, const tw_host_code
     NUMBER(s, node->count, 0, code->operands.count - node->first);
     FLAG(s, node->is_bound);
     NUMBER(s, node->value.integer, INT64_MIN, INT64_MAX);
-    if (!has_right_operands(code, node)) tw_stream_refuse(s, "expression");
+    if (!has_right_operands(code, node)) tw_codec_refuse(s, "expression");
 }
 
-static void walk_code(tw_stream *s, const tw_host_plan *plan, tw_host_code *code) {
+static void walk_code(tw_codec *s, const tw_host_plan *plan, tw_host_code *code) {
     LIST(s, code->nodes);
     walk_numbers(s, &code->operands, INT32_MAX, 0, code->nodes.count);
     TW_EACH (node, code->nodes) walk_node(s, plan, code, node);
@@ -137,10 +137,10 @@ static void walk_code(tw_stream *s, const tw_host_plan *plan, tw_host_code *code
 
 /* The host plan */
 
-static void walk_buffers(tw_stream *s, const tw_interface *interface, const tw_host_code *code, int tensor_count,
+static void walk_buffers(tw_codec *s, const tw_interface *interface, const tw_host_code *code, int tensor_count,
                          tw_planned_buffers *buffers) {
     LIST(s, *buffers);
-    if (buffers->count > MAX_ARGUMENTS) tw_stream_refuse(s, "number of buffers");
+    if (buffers->count > MAX_ARGUMENTS) tw_codec_refuse(s, "number of buffers");
     TW_EACH (buffer, *buffers) {
         if (tensor_count != TW_NONE) INDEX(s, buffer->tensor, tensor_count);
         walk_type(s, &buffer->type);
@@ -150,7 +150,7 @@ static void walk_buffers(tw_stream *s, const tw_interface *interface, const tw_h
     }
 }
 
-static void walk_dispatch(tw_stream *s, const tw_interface *interface, const tw_host_plan *plan,
+static void walk_dispatch(tw_codec *s, const tw_interface *interface, const tw_host_plan *plan,
                           tw_planned_dispatch *dispatch) {
     TEXT(s, dispatch->op);
     walk_loc(s, &dispatch->loc);
@@ -160,7 +160,7 @@ static void walk_dispatch(tw_stream *s, const tw_interface *interface, const tw_
     FLAG(s, dispatch->is_constant);
 }
 
-static void walk_step(tw_stream *s, const tw_host_plan *plan, tw_host_step *step) {
+static void walk_step(tw_codec *s, const tw_host_plan *plan, tw_host_step *step) {
     const int last_targets[TW_DO_COUNT] = {
         [TW_DO_CHECK] = plan->checks.count,       [TW_DO_SET] = plan->symbol_count - 1,
         [TW_DO_JUMP] = plan->steps.count,         [TW_DO_SHARE] = plan->tensor_count - 1,
@@ -172,26 +172,26 @@ static void walk_step(tw_stream *s, const tw_host_plan *plan, tw_host_step *step
     if (step->action == TW_DO_CHECK) walk_numbers(s, &step->shown, TW_MAX_CHECK_VALUES, 0, plan->code.nodes.count);
 }
 
-static void walk_constant(tw_stream *s, const tw_host_plan *plan, tw_planned_constant *constant) {
+static void walk_constant(tw_codec *s, const tw_host_plan *plan, tw_planned_constant *constant) {
     INDEX(s, constant->tensor, plan->tensor_count);
     walk_type(s, &constant->type);
     FLAG(s, constant->is_on_device);
-    MEMBER(s, constant->name, tw_stream_text(s, constant->data ? NULL : constant->name));
+    MEMBER(s, constant->name, tw_codec_text(s, constant->data ? NULL : constant->name));
     if (constant->name && !constant->data) {
         NUMBER(s, constant->bytes, 0, INT64_MAX);
         return;
     }
-    const tw_blob blob = tw_stream_blob(s, (tw_blob){constant->data, constant->bytes});
-    if (blob.size % tw_type_size(constant->type)) tw_stream_refuse(s, "size of a constant");
+    const tw_blob blob = tw_codec_blob(s, (tw_blob){constant->data, constant->bytes});
+    if (blob.size % tw_type_size(constant->type)) tw_codec_refuse(s, "size of a constant");
     MEMBER(s, constant->data, blob.bytes);
     MEMBER(s, constant->bytes, blob.size);
 }
 
-static void walk_edges(tw_stream *s, const tw_interface *interface, tw_host_plan *plan) {
+static void walk_edges(tw_codec *s, const tw_interface *interface, tw_host_plan *plan) {
     LIST(s, plan->arguments);
     LIST(s, plan->results);
     if (plan->arguments.count != interface->argument_count || plan->results.count != interface->result_count)
-        tw_stream_refuse(s, "number of arguments or results");
+        tw_codec_refuse(s, "number of arguments or results");
     for (int i = 0; i < plan->arguments.count; i++) {
         tw_planned_argument *argument = &plan->arguments.items[i];
         INDEX(s, argument->tensor, plan->tensor_count);
@@ -205,7 +205,7 @@ static void walk_edges(tw_stream *s, const tw_interface *interface, tw_host_plan
     }
 }
 
-static void walk_plan(tw_stream *s, const tw_interface *interface, tw_host_plan *plan) {
+static void walk_plan(tw_codec *s, const tw_interface *interface, tw_host_plan *plan) {
     NUMBER(s, plan->symbol_count, 0, MAX_TABLE);
     NUMBER(s, plan->tensor_count, 0, MAX_TABLE);
     LIST(s, plan->checks);
@@ -225,7 +225,7 @@ static void walk_plan(tw_stream *s, const tw_interface *interface, tw_host_plan 
 
 /* Kernels */
 
-static void walk_launch(tw_stream *s, const tw_host_plan *plan, const tw_variant *variant, tw_planned_launch *launch) {
+static void walk_launch(tw_codec *s, const tw_host_plan *plan, const tw_variant *variant, tw_planned_launch *launch) {
     TEXT(s, launch->name);
     NUMBER(s, launch->threads, 1, MAX_THREADS);
     NUMBER(s, launch->local_bytes, 0, INT32_MAX);
@@ -237,7 +237,7 @@ static void walk_launch(tw_stream *s, const tw_host_plan *plan, const tw_variant
     FLAG(s, launch->is_constant);
 }
 
-static void walk_variant(tw_stream *s, const tw_interface *interface, const tw_host_plan *plan, tw_variant *variant) {
+static void walk_variant(tw_codec *s, const tw_interface *interface, const tw_host_plan *plan, tw_variant *variant) {
     INDEX(s, variant->dispatch, plan->dispatches.count);
     TEXT(s, variant->schedule);
     walk_code(s, plan, &variant->code);
@@ -247,10 +247,10 @@ static void walk_variant(tw_stream *s, const tw_interface *interface, const tw_h
     TW_EACH (launch, variant->launches) walk_launch(s, plan, variant, launch);
 }
 
-static void walk_bundle(tw_stream *s, tw_bundle *bundle) {
+static void walk_bundle(tw_codec *s, tw_bundle *bundle) {
     walk_interface(s, &bundle->interface);
     LIST(s, bundle->targets);
-    if (!bundle->targets.count) tw_stream_refuse(s, "number of targets");
+    if (!bundle->targets.count) tw_codec_refuse(s, "number of targets");
     TW_EACH (target, bundle->targets) {
         TEXT(s, target->backend);
         TEXT(s, target->architecture);
@@ -259,7 +259,7 @@ static void walk_bundle(tw_stream *s, tw_bundle *bundle) {
         TW_EACH (variant, target->variants) walk_variant(s, &bundle->interface, &target->plan, variant);
         LIST(s, target->files);
         TW_EACH (file, target->files) {
-            file->binary = tw_stream_blob(s, file->binary);
+            file->binary = tw_codec_blob(s, file->binary);
             LIST(s, file->kernels);
             TW_EACH (kernel, file->kernels) TEXT(s, *kernel);
         }
@@ -267,15 +267,15 @@ static void walk_bundle(tw_stream *s, tw_bundle *bundle) {
 }
 
 tw_binary tw_bundle_write(tw_context *ctx, tw_bundle *bundle) {
-    tw_stream s = {ctx};
+    tw_codec s = {ctx};
     walk_bundle(&s, bundle);
-    return tw_stream_finish(&s);
+    return tw_codec_finish(&s);
 }
 
 tw_bundle *tw_bundle_read(tw_context *ctx, const void *bytes, size_t size) {
-    tw_stream s = tw_stream_open(ctx, bytes, size);
+    tw_codec s = tw_codec_open(ctx, bytes, size);
     tw_bundle *bundle = TW_NEW(ctx, tw_bundle, 1);
     walk_bundle(&s, bundle);
-    if (s.next != s.end) tw_stream_refuse(&s, "size of index");
+    if (s.next != s.end) tw_codec_refuse(&s, "size of index");
     return bundle;
 }

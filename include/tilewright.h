@@ -101,7 +101,8 @@ TW_API void tw_options_free(tw_options *options); /* what was opened or compiled
 
 /* For tw_device_open: the size of a CPU's pool. With 0, TILEWRIGHT_THREADS decides, else the usable cores. */
 TW_API tw_status tw_options_set_threads(tw_options *options, int threads, tw_error **error);
-/* For tw_device_open: the CUstream or cl_command_queue that all work goes to, borrowed until the device is gone. */
+/* For tw_device_open: the CUstream or cl_command_queue that work goes to unless a call names another. It is borrowed
+ * until the device is gone. */
 TW_API void tw_options_set_stream(tw_options *options, void *stream);
 
 /* The workgroup tile of each kernel, in the loops of its root op. 0 or missing means untiled, and extra entries are
@@ -152,7 +153,8 @@ TW_API tw_status tw_list_devices(void (*visit)(const tw_device_info *device, voi
 TW_API tw_status tw_device_open(const char *id, const tw_options *options, tw_device **out, tw_error **error);
 TW_API void tw_device_free(tw_device *device);
 TW_API const tw_device_info *tw_device_describe(const tw_device *device);
-/* The first trouble with the store of compiled code, such as being damaged or read-only; NULL if there was none. */
+/* What the user should hear of, or NULL: a GPU that "auto" found and could not use, with the remedy, or else the first
+ * trouble with the store of compiled code, such as being damaged or read-only. */
 TW_API const char *tw_device_warning(const tw_device *device);
 
 /* Programs */
@@ -177,6 +179,28 @@ typedef struct tw_call tw_call;
 TW_API tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error);
 TW_API void tw_call_free(tw_call *call); /* waits for a run that was started */
 
+/* The CUstream or cl_command_queue that the call's work goes to from now on, after its earlier work; NULL for the
+ * device's. It is borrowed as long as the call uses it, and by each result that is taken meanwhile.
+ *
+ * tw_call_start may be captured into a CUDA graph, which then keeps alive the program and all of the library's memory
+ * that it touches. A scalar in host memory is captured by value. Whatever would have to wait is TW_INVALID. */
+TW_API void tw_call_set_stream(tw_call *call, void *stream);
+
+enum { TW_ALLOCATOR_ALIGNMENT = 64 };
+
+/* Memory of the device, ordered in `stream` as by cudaMallocAsync and cudaFreeAsync. What it gives during a capture has
+ * to stay valid for the graph's replays. `release` may come from the thread that deletes a result. */
+typedef struct {
+    void *(*allocate)(size_t bytes, void *stream,
+                      void *data); /* an aligned address or a cl_mem; NULL if there is none */
+    void (*release)(void *memory, size_t bytes, void *stream, void *data);
+    void *data;
+} tw_allocator;
+
+/* Has later runs take intermediates and results from `allocator`, and give back all but the results as they end. A
+ * result that is taken is one whole allocation. With NULL, as at first, the call keeps memory of its own. */
+TW_API void tw_call_set_allocator(tw_call *call, const tw_allocator *allocator);
+
 /* Borrows the elements, which each run reads anew, until the input is set again. The DLTensor itself is copied. */
 TW_API tw_status tw_call_set_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error);
 /* Copies the elements to the device now, once for all later runs. */
@@ -190,11 +214,11 @@ TW_API tw_status tw_call_run(tw_call *call, tw_error **error);
 /* Queues a run. It waits only where a size, a branch or an output in host memory needs the device's data. */
 TW_API tw_status tw_call_start(tw_call *call, tw_error **error);
 /* Waits for the runs that were started. A kernel's fault, such as an index out of range, is TW_INVALID with the op's
- * line; if nothing waits, the next run returns it. */
+ * line; if nothing waits, the first run to start after the kernel has finished returns it. */
 TW_API tw_status tw_call_wait(tw_call *call, tw_error **error);
 
 typedef enum {
-    TW_ON_DEVICE, /* does not wait: the elements are ready in the order of the device's stream */
+    TW_ON_DEVICE, /* does not wait: the elements are ready in the order of the call's stream */
     TW_ON_HOST    /* waits, and copies unless the device is the host */
 } tw_place;
 
@@ -202,7 +226,7 @@ typedef enum {
  * except that the results may be made inputs of the same call, and then last as long as they are those inputs. */
 TW_API tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTensor **out, tw_error **error);
 /* The same as a tensor of the caller's own, released by its `deleter` from any thread once all work on it is done or is
- * on the device's stream. Where the call owns the memory it hands that over, so take each result once. */
+ * on the stream that the call had then. Where the call owns the memory it hands that over, so take each result once. */
 TW_API tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out,
                                      tw_error **error);
 
@@ -211,10 +235,21 @@ TW_API tw_status tw_call_take_result(tw_call *call, int result, tw_place place, 
 typedef enum {
     TW_TRACE_OFF,
     TW_TRACE_LAUNCHES, /* runs list their launches */
-    TW_TRACE_TIMES     /* and wait after each one, to time it */
+    TW_TRACE_TIMES     /* and time each one, so they wait as they end */
 } tw_trace;
 
 TW_API void tw_call_set_trace(tw_call *call, tw_trace trace); /* for later runs; off at first */
+
+/* What a timed run finds in the device's caches. */
+typedef enum {
+    TW_CACHES_DEFAULT, /* cold on a GPU, warm on a CPU */
+    TW_CACHES_WARM,    /* whatever the run before left */
+    TW_CACHES_COLD     /* nothing of use */
+} tw_caches;
+
+/* tw_call_run, with its time in the statistics. On CUDA and OpenCL that is the device's own, from events, and leaves
+ * out the host's work of queueing. */
+TW_API tw_status tw_call_time(tw_call *call, tw_caches caches, tw_error **error);
 
 typedef struct {
     int64_t kernels;      /* launches and device copies, without the work on constants that only a first run does */
@@ -222,6 +257,10 @@ typedef struct {
     int64_t launch_count; /* of those traced */
     double compile_ms;    /* that the program has taken so far, variants included */
     double flops;         /* arithmetic operations, a multiply-add as two, in a traced run of a program with a module */
+    /* Of a timed run. */
+    double ms;
+    bool is_device_time; /* else the host's: the device is the host, or the caller's OpenCL queue has no profiling */
+    bool is_cold;
 } tw_statistics;
 
 typedef struct {
@@ -229,8 +268,10 @@ typedef struct {
     const char *schedule; /* as tw_options_set_schedule takes it */
     uint32_t line;        /* of the root */
     int64_t workgroups;
-    double ms;  /* with TW_TRACE_TIMES */
-    int kernel; /* its number in tw_call_explain; a kernel may take several launches */
+    double ms;        /* with TW_TRACE_TIMES */
+    int kernel;       /* its number in tw_call_explain; a kernel may take several launches */
+    const char *name; /* as profilers show it */
+    double start_ms;  /* with TW_TRACE_TIMES, from the start of the run */
 } tw_launch_info;
 
 /* Both describe the last run, and live until the next. */
@@ -323,6 +364,8 @@ typedef bool tw_progress_function(const tw_tune_progress *progress, void *data);
 TW_API tw_status tw_options_set_budget(tw_options *options, double seconds, tw_error **error);
 /* Takes part `shard`, from 1, of work that `shards` processes split with no word between them. */
 TW_API tw_status tw_options_set_shard(tw_options *options, int shard, int shards, tw_error **error);
+/* What candidates are timed with. */
+TW_API void tw_options_set_caches(tw_options *options, tw_caches caches);
 /* A random search draws from the whole space and learns nothing; it is there to measure the other against. */
 TW_API void tw_options_set_search(tw_options *options, bool is_random, uint64_t seed);
 /* `report`, unless NULL, hears of each candidate. `data` is borrowed until tw_tune returns. */

@@ -12,6 +12,8 @@
 enum { GROUPS = 300, THREADS = 32 };
 
 /* `mark` adds the symbol and its own position to each element. */
+#define STREAM_OF(driver) (&(tw_stream){driver, (driver)->stream})
+
 static const char *source_for(const tw_backend *backend) {
     if (backend == &tw_cuda_backend)
         return "extern \"C\" __global__ void mark(int *x, long long n) { extern __shared__ int local[];\n"
@@ -51,16 +53,16 @@ static void check_marking(tw_driver *driver, tw_entry *entry) {
     static int values[TOTAL];
     for (int i = 0; i < TOTAL; i++) values[i] = 7;
     tw_memory whole, outer, inner, copy;
-    CU_ASSERT_FATAL(!b->allocate(driver, sizeof values, &whole, NULL));
-    CU_ASSERT_FATAL(!b->allocate(driver, sizeof values, &copy, NULL));
-    CU_ASSERT_FATAL(!b->write(driver, whole, 0, values, sizeof values, NULL));
+    CU_ASSERT_FATAL(!b->allocate(STREAM_OF(driver), sizeof values, &whole, NULL));
+    CU_ASSERT_FATAL(!b->allocate(STREAM_OF(driver), sizeof values, &copy, NULL));
+    CU_ASSERT_FATAL(!b->write(STREAM_OF(driver), whole, values, sizeof values, NULL));
     memset(values, 0, sizeof values);
     CU_ASSERT_FATAL(!b->slice(driver, whole, TW_SLICE_ALIGNMENT, sizeof values - TW_SLICE_ALIGNMENT, &outer, NULL));
     CU_ASSERT_FATAL(!b->slice(driver, outer, TW_SLICE_ALIGNMENT, COUNT * sizeof(int), &inner, NULL));
     tw_launch launch = {entry, GROUPS, THREADS, 61440, 1, 1, &inner, &(int64_t){100}};
-    CU_ASSERT(!b->launch(driver, &launch, NULL) && !b->launch(driver, &launch, NULL));
-    CU_ASSERT(!b->copy(driver, copy, whole, sizeof values, NULL));
-    CU_ASSERT(!b->read(driver, values + 1, copy, sizeof(int), sizeof values - sizeof(int), NULL));
+    CU_ASSERT(!b->launch(STREAM_OF(driver), &launch, NULL) && !b->launch(STREAM_OF(driver), &launch, NULL));
+    CU_ASSERT(!b->copy(STREAM_OF(driver), copy, whole, sizeof values, NULL));
+    CU_ASSERT(!b->read(STREAM_OF(driver), values + 1, copy, sizeof(int), sizeof values - sizeof(int), NULL));
     int wrong = 0;
     for (int i = 1; i < TOTAL; i++) {
         int position = i - 2 * MARGIN;
@@ -69,8 +71,8 @@ static void check_marking(tw_driver *driver, tw_entry *entry) {
     CU_ASSERT_EQUAL(wrong, 0);
     b->unslice(driver, inner);
     b->unslice(driver, outer);
-    b->release(driver, whole);
-    b->release(driver, copy);
+    b->release(STREAM_OF(driver), whole);
+    b->release(STREAM_OF(driver), copy);
 }
 
 static void check_backend(const tw_backend *b, int threads) {
@@ -78,17 +80,21 @@ static void check_backend(const tw_backend *b, int threads) {
     if (!driver) return;
     tw_code *code;
     tw_entry *entry;
+    int max_threads;
     tw_memory memory;
     tw_error *error;
     CU_ASSERT_FATAL(!tw_store_load_code(NULL, driver, source_for(b), &code, NULL, NULL));
-    CU_ASSERT_FATAL(!b->find(driver, code, "mark", THREADS, 61440, &entry, NULL));
+    CU_ASSERT_FATAL(!b->find(driver, code, "mark", 61440, &entry, &max_threads, NULL));
+    CU_ASSERT(max_threads >= (b == &tw_cpu_backend ? 1 : THREADS));
     check_marking(driver, entry);
-    assert_error(b->find(driver, code, "absent", 1, 0, &entry, &error), &error, TW_DEVICE_FAILED, "no kernel absent");
+    assert_error(b->find(driver, code, "absent", 0, &entry, &max_threads, &error), &error, TW_DEVICE_FAILED,
+                 "no kernel absent");
     b->unload(driver, code);
     assert_error(tw_store_load_code(NULL, driver, "unheard_of x;", &code, NULL, &error), &error, TW_DEVICE_FAILED,
                  "unheard_of");
     CU_ASSERT_EQUAL(b->load(driver, &(tw_binary){"junk", 4}, &code, NULL), TW_DEVICE_FAILED);
-    assert_error(b->allocate(driver, (size_t)1 << 50, &memory, &error), &error, TW_NO_MEMORY, "1125899906842624 bytes");
+    assert_error(b->allocate(STREAM_OF(driver), (size_t)1 << 50, &memory, &error), &error, TW_NO_MEMORY,
+                 "1125899906842624 bytes");
     b->close(driver);
     assert_error(b->open(99, &(tw_driver_options){0}, &driver, &error), &error, TW_UNAVAILABLE, "device 99");
 }
@@ -142,7 +148,8 @@ static void an_opencl_profile_imposes_its_limits(void) {
     CU_ASSERT(target->max_threads == 64 && target->local_bytes == 16384 && target->abilities == 0);
     tw_memory memory;
     tw_error *error;
-    assert_error(driver->backend->allocate(driver, 17 << 20, &memory, &error), &error, TW_NO_MEMORY, "allows 16777216");
+    assert_error(driver->backend->allocate(STREAM_OF(driver), 17 << 20, &memory, &error), &error, TW_NO_MEMORY,
+                 "allows 16777216");
     driver->backend->close(driver);
 }
 
@@ -182,10 +189,10 @@ static void a_cuda_kernel_that_faults_loses_the_device(void) {
     tw_entry *entry;
     tw_error *error;
     CU_ASSERT_FATAL(!tw_store_load_code(NULL, driver, source_for(b), &code, NULL, NULL));
-    CU_ASSERT_FATAL(!b->find(driver, code, "mark", THREADS, 61440, &entry, NULL));
+    CU_ASSERT_FATAL(!b->find(driver, code, "mark", 61440, &entry, &(int){0}, NULL));
     tw_launch launch = {entry, 1, THREADS, 61440, 1, 1, &(tw_memory){NULL}, &(int64_t){0}};
-    tw_status status = b->launch(driver, &launch, &error);
-    assert_error(status ? status : b->wait(driver, &error), &error, TW_DEVICE_LOST, "ILLEGAL_ADDRESS");
+    tw_status status = b->launch(STREAM_OF(driver), &launch, &error);
+    assert_error(status ? status : b->wait(STREAM_OF(driver), &error), &error, TW_DEVICE_LOST, "ILLEGAL_ADDRESS");
     b->unload(driver, code);
     b->close(driver);
 }

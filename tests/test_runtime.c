@@ -254,7 +254,7 @@ static void a_heap_that_is_asked_the_same_again_allocates_nothing(void) {
             const int64_t bytes = random_between(&seed, 0, 4 << random_between(&seed, 0, 12));
             tw_heap_release(&heap, slot);
             REQUIRE(tw_heap_take(&heap, bytes, TW_F32, TW_NOWHERE, slot, &last_error));
-            CU_ASSERT((*slot)->capacity >= bytes && (*slot)->users == 1);
+            CU_ASSERT((*slot)->block->bytes >= bytes && (*slot)->users == 1);
         }
         for (int i = 0; i < 6; i++) tw_heap_release(&heap, &live[i]);
         if (pattern % 2) CU_ASSERT_EQUAL(r.spy->allocations, before);
@@ -414,21 +414,23 @@ struct tw_recording {
     int64_t symbols[32][8];
 };
 
-static tw_status record(tw_driver *driver, int count, const tw_launch *launches, tw_recording **out, tw_error **error) {
+static tw_status update(tw_driver *driver, tw_recording *recording, int i, const tw_launch *launch, tw_error **error) {
     (void)driver, (void)error;
-    tw_recording *made = *out = calloc(1, sizeof *made);
-    for (int i = 0; i < count; i++, made->count++) {
-        made->launches[i] = launches[i];
-        made->launches[i].buffers = memcpy(made->buffers[i], launches[i].buffers, 8 * (size_t)launches[i].buffer_count);
-        made->launches[i].symbols = memcpy(made->symbols[i], launches[i].symbols, 8 * (size_t)launches[i].symbol_count);
-    }
+    recording->launches[i] = *launch;
+    recording->launches[i].buffers = memcpy(recording->buffers[i], launch->buffers, 8 * (size_t)launch->buffer_count);
+    recording->launches[i].symbols = memcpy(recording->symbols[i], launch->symbols, 8 * (size_t)launch->symbol_count);
     return TW_OK;
 }
 
-static tw_status replay(tw_driver *driver, tw_recording *recording, int count, const tw_launch *launches,
-                        tw_error **error) {
-    (void)count, (void)launches;
-    for (int i = 0; i < recording->count; i++) TW_TRY(tw_cpu_backend.launch(driver, &recording->launches[i], error));
+static tw_status record(tw_driver *driver, int count, const tw_launch *launches, tw_recording **out, tw_error **error) {
+    *out = calloc(1, sizeof **out);
+    (*out)->count = count;
+    for (int i = 0; i < count; i++) TW_TRY(update(driver, *out, i, &launches[i], error));
+    return TW_OK;
+}
+
+static tw_status replay(const tw_stream *stream, tw_recording *recording, tw_error **error) {
+    for (int i = 0; i < recording->count; i++) TW_TRY(tw_cpu_backend.launch(stream, &recording->launches[i], error));
     return TW_OK;
 }
 
@@ -440,11 +442,8 @@ static void forget(tw_driver *driver, tw_recording *recording) {
 static void try_replay(tw_context *ctx, const char *device) {
     runner r = parse_program(chain(ctx, 21, "?"));
     if (!open_device(&r, device)) return;
-    if (!r.spy->backend.record) {
-        r.spy->backend.record = record;
-        r.spy->backend.replay = replay;
-        r.spy->backend.forget = forget;
-    }
+    static const tw_graph_backend graphs = {record, update, replay, forget};
+    if (!r.spy->backend.graphs) r.spy->backend.graphs = &graphs;
     compile_program(&r);
     set_input(&r, 1, FLOATS(exchange, 2, 2));
     float x[6] = {0};

@@ -63,7 +63,7 @@ static bool loads_from_cache(tw_store_file *store, tw_driver *driver) {
     tw_entry *entry;
     bool was_cached;
     CU_ASSERT_FATAL(!tw_store_load_code(store, driver, "void k(void) {}", &code, &was_cached, NULL));
-    CU_ASSERT(!driver->backend->find(driver, code, "k", 1, 0, &entry, NULL));
+    CU_ASSERT(!driver->backend->find(driver, code, "k", 0, &entry, &(int){0}, NULL));
     driver->backend->unload(driver, code);
     return was_cached;
 }

@@ -57,34 +57,37 @@ static tw_status cpu_load(tw_driver *driver TW_UNUSED, const tw_binary *binary, 
 
 static void cpu_unload(tw_driver *driver TW_UNUSED, tw_code *code) { dlclose(code); }
 
-static tw_status cpu_find(tw_driver *driver TW_UNUSED, tw_code *code, const char *name, int threads TW_UNUSED,
-                          int64_t local_bytes TW_UNUSED, tw_entry **out, tw_error **error) {
+static tw_status cpu_find(tw_driver *driver TW_UNUSED, tw_code *code, const char *name, int64_t local_bytes TW_UNUSED,
+                          tw_entry **out, int *max_threads, tw_error **error) {
+    *max_threads = 1;
     *out = dlsym(code, name);
     return *out ? TW_OK : tw_fail(error, TW_DEVICE_FAILED, "the compiled code has no kernel %s", name);
 }
 
-static tw_status cpu_allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
-    *out = bytes <= (size_t)driver->max_buffer_bytes ? tw_cpu_allocate(bytes) : NULL;
+static tw_status cpu_allocate(const tw_stream *stream, size_t bytes, tw_memory *out, tw_error **error) {
+    *out = bytes <= (size_t)stream->driver->max_buffer_bytes ? tw_cpu_allocate(bytes) : NULL;
     return *out ? TW_OK : tw_fail(error, TW_NO_MEMORY, "out of memory for a buffer of %zu bytes", bytes);
 }
 
-static void cpu_release(tw_driver *driver TW_UNUSED, tw_memory memory) { free(memory); }
+static void cpu_release(const tw_stream *stream TW_UNUSED, tw_memory memory) { free(memory); }
 
-static tw_status cpu_write(tw_driver *driver TW_UNUSED, tw_memory to, size_t offset, const void *source, size_t bytes,
+static tw_status cpu_write(const tw_stream *stream TW_UNUSED, tw_memory to, const void *source, size_t bytes,
                            tw_error **error TW_UNUSED) {
-    if (bytes) memcpy((char *)to + offset, source, bytes);
+    if (bytes) memcpy(to, source, bytes);
     return TW_OK;
 }
 
-static tw_status cpu_read(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+static tw_status cpu_read(const tw_stream *stream, void *to, tw_memory source, size_t offset, size_t bytes,
                           tw_error **error) {
-    return bytes ? cpu_write(driver, to, 0, (char *)source + offset, bytes, error) : TW_OK;
+    return bytes ? cpu_write(stream, to, (char *)source + offset, bytes, error) : TW_OK;
 }
 
-static tw_status cpu_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
+static tw_pool *pool_of(const tw_stream *stream) { return ((cpu_driver *)stream->driver)->pool; }
+
+static tw_status cpu_launch(const tw_stream *stream, const tw_launch *launch, tw_error **error) {
     tw_cpu_kernel *kernel;
     memcpy(&kernel, &launch->entry, sizeof kernel);
-    return tw_pool_run(((cpu_driver *)driver)->pool, kernel, launch, error);
+    return tw_pool_run(pool_of(stream), kernel, launch, error);
 }
 
 enum { COPY_PIECE = 256 * 1024 };
@@ -95,14 +98,28 @@ static void copy_piece(void *const *buffers, const int64_t *bytes, int64_t piece
 }
 
 /* One core cannot use all of the memory's bandwidth, so a copy is a kernel too. */
-static tw_status cpu_copy(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
+static tw_status cpu_copy(const tw_stream *stream, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
     int64_t size = (int64_t)bytes;
     tw_launch launch = {
         .workgroups = tw_ceil_div(size, COPY_PIECE), .buffers = (tw_memory[]){to, source}, .symbols = &size};
-    return bytes ? tw_pool_run(((cpu_driver *)driver)->pool, copy_piece, &launch, error) : TW_OK;
+    return bytes ? tw_pool_run(pool_of(stream), copy_piece, &launch, error) : TW_OK;
 }
 
-static tw_status cpu_wait(tw_driver *driver TW_UNUSED, tw_error **error TW_UNUSED) { return TW_OK; }
+static void fill_piece(void *const *buffers, const int64_t *bytes_and_byte, int64_t piece, void *local TW_UNUSED) {
+    int64_t offset = piece * COPY_PIECE;
+    memset((char *)buffers[0] + offset, (int)bytes_and_byte[1], (size_t)tw_min(COPY_PIECE, bytes_and_byte[0] - offset));
+}
+
+/* In pieces on every core, so that a large fill passes through all of their caches. */
+static tw_status cpu_fill(const tw_stream *stream, tw_memory to, size_t offset, int byte, size_t bytes,
+                          tw_error **error) {
+    const tw_launch launch = {.workgroups = tw_ceil_div((int64_t)bytes, COPY_PIECE),
+                              .buffers = (tw_memory[]){(char *)to + offset},
+                              .symbols = (int64_t[]){(int64_t)bytes, byte}};
+    return bytes ? tw_pool_run(pool_of(stream), fill_piece, &launch, error) : TW_OK;
+}
+
+static tw_status cpu_wait(const tw_stream *stream TW_UNUSED, tw_error **error TW_UNUSED) { return TW_OK; }
 
 const tw_backend tw_cpu_backend = {
     .name = "cpu",
@@ -122,6 +139,7 @@ const tw_backend tw_cpu_backend = {
     .write = cpu_write,
     .read = cpu_read,
     .copy = cpu_copy,
+    .fill = cpu_fill,
     .launch = cpu_launch,
     .wait = cpu_wait,
     .portable_arch = TW_CPU_PORTABLE_ARCH,

@@ -31,13 +31,14 @@ tw_status tw_nvrtc_load(int newest_major, tw_nvrtc *out, tw_error **error) {
     const char *places[][2] = {
         {given, "/"}, {"", ""}, {toolkit, "/lib64/"}, {toolkit, "/lib/"}, {"/usr/local/cuda", "/lib64/"}};
     int newest = (int)tw_min(newest_major, NEWEST_MAJOR);
-    for (int major = newest; major >= OLDEST_MAJOR; major--)
-        for (int i = 0; i < TW_COUNT(places); i++)
+    for (int i = 0; i < TW_COUNT(places); i++)
+        for (int major = newest; major >= OLDEST_MAJOR; major--)
             if (places[i][0] && load_from(places[i][0], places[i][1], major, out)) return TW_OK;
-    return tw_fail(error, TW_UNAVAILABLE,
-                   "libnvrtc.so.%d and its libnvrtc-builtins were not found; install the CUDA toolkit or "
-                   "nvidia-cuda-nvrtc, and set CUDA_HOME or TILEWRIGHT_NVRTC_DIR",
-                   newest);
+    return tw_fail(
+        error, TW_UNAVAILABLE,
+        "libnvrtc.so.%d and its libnvrtc-builtins were not found%s; install tilewright[cuda] with pip, or a "
+        "CUDA %d toolkit and name it in CUDA_HOME, or name the two libraries' folder in TILEWRIGHT_NVRTC_DIR",
+        newest, newest < NEWEST_MAJOR ? ", and this driver cannot run what a newer NVRTC compiles" : "", newest);
 }
 
 typedef struct {

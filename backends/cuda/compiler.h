@@ -27,8 +27,8 @@ typedef struct {
     int major, minor;
 } tw_nvrtc;
 
-/* Loads the newest NVRTC whose cubins a driver for CUDA `newest_major` runs. It is sought in TILEWRIGHT_NVRTC_DIR,
- * where the system's loader looks, and in the toolkit. */
+/* Loads an NVRTC whose cubins a driver for CUDA `newest_major` runs: the newest in TILEWRIGHT_NVRTC_DIR, else where
+ * the system's loader looks, else in the toolkit. */
 tw_status tw_nvrtc_load(int newest_major, tw_nvrtc *out, tw_error **error);
 void tw_nvrtc_identify(const tw_nvrtc *nvrtc, const tw_architecture *architecture, char *identity, size_t size);
 tw_status tw_nvrtc_compile(const tw_nvrtc *nvrtc, const tw_architecture *architecture, const char *source,

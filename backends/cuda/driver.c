@@ -2,17 +2,48 @@
 
 #include "backends.h"
 #include "cuda/architectures.h"
+#include "cuda/memory.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { OLDEST_DRIVER = 12000 };
 
+/* Errors that older headers do not name. */
+enum { CONTAINED = 226, TENSOR_MEMORY_LEAK = 721, MPS_CLIENT_TERMINATED = 810, EXTERNAL_DEVICE = 911 };
+
 /* After one of these, no call succeeds until the process ends. */
 static bool is_fatal(CUresult result) {
-    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
-           result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
-           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED) ||
-           (int)result == 721; /* leaked tensor memory, which older headers do not name */
+    switch ((int)result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case TENSOR_MEMORY_LEAK:
+    case MPS_CLIENT_TERMINATED:
+    case EXTERNAL_DEVICE: return true;
+    default: return result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED;
+    }
+}
+
+static const char *advice(CUresult result) {
+    if (is_fatal(result)) return "; the device is lost until this process ends";
+    switch (result) {
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+        return "; the code is from a newer NVRTC than the driver knows, so update the driver or name an older NVRTC in "
+               "TILEWRIGHT_NVRTC_DIR";
+    case CUDA_ERROR_STUB_LIBRARY: return "; take the toolkit's stubs folder out of LD_LIBRARY_PATH";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+        return "; libcuda and the kernel module differ in version, so restart the machine or reinstall the driver";
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+        return "; take the cuda-compat package's folder out of the loader's path, or update the driver";
+    case CUDA_ERROR_SYSTEM_NOT_READY: return "; start nvidia-fabricmanager";
+    case CUDA_ERROR_DEVICE_UNAVAILABLE: return "; another process has it in exclusive mode, as nvidia-smi shows";
+    case CUDA_ERROR_UNKNOWN: return "; see whether nvidia-smi works, and reload the nvidia_uvm module";
+    default: return "";
+    }
 }
 
 static tw_status fail(const tw_cuda_driver *driver, tw_status status, CUresult result, const char *action,
@@ -21,7 +52,7 @@ static tw_status fail(const tw_cuda_driver *driver, tw_status status, CUresult r
     if (driver->api.error_name(result, &name)) name = "unknown";
     if (driver->api.error_string(result, &meaning)) meaning = "no description";
     return tw_fail(error, status, "CUDA could not %s: %s (%s, %d)%s", action, meaning, name, (int)result,
-                   status == TW_DEVICE_LOST ? "; the device is lost until this process ends" : "");
+                   advice(result));
 }
 
 tw_status tw_cuda_check(const tw_cuda_driver *driver, CUresult result, const char *action, tw_error **error) {
@@ -30,19 +61,35 @@ tw_status tw_cuda_check(const tw_cuda_driver *driver, CUresult result, const cha
     return fail(driver, is_fatal(result) ? TW_DEVICE_LOST : TW_DEVICE_FAILED, result, action, error);
 }
 
-static tw_status find_device(tw_cuda_driver *driver, int number, int *version, tw_error **error) {
+/* The version is asked first, since an old driver lacks some of the other symbols. */
+static tw_status load_driver(tw_cuda_driver *driver, tw_error **error) {
     static const char *const names[] = {TW_CUDA_SYMBOLS(TW_SYMBOL_NAME) NULL};
+    TW_TRY(tw_load_library("libcuda.so.1", (const char *const[]){"cuDriverGetVersion", NULL},
+                           &driver->api.driver_version, error));
+    if (!driver->api.driver_version(&driver->version) && driver->version < OLDEST_DRIVER)
+        return tw_fail(error, TW_UNAVAILABLE, "the NVIDIA driver is for CUDA %d; install version 525 or later",
+                       driver->version / 1000);
+    return tw_load_library("libcuda.so.1", names, &driver->api, error);
+}
+
+/* A machine without a GPU may well have the driver's library, and CUDA_VISIBLE_DEVICES may hide the GPU on purpose. */
+bool tw_cuda_sees_gpu(void) {
+    struct {
+        __typeof__(cuInit) *init;
+    } api;
+    if (tw_load_library("libcuda.so.1", (const char *const[]){"cuInit", NULL}, &api, NULL))
+        return access("/dev/nvidiactl", F_OK) == 0;
+    const CUresult result = api.init(0);
+    return result == CUDA_ERROR_STUB_LIBRARY ? access("/dev/nvidiactl", F_OK) == 0 : result != CUDA_ERROR_NO_DEVICE;
+}
+
+static tw_status find_device(tw_cuda_driver *driver, int number, tw_error **error) {
     const tw_cuda_api *api = &driver->api;
-    tw_status status = tw_load_library("libcuda.so.1", names, &driver->api, error);
-    if (status) return status;
+    TW_TRY(load_driver(driver, error));
     int count = 0;
     CUresult result = api->init(0);
-    if (!result) result = api->driver_version(version);
     if (!result) result = api->device_count(&count);
     if (result) return fail(driver, TW_UNAVAILABLE, result, "start", error);
-    if (*version < OLDEST_DRIVER)
-        return tw_fail(error, TW_UNAVAILABLE, "the NVIDIA driver is for CUDA %d; 12 or later is needed",
-                       *version / 1000);
     if (number < 0 || number >= count)
         return tw_fail(error, TW_UNAVAILABLE, "there is no cuda device %d; the driver lists %d", number, count);
     return tw_cuda_check(driver, api->device(&driver->device, number), "find the device", error);
@@ -81,10 +128,14 @@ static tw_status attach(tw_cuda_driver *driver, CUstream stream, tw_error **erro
     CUresult result = driver->api.retain_context(&context, driver->device);
     if (result) return tw_cuda_check(driver, result, "make a context", error);
     driver->context = context;
-    driver->stream = stream;
-    if (stream) return TW_OK;
-    TW_CUDA_CALL(result, driver, create_stream(&driver->stream, CU_STREAM_DEFAULT));
-    driver->owns_stream = !result;
+    CUstream side = NULL;
+    TW_CUDA_CALL(result, driver, create_stream(&side, CU_STREAM_NON_BLOCKING));
+    if (!result && !stream) {
+        TW_CUDA_CALL(result, driver, create_stream(&stream, CU_STREAM_DEFAULT));
+        driver->owns_stream = !result;
+    }
+    driver->base.stream = stream;
+    driver->base.side_stream = side;
     return tw_cuda_check(driver, result, "make a stream", error);
 }
 
@@ -94,14 +145,16 @@ tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver *
     tw_driver *base = &driver->base;
     *base = (tw_driver){.backend = &tw_cuda_backend, .is_gpu = true};
     pthread_mutex_init(&driver->maps_lock, NULL);
-    int version = 0;
-    tw_status status = find_device(driver, number, &version, error);
+    pthread_mutex_init(&driver->staging_lock, NULL);
+    pthread_mutex_init(&driver->lock, NULL);
+    tw_status status = find_device(driver, number, error);
     if (!status) status = describe_device(driver, error);
     if (!status && !options->needs_no_compiler) {
-        status = tw_nvrtc_load(version / 1000, &driver->nvrtc, error);
+        status = tw_nvrtc_load(driver->version / 1000, &driver->nvrtc, error);
         if (!status) tw_nvrtc_identify(&driver->nvrtc, &base->architecture, base->compiler, sizeof base->compiler);
     }
     if (!status) status = attach(driver, options->stream, error);
+    if (!status) status = tw_cuda_open_memory(driver, error);
     if (status)
         tw_cuda_close(base);
     else
@@ -112,8 +165,13 @@ tw_status tw_cuda_open(int number, const tw_driver_options *options, tw_driver *
 void tw_cuda_close(tw_driver *base) {
     tw_cuda_driver *driver = (tw_cuda_driver *)base;
     CUresult ignored;
-    if (driver->owns_stream) TW_CUDA_CALL(ignored, driver, destroy_stream(driver->stream));
+    tw_cuda_close_memory(driver);
+    if (driver->rearranger) TW_CUDA_CALL(ignored, driver, unload_module(driver->rearranger));
+    if (driver->owns_stream) TW_CUDA_CALL(ignored, driver, destroy_stream(base->stream));
+    if (base->side_stream) TW_CUDA_CALL(ignored, driver, destroy_stream(base->side_stream));
     if (driver->context) driver->api.release_context(driver->device);
     pthread_mutex_destroy(&driver->maps_lock);
+    pthread_mutex_destroy(&driver->staging_lock);
+    pthread_mutex_destroy(&driver->lock);
     free(driver);
 }

@@ -1,4 +1,4 @@
-/* OpenCL as a device: programs, buffers and launches, all on one in-order queue. */
+/* OpenCL as a device: programs, buffers and launches. */
 #include "backends.h"
 #include "opencl/driver.h"
 
@@ -21,8 +21,8 @@ struct tw_code {
 
 static tw_opencl_driver *own(tw_driver *driver) { return (tw_opencl_driver *)driver; }
 
-static tw_status opencl_wait(tw_driver *driver, tw_error **error) {
-    return tw_opencl_check(own(driver)->api.finish(own(driver)->queue), "finish its work", error);
+static tw_status opencl_wait(const tw_stream *stream, tw_error **error) {
+    return tw_opencl_check(tw_opencl_of(stream)->api.finish(stream->handle), "finish its work", error);
 }
 
 /* A binary is the source, a NUL, and the driver's own form if it has been asked for. The source is built whenever that
@@ -39,7 +39,7 @@ static tw_status fail_with_log(const tw_opencl_driver *cl, cl_program program, t
     return status;
 }
 
-static tw_status build_source(const tw_opencl_driver *cl, const char *source, cl_program *out, tw_error **error) {
+tw_status tw_opencl_build(const tw_opencl_driver *cl, const char *source, cl_program *out, tw_error **error) {
     cl_int result;
     *out = cl->api.from_source(cl->context, 1, &source, NULL, &result);
     if (result) return tw_opencl_check(result, "make a program", error);
@@ -78,7 +78,7 @@ static tw_status opencl_compile(tw_driver *driver, const tw_architecture *archit
     /* To hand out its form, PoCL compiles every kernel once more. It has a cache of its own, so `load` builds. */
     if (cl->is_pocl) return pack(cl, source, NULL, out, error);
     cl_program program;
-    tw_status status = build_source(cl, source, &program, error);
+    tw_status status = tw_opencl_build(cl, source, &program, error);
     if (status) return status;
     status = pack(cl, source, program, out, error);
     cl->api.release_program(program);
@@ -92,7 +92,7 @@ static tw_status opencl_load(tw_driver *driver, const tw_binary *binary, tw_code
     if (!code) return tw_fail_no_memory(error);
     *code = (tw_code){.lock = PTHREAD_MUTEX_INITIALIZER};
     code->program = build_image(own(driver), (unsigned char *)binary->bytes + source_size, binary->size - source_size);
-    tw_status status = code->program ? TW_OK : build_source(own(driver), binary->bytes, &code->program, error);
+    tw_status status = code->program ? TW_OK : tw_opencl_build(own(driver), binary->bytes, &code->program, error);
     if (status)
         free(code);
     else
@@ -101,7 +101,6 @@ static tw_status opencl_load(tw_driver *driver, const tw_binary *binary, tw_code
 }
 
 static void opencl_unload(tw_driver *driver, tw_code *code) {
-    opencl_wait(driver, NULL);
     for (tw_entry *entry = code->entries, *next; entry; entry = next) {
         next = entry->next;
         own(driver)->api.release_kernel(entry->kernel);
@@ -111,8 +110,8 @@ static void opencl_unload(tw_driver *driver, tw_code *code) {
     free(code);
 }
 
-static tw_status opencl_find(tw_driver *driver, tw_code *code, const char *name, int threads,
-                             int64_t local_bytes TW_UNUSED, tw_entry **out, tw_error **error) {
+static tw_status opencl_find(tw_driver *driver, tw_code *code, const char *name, int64_t local_bytes TW_UNUSED,
+                             tw_entry **out, int *max_threads, tw_error **error) {
     const tw_opencl_driver *cl = own(driver);
     tw_entry *entry = malloc(sizeof *entry);
     if (!entry) return tw_fail_no_memory(error);
@@ -130,17 +129,15 @@ static tw_status opencl_find(tw_driver *driver, tw_code *code, const char *name,
 
     size_t allowed = 0;
     result = cl->api.kernel_info(entry->kernel, cl->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof allowed, &allowed, NULL);
-    if (!result && (size_t)threads > allowed)
-        return tw_fail(error, TW_DEVICE_FAILED,
-                       "kernel %s needs %d threads in a workgroup, but the device allows it %zu", name, threads,
-                       allowed);
+    *max_threads = (int)tw_min((int64_t)allowed, INT32_MAX);
     *out = entry;
     return tw_opencl_check(result, "examine a kernel", error);
 }
 
 /* Memory */
 
-static tw_status opencl_allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
+static tw_status opencl_allocate(const tw_stream *stream, size_t bytes, tw_memory *out, tw_error **error) {
+    tw_driver *driver = stream->driver;
     if (bytes > (size_t)driver->max_buffer_bytes)
         return tw_fail(error, TW_NO_MEMORY,
                        "a buffer needs %zu bytes, and this OpenCL device allows %" PRId64 " in one", bytes,
@@ -150,7 +147,9 @@ static tw_status opencl_allocate(tw_driver *driver, size_t bytes, tw_memory *out
     return tw_opencl_check(result, "allocate a buffer", error);
 }
 
-static void opencl_release(tw_driver *driver, tw_memory memory) { own(driver)->api.release_buffer(memory); }
+/* The driver keeps a buffer until the work on it is done. */
+static void opencl_unslice(tw_driver *driver, tw_memory memory) { own(driver)->api.release_buffer(memory); }
+static void opencl_release(const tw_stream *stream, tw_memory memory) { opencl_unslice(stream->driver, memory); }
 
 /* A sub-buffer cannot be cut again, so its parent is. */
 static tw_status opencl_slice(tw_driver *driver, tw_memory memory, size_t offset, size_t bytes, tw_memory *out,
@@ -166,29 +165,51 @@ static tw_status opencl_slice(tw_driver *driver, tw_memory memory, size_t offset
     return tw_opencl_check(result, "take part of a buffer", error);
 }
 
-static tw_status opencl_write(tw_driver *driver, tw_memory to, size_t offset, const void *source, size_t bytes,
+/* A buffer that is made with its contents needs no wait. For a large one the second copy would cost more than that. */
+static tw_status opencl_write(const tw_stream *stream, tw_memory to, const void *source, size_t bytes,
                               tw_error **error) {
-    if (!bytes) return TW_OK;
-    return tw_opencl_check(
-        own(driver)->api.write(own(driver)->queue, to, CL_TRUE, offset, bytes, source, 0, NULL, NULL),
-        "copy to the device", error);
+    enum { MOST_STAGED_BYTES = 256 << 10 };
+    const tw_opencl_driver *cl = tw_opencl_of(stream);
+    cl_int result = CL_SUCCESS;
+    if (bytes > MOST_STAGED_BYTES) {
+        result = cl->api.write(stream->handle, to, CL_TRUE, 0, bytes, source, 0, NULL, NULL);
+    } else if (bytes) {
+        cl_mem staged =
+            cl->api.create_buffer(cl->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes, (void *)source, &result);
+        if (!result) result = cl->api.copy(stream->handle, staged, to, 0, 0, bytes, 0, NULL, NULL);
+        if (staged) cl->api.release_buffer(staged);
+    }
+    return tw_opencl_check(result, "copy to the device", error);
 }
 
-static tw_status opencl_read(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+static tw_status opencl_read(const tw_stream *stream, void *to, tw_memory source, size_t offset, size_t bytes,
                              tw_error **error) {
-    if (!bytes) return opencl_wait(driver, error);
-    return tw_opencl_check(own(driver)->api.read(own(driver)->queue, source, CL_TRUE, offset, bytes, to, 0, NULL, NULL),
-                           "copy from the device", error);
+    if (!bytes) return opencl_wait(stream, error);
+    return tw_opencl_check(
+        tw_opencl_of(stream)->api.read(stream->handle, source, CL_TRUE, offset, bytes, to, 0, NULL, NULL),
+        "copy from the device", error);
 }
 
-static tw_status opencl_copy(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
+static tw_status opencl_copy(const tw_stream *stream, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
     if (!bytes) return TW_OK;
-    return tw_opencl_check(own(driver)->api.copy(own(driver)->queue, source, to, 0, 0, bytes, 0, NULL, NULL),
+    return tw_opencl_check(tw_opencl_of(stream)->api.copy(stream->handle, source, to, 0, 0, bytes, 0, NULL, NULL),
                            "copy a buffer", error);
 }
 
-static tw_status opencl_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
-    const tw_opencl_api *api = &own(driver)->api;
+/* Drivers fill one pattern at a time, so that is as wide as the range allows. */
+static tw_status opencl_fill(const tw_stream *stream, tw_memory to, size_t offset, int byte, size_t bytes,
+                             tw_error **error) {
+    unsigned char pattern[sizeof(cl_uint4)];
+    const size_t bits = sizeof pattern | offset | bytes;
+    if (!bytes) return TW_OK;
+    memset(pattern, byte, sizeof pattern);
+    return tw_opencl_check(
+        tw_opencl_of(stream)->api.fill(stream->handle, to, pattern, bits & -bits, offset, bytes, 0, NULL, NULL),
+        "fill a buffer", error);
+}
+
+static tw_status opencl_launch(const tw_stream *stream, const tw_launch *launch, tw_error **error) {
+    const tw_opencl_api *api = &tw_opencl_of(stream)->api;
     cl_kernel kernel = launch->entry->kernel;
     size_t threads = (size_t)launch->threads, total = threads * (size_t)launch->workgroups;
     cl_int result = CL_SUCCESS;
@@ -198,7 +219,7 @@ static tw_status opencl_launch(tw_driver *driver, const tw_launch *launch, tw_er
         result = api->set_argument(kernel, position++, sizeof(cl_mem), &launch->buffers[i]);
     for (int i = 0; i < launch->symbol_count && !result; i++)
         result = api->set_argument(kernel, position++, sizeof(cl_long), &launch->symbols[i]);
-    if (!result) result = api->launch(own(driver)->queue, kernel, 1, NULL, &total, &threads, 0, NULL, NULL);
+    if (!result) result = api->launch(stream->handle, kernel, 1, NULL, &total, &threads, 0, NULL, NULL);
     pthread_mutex_unlock(&launch->entry->lock);
     return tw_opencl_check(result, "launch a kernel", error);
 }
@@ -217,10 +238,12 @@ const tw_backend tw_opencl_backend = {
     .allocate = opencl_allocate,
     .release = opencl_release,
     .slice = opencl_slice,
-    .unslice = opencl_release,
+    .unslice = opencl_unslice,
     .write = opencl_write,
     .read = opencl_read,
     .copy = opencl_copy,
+    .fill = opencl_fill,
     .launch = opencl_launch,
     .wait = opencl_wait,
+    .async = &tw_opencl_async,
 };

@@ -107,23 +107,27 @@ static tw_status make_queue(tw_opencl_driver *driver, int number, int threads, t
     if (status) return status;
     cl_int result;
     driver->context = driver->api.create_context(NULL, 1, &driver->device, NULL, NULL, &result);
-    if (!result) driver->queue = driver->api.create_queue(driver->context, driver->device, 0, &result);
+    if (!result)
+        driver->base.stream =
+            driver->api.create_queue(driver->context, driver->device, CL_QUEUE_PROFILING_ENABLE, &result);
     return tw_opencl_check(result, "open the device", error);
 }
 
 static tw_status adopt_queue(tw_opencl_driver *driver, cl_command_queue queue, tw_error **error) {
     const tw_opencl_api *api = &driver->api;
     cl_context context = NULL;
-    cl_command_queue_properties properties = 0;
     cl_int result = api->queue_info(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
     if (!result) result = api->queue_info(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &driver->device, NULL);
-    if (!result) result = api->queue_info(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
     if (result) return tw_fail(error, TW_INVALID, "the given OpenCL queue is not valid (error %d)", result);
-    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
-        return tw_fail(error, TW_INVALID, "the given OpenCL queue runs out of order; kernels need an in-order one");
     api->retain_context(driver->context = context);
-    api->retain_queue(driver->queue = queue);
-    return TW_OK;
+    api->retain_queue(driver->base.stream = queue);
+    return tw_opencl_async.examine(&(tw_stream){&driver->base, queue}, error);
+}
+
+static tw_status make_side_queue(tw_opencl_driver *driver, tw_error **error) {
+    cl_int result;
+    driver->base.side_stream = driver->api.create_queue(driver->context, driver->device, 0, &result);
+    return tw_opencl_check(result, "make a queue", error);
 }
 
 tw_status tw_opencl_open(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
@@ -131,10 +135,12 @@ tw_status tw_opencl_open(int number, const tw_driver_options *options, tw_driver
     tw_opencl_driver *driver = calloc(1, sizeof *driver);
     if (!driver) return tw_fail_no_memory(error);
     driver->base.backend = &tw_opencl_backend;
+    pthread_mutex_init(&driver->lock, NULL);
     tw_status status = tw_load_library("libOpenCL.so.1", names, &driver->api, error);
     if (!status)
         status = options->stream ? adopt_queue(driver, options->stream, error)
                                  : make_queue(driver, number, options->threads, error);
+    if (!status) status = make_side_queue(driver, error);
     if (!status) status = tw_opencl_describe_device(driver, error);
     if (status)
         tw_opencl_close(&driver->base);
@@ -145,10 +151,13 @@ tw_status tw_opencl_open(int number, const tw_driver_options *options, tw_driver
 
 void tw_opencl_close(tw_driver *base) {
     tw_opencl_driver *driver = (tw_opencl_driver *)base;
-    if (driver->queue) {
-        driver->api.finish(driver->queue);
-        driver->api.release_queue(driver->queue);
+    cl_command_queue queues[] = {base->stream, base->side_stream};
+    for (int i = 0; i < TW_COUNT(queues) && queues[i]; i++) {
+        driver->api.finish(queues[i]);
+        driver->api.release_queue(queues[i]);
     }
+    if (driver->rearrange) driver->api.release_kernel(driver->rearrange);
+    pthread_mutex_destroy(&driver->lock);
     if (driver->context) driver->api.release_context(driver->context);
     free(driver);
 }

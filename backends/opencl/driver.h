@@ -7,6 +7,7 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <pthread.h>
 
 #define TW_OPENCL_SYMBOLS(X)                  \
     X(platforms, clGetPlatformIDs)            \
@@ -39,6 +40,15 @@
     X(read, clEnqueueReadBuffer)              \
     X(copy, clEnqueueCopyBuffer)              \
     X(launch, clEnqueueNDRangeKernel)         \
+    X(fill, clEnqueueFillBuffer)              \
+    X(marker, clEnqueueMarkerWithWaitList)    \
+    X(barrier, clEnqueueBarrierWithWaitList)  \
+    X(create_event, clCreateUserEvent)        \
+    X(set_event, clSetUserEventStatus)        \
+    X(wait_for_events, clWaitForEvents)       \
+    X(event_time, clGetEventProfilingInfo)    \
+    X(release_event, clReleaseEvent)          \
+    X(flush, clFlush)                         \
     X(finish, clFinish)
 
 typedef struct {
@@ -50,10 +60,19 @@ typedef struct {
     tw_opencl_api api;
     cl_device_id device;
     cl_context context;
-    cl_command_queue queue;
     const char *build_options;
     bool is_pocl;
+    pthread_mutex_t lock; /* of `rearrange`, which holds its arguments */
+    cl_kernel rearrange;  /* built by its first use */
 } tw_opencl_driver;
+
+static inline tw_opencl_driver *tw_opencl_of(const tw_stream *stream) { return (tw_opencl_driver *)stream->driver; }
+
+extern const tw_async_backend tw_opencl_async;
+
+tw_status tw_opencl_build(const tw_opencl_driver *driver, const char *source, cl_program *out, tw_error **error);
+tw_status tw_opencl_rearrange(const tw_stream *stream, tw_memory strided, tw_memory dense,
+                              const tw_strided_layout *layout, tw_error **error);
 
 /* `arch` is a profile: gpu, small or cpu. NULL means TILEWRIGHT_OPENCL_PROFILE, or else gpu. */
 tw_status tw_opencl_describe(const char *arch, tw_architecture *out, tw_error **error);

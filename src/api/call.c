@@ -20,8 +20,11 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
                       .inputs = inputs,
                       .outputs = outputs,
                       .is_changed = true,
-                      .heap = {program->device},
-                      .queue = {program->device->driver},
+                      .heap = {program->device, &call->stream},
+                      .queue = {&call->stream},
+                      .stream = tw_default_stream(program->device->driver),
+                      .next_stream = program->device->driver->stream,
+                      .stopwatch = {program->device, &call->stream},
                       .evaluator = {.read = tw_read_element, .data = call}};
     *out = call;
     return TW_OK;
@@ -52,7 +55,8 @@ static void replace_input(tw_call *call, tw_input *input, const tw_view *view, t
 
 void tw_call_free(tw_call *call) {
     if (!call) return;
-    (void)tw_call_wait(call, NULL);
+    (void)tw_wait_for_fence(call, NULL);
+    if (tw_enter_stream(call, NULL)) call->stream = tw_side_stream(call->device->driver);
     tw_free_inspection(call);
     tw_drop_results(call);
     for (int i = 0; i < call->program->interface.argument_count; i++)
@@ -61,7 +65,9 @@ void tw_call_free(tw_call *call) {
         tw_heap_release(&call->heap, &call->outputs[i].host_copy);
     tw_queue_clear(&call->queue);
     tw_heap_clear(&call->heap);
-    tw_device_release(call->device, call->status_word);
+    tw_stopwatch_clear(&call->stopwatch);
+    tw_block_release(call->status_word, &call->stream);
+    if (call->fence) call->program->backend->async->drop_event(call->device->driver, call->fence);
     tw_evaluator_clear(&call->evaluator);
     tw_program_free(call->program);
     free(call->tensors);
@@ -70,6 +76,14 @@ void tw_call_free(tw_call *call) {
     free(call->inputs);
     free(call->outputs);
     free(call);
+}
+
+void tw_call_set_stream(tw_call *call, void *stream) {
+    call->next_stream = stream ? stream : call->device->driver->stream;
+}
+
+void tw_call_set_allocator(tw_call *call, const tw_allocator *allocator) {
+    call->heap.allocator = allocator ? *allocator : (tw_allocator){0};
 }
 
 static tw_status check_input(const tw_call *call, int argument, const DLTensor *tensor, tw_view *view,
@@ -107,6 +121,7 @@ static tw_allocation *pin(const tw_call *call, const tw_view *view) {
 tw_status tw_call_set_input(tw_call *call, int argument, const DLTensor *tensor, tw_error **error) {
     tw_view view;
     TW_TRY(check_input(call, argument, tensor, &view, error));
+    if (call->inputs[argument].pinned) TW_TRY(tw_enter_stream(call, error));
     replace_input(call, &call->inputs[argument], &view, pin(call, &view));
     return TW_OK;
 }
@@ -115,9 +130,14 @@ tw_status tw_call_upload_input(tw_call *call, int argument, const DLTensor *tens
     tw_view view;
     tw_allocation *upload;
     TW_TRY(check_input(call, argument, tensor, &view, error));
+    TW_TRY(tw_enter_stream(call, error));
     TW_TRY(tw_allocate_loose(&call->heap, view.bytes, false, &upload, error));
-    tw_status status = tw_view_to_device(&view, call->device, upload->memory, error);
-    if (!status && !tw_view_is_on_host(&view)) status = call->program->backend->wait(call->device->driver, error);
+    tw_status status = tw_block_share(upload->block, &call->stream, error);
+    if (!status) status = tw_view_to_device(&view, &call->stream, upload->memory, error);
+    /* Arguments need not outlive a function, and the device reads its own memory only later. */
+    if (!status)
+        status = tw_view_is_on_host(&view) || call->stream.capture ? tw_leave_stream(call, error)
+                                                                   : tw_stream_wait(&call->stream, error);
     if (status) {
         tw_heap_release(&call->heap, &upload);
         return status;
@@ -126,7 +146,7 @@ tw_status tw_call_upload_input(tw_call *call, int argument, const DLTensor *tens
     tw_input *input = &call->inputs[argument];
     const bool has_copy = view.bytes <= (int64_t)sizeof input->copy && tw_view_is_on_host(&view) &&
                           !call->program->interface.arguments[argument]->is_donated;
-    if (has_copy) (void)tw_view_to_host(&view, call->device, input->copy, NULL);
+    if (has_copy) (void)tw_view_to_host(&view, NULL, input->copy, NULL);
     const tw_view uploaded =
         tw_dense_view(upload->memory, call->device->info.memory, view.dtype, view.rank, view.sizes);
     replace_input(call, input, &uploaded, upload);
@@ -148,23 +168,26 @@ tw_status tw_call_set_output(tw_call *call, int result, const DLTensor *tensor, 
     return TW_OK;
 }
 
-tw_status tw_call_start(tw_call *call, tw_error **error) {
+static tw_status run(tw_call *call, tw_run_kind kind, tw_error **error) {
     tw_free_inspection(call);
-    return tw_start_run(call, false, error);
+    return tw_run(call, kind, error);
 }
 
+tw_status tw_call_start(tw_call *call, tw_error **error) { return run(call, (tw_run_kind){0}, error); }
+tw_status tw_call_run(tw_call *call, tw_error **error) { return run(call, (tw_run_kind){.waits = true}, error); }
+
+tw_status tw_call_time(tw_call *call, tw_caches caches, tw_error **error) {
+    return run(call, (tw_run_kind){.is_timed = true, .caches = caches}, error);
+}
+
+/* Once a graph has taken a run, any work on the stream may be a replay of it. */
 tw_status tw_call_wait(tw_call *call, tw_error **error) {
-    if (!call->is_busy) return TW_OK;
-    call->is_busy = false;
-    tw_status status = call->program->backend->wait(call->device->driver, error);
-    if (!status) status = tw_report_fault(call, error);
+    tw_status status = tw_enter_stream(call, error);
+    if (!status)
+        status = (call->is_busy || call->capture) && !call->stream.capture ? tw_wait_for_stream(call, error)
+                                                                           : tw_report_fault(call, error);
     if (status) tw_drop_results(call);
     return status;
-}
-
-tw_status tw_call_run(tw_call *call, tw_error **error) {
-    TW_TRY(tw_call_start(call, error));
-    return tw_call_wait(call, error);
 }
 
 void tw_call_set_trace(tw_call *call, tw_trace trace) { call->trace = trace; }

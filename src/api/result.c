@@ -14,7 +14,7 @@ tw_status tw_check_result_number(const tw_call *call, int result, tw_error **err
 
 static tw_status find_result(tw_call *call, int result, tw_place place, tw_view *out, tw_error **error) {
     TW_TRY(tw_check_result_number(call, result, error));
-    if (place != TW_ON_DEVICE) TW_TRY(tw_call_wait(call, error));
+    TW_TRY(place == TW_ON_DEVICE ? tw_enter_stream(call, error) : tw_call_wait(call, error));
     if (!call->outputs[result].held)
         return tw_fail(error, TW_INVALID, "result %d is not there: no run has made it, or it was taken", result);
     *out = tw_result_view(call, result);
@@ -26,9 +26,9 @@ static bool needs_download(const tw_view *view, tw_place place) {
 }
 
 /* Copies the view's elements to `memory` on the host, and points it there. */
-static tw_status download(tw_device *device, tw_view *view, void *memory, tw_error **error) {
+static tw_status download(tw_stream *stream, tw_view *view, void *memory, tw_error **error) {
     if (!memory) return tw_fail_no_memory(error);
-    TW_TRY(tw_view_to_host(view, device, memory, error));
+    TW_TRY(tw_view_to_host(view, stream, memory, error));
     view->data = memory;
     view->place = host_memory;
     return TW_OK;
@@ -48,7 +48,7 @@ tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTens
     tw_output *output = &call->outputs[result];
     if (needs_download(&view, place)) {
         TW_TRY(make_room_on_host(call, output, view.bytes, error));
-        TW_TRY(download(call->device, &view, (void *)output->host_copy->host, error));
+        TW_TRY(download(&call->stream, &view, (void *)output->host_copy->host, error));
     }
     tw_shown_result *shown = &output->shown[place != TW_ON_DEVICE];
     shown->view = view;
@@ -60,36 +60,52 @@ tw_status tw_call_result(tw_call *call, int result, tw_place place, const DLTens
 typedef struct {
     DLManagedTensor managed;
     tw_view view;
-    tw_device *device;
-    tw_spare owned;  /* it owns either this */
-    void *host_copy; /* or this */
+    tw_memory_block *block; /* it owns either this */
+    void *host_copy;        /* or this */
+    tw_stream stream;
+    int64_t freed_programs; /* on the device, when it was taken */
 } taken_result;
+
+/* A graph that the caller is capturing may have used it. If its program may be gone, nothing will want its size. */
+static void release_block(taken_result *taken) {
+    tw_memory_block *block = taken->block;
+    if (tw_stream_examine(&taken->stream, NULL)) taken->stream = tw_side_stream(taken->stream.driver);
+    (void)tw_block_share(block, &taken->stream, NULL);
+    (block->device->freed_programs == taken->freed_programs ? tw_block_recycle : tw_block_release)(block,
+                                                                                                   &taken->stream);
+}
 
 static void delete_taken(DLManagedTensor *managed) {
     taken_result *taken = managed->manager_ctx;
-    tw_device_recycle(taken->device, taken->owned.memory, taken->owned.bytes);
-    tw_device_free(taken->device);
+    if (taken->block) release_block(taken);
     free(taken->host_copy);
     free(taken);
+}
+
+static bool can_hand_over(const tw_call *call, const tw_allocation *held) {
+    if (held->ownership != TW_OWNED || held->users != 1 || tw_is_guarded(held)) return false;
+    return !call->heap.allocator.allocate || (held->block->allocator.allocate && held->block->bytes == held->bytes);
 }
 
 static tw_status take_memory(tw_call *call, tw_output *output, tw_place place, taken_result *taken, tw_error **error) {
     tw_allocation *held = output->held;
     if (needs_download(&taken->view, place)) {
         taken->host_copy = malloc((size_t)held->bytes + 1);
-        return download(call->device, &taken->view, taken->host_copy, error);
+        return download(&call->stream, &taken->view, taken->host_copy, error);
     }
-    if (held->ownership == TW_OWNED && held->users == 1 && !tw_is_guarded(held)) {
-        taken->owned = (tw_spare){held->block, held->capacity};
+    if (can_hand_over(call, held)) {
+        taken->block = held->block;
         *held = (tw_allocation){0};
         output->held = NULL;
         return TW_OK;
     }
-    taken->owned.bytes = held->bytes;
-    TW_TRY(tw_device_allocate(call->device, held->bytes, TW_NOWHERE, &taken->owned.memory, error));
-    TW_TRY(tw_view_to_device(&taken->view, call->device, taken->owned.memory, error));
-    taken->view.data = taken->owned.memory;
-    return place == TW_ON_DEVICE ? TW_OK : call->program->backend->wait(call->device->driver, error);
+    TW_TRY(tw_block_allocate(call->device, &call->stream, &call->heap.allocator, held->bytes, TW_NOWHERE, &taken->block,
+                             error));
+    TW_TRY(tw_block_share(taken->block, &call->stream, error));
+    if (held->ownership != TW_KEPT) TW_TRY(tw_block_share(held->block, &call->stream, error));
+    TW_TRY(tw_view_to_device(&taken->view, &call->stream, taken->block->memory, error));
+    taken->view.data = taken->block->memory;
+    return tw_leave_stream(call, error);
 }
 
 tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out, tw_error **error) {
@@ -98,7 +114,10 @@ tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManag
     TW_TRY(find_result(call, result, place, &view, error));
     taken_result *taken = malloc(sizeof *taken);
     if (!taken) return tw_fail_no_memory(error);
-    *taken = (taken_result){{.manager_ctx = taken, .deleter = delete_taken}, view, tw_device_retain(call->device)};
+    *taken = (taken_result){{.manager_ctx = taken, .deleter = delete_taken},
+                            view,
+                            .stream = call->stream,
+                            .freed_programs = call->device->freed_programs};
     const tw_status status = take_memory(call, &call->outputs[result], place, taken, error);
     if (status) {
         delete_taken(&taken->managed);

@@ -28,6 +28,8 @@ void tw_options_set_search(tw_options *options, bool is_random, uint64_t seed) {
     options->tuning.seed = seed;
 }
 
+void tw_options_set_caches(tw_options *options, tw_caches caches) { options->tuning.caches = caches; }
+
 void tw_options_set_progress(tw_options *options, tw_progress_function *report, void *data) {
     options->tuning.progress = report;
     options->tuning.progress_data = data;
@@ -55,7 +57,7 @@ tw_status tw_tune(tw_call *call, const tw_options *options, tw_tuning **out, tw_
     if (out) *out = NULL;
     TW_TRY(check_tunable(call, error));
     tw_tuner t = {call, with_defaults(options), .start = tw_nanoseconds()};
-    t.bench = (tw_bench){t.options.worker, call->device};
+    t.bench = (tw_bench){t.options.worker, call->device, tw_wants_cold_caches(call->device, t.options.caches)};
     t.subjects_ctx = tw_context_create(NULL);
     tw_context *ctx = tw_context_create(NULL);
     const tw_status status =

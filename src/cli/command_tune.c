@@ -116,6 +116,7 @@ static int tune(const settings *given) {
     session s = open_session(given);
     if (given->shard) set_shard(&s, given->shard);
     tw_options_set_search(s.options, given->random_search, (uint64_t)given->seed);
+    tw_options_set_caches(s.options, given->caches);
     tw_options_set_worker(s.options, "/proc/self/exe");
     load_inputs(&s);
     load_weights(&s);

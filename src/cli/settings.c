@@ -83,6 +83,12 @@ static const char *parse_duration(const char *text, void *member) {
     return "a time such as 500ms, 30s or 2m";
 }
 
+static const char *parse_caches(const char *text, void *member) {
+    const bool is_cold = strcmp(text, "cold") == 0;
+    *(tw_caches *)member = is_cold ? TW_CACHES_COLD : TW_CACHES_WARM;
+    return is_cold || strcmp(text, "warm") == 0 ? NULL : "warm or cold";
+}
+
 typedef struct {
     const char *name, *value_name; /* a flag has no value */
     unsigned groups;
@@ -130,6 +136,9 @@ static const option_row rows[] = {
     {"threads", "N", OPTIONS_DEVICE, parse_count, MEMBER(threads), "the size of the CPU's pool"},
     {"time", "T", OPTIONS_TIMING, parse_duration, MEMBER(seconds), "repeat for this long (1s)"},
     {"repeats", "N", OPTIONS_TIMING, parse_count, MEMBER(repeats), "repeat this many times instead"},
+    {"caches", "STATE", OPTIONS_TIMING | OPTIONS_TUNING, parse_caches, MEMBER(caches),
+     "what a timed run finds: cold (a GPU's default) or warm (a CPU's)"},
+    {"trace", "FILE", OPTIONS_TIMING, parse_text, MEMBER(trace), "write a timeline of one run, which Perfetto opens"},
     {"html", "FILE", OPTIONS_EXPLAIN, parse_text, MEMBER(html), "also write a page with pictures"},
     {"no-run", NULL, OPTIONS_EXPLAIN, parse_flag, MEMBER(no_run), "do not run the program to time its kernels"},
     {"untuned", NULL, OPTIONS_COMPILER, parse_flag, MEMBER(untuned), "take default schedules, whatever has been tuned"},

@@ -2,6 +2,8 @@
 #ifndef CLI_SETTINGS_H
 #define CLI_SETTINGS_H
 
+#include <tilewright.h>
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -42,6 +44,8 @@ typedef struct {
     int64_t threads, seed, repeats;
     double seconds, rtol, atol;
     bool specialize, tf32, check, no_run, json, help;
+    tw_caches caches;
+    const char *trace;
     /* Of tuning and the store. */
     const char *shard;
     double budget;

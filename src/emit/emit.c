@@ -105,7 +105,8 @@ tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, co
     const char *body = print_function_body(&p), *threads = tw_format(ctx, "%d", kernel->threads);
     const char *resident = tw_format(ctx, "%d", kernel->resident);
     const char *content = tw_format(ctx, "%s %s %s %s", threads, resident, s.parameters.chars, body);
-    tw_printed_kernel printed = {tw_format(ctx, "kernel_%016" PRIx64, (uint64_t)XXH3_64bits(content, strlen(content)))};
+    tw_printed_kernel printed = {tw_format(ctx, "%s_%016" PRIx64, kernel->label ? kernel->label : "kernel",
+                                           (uint64_t)XXH3_64bits(content, strlen(content)))};
     tw_find_helpers(ctx, dialect, content, &printed);
 
     const tw_c_type unused = tw_uniform(TW_C_INT);

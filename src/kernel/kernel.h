@@ -139,6 +139,7 @@ typedef struct {
     int resident; /* workgroups whose registers must fit on one unit together; 0 leaves that to the compiler */
     int64_t local_bytes;
     tw_body body;
+    const char *label; /* the start of its name, as an identifier; or NULL */
 } tw_kernel;
 
 #endif

@@ -111,6 +111,8 @@ tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower
         lower_split(&nest, form, whole.knobs);
     else
         form->lower(&nest, whole.knobs);
+    TW_EACH (launch, nest.lowered->launches)
+        ((tw_kernel *)launch->kernel)->label = tw_label_launch(ctx, dispatch, schedule->strategy, launch);
     return *nest.lowered;
 }
 

@@ -33,6 +33,10 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule);
 
+/* What a profiler calls the launch: its work, the extents of its loops and its type, as in matmul_512xNx64_f16. */
+const char *tw_label_launch(tw_context *ctx, const tw_dispatch *dispatch, tw_strategy strategy,
+                            const tw_launch_plan *launch);
+
 /* With the sizes that it leaves at 0 filled in. Raises as tw_lower does. */
 tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                                  const tw_schedule *schedule);

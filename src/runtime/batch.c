@@ -128,8 +128,7 @@ static tw_status load_file(void *data, int number, tw_error **error) {
     return TW_OK;
 }
 
-tw_status tw_batch_load(tw_batch *batch, void *unused, tw_error **error) {
-    (void)unused;
+static tw_status load_kernels(tw_batch *batch, tw_error **error) {
     tw_program *program = batch->program;
     const int limit = FILES_PER_CORE * tw_core_count();
     tw_cell *cells[limit];
@@ -142,6 +141,39 @@ tw_status tw_batch_load(tw_batch *batch, void *unused, tw_error **error) {
     for (int i = 0; i < job.files.count; i++)
         TW_EACH (kernel, job.files.items[i].kernels)
             TW_TRY(tw_note_kernel(program, kernel->name, cells[i]->code, error));
-    TW_EACH (request, batch->requests) TW_TRY(tw_publish_variant(program, batch->instance, request->variant, error));
+    return TW_OK;
+}
+
+/* A kernel that needs many registers may be allowed fewer threads than the device's limit. Its request is then lowered
+ * again, unless someone insists on its schedule, and *is_repeated says so. */
+static tw_status publish(tw_batch *batch, tw_request *request, bool *is_repeated, tw_error **error) {
+    int allowed;
+    tw_error *refusal = NULL;
+    const tw_status status = tw_find_entries(batch->program, request->variant, &allowed, &refusal);
+    const int limit = allowed ? 1 << (31 - __builtin_clz((unsigned)allowed)) : 0;
+    *is_repeated = limit > 1 && (!request->thread_limit || limit < request->thread_limit) && !request->given &&
+                   request->variant->origin != TW_FROM_CALLER;
+    if (!status) tw_publish_variant(batch->instance, request->variant);
+    if (!*is_repeated) {
+        if (status) tw_pass_error(error, refusal);
+        return status;
+    }
+    tw_error_free(refusal);
+    request->thread_limit = limit;
+    return tw_lower_request(batch, request, &(pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER, error);
+}
+
+tw_status tw_batch_load(tw_batch *batch, void *unused, tw_error **error) {
+    (void)unused;
+    while (batch->requests.count) {
+        TW_TRY(load_kernels(batch, error));
+        int left = 0;
+        TW_EACH (request, batch->requests) {
+            bool is_repeated;
+            TW_TRY(publish(batch, request, &is_repeated, error));
+            if (is_repeated) batch->requests.items[left++] = *request;
+        }
+        batch->requests.count = left;
+    }
     return TW_OK;
 }

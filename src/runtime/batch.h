@@ -15,6 +15,7 @@ typedef struct {
     int dispatch;
     const uint8_t *classes;
     const tw_scheduled *given; /* its schedule and origin, when the tuner gives them; else NULL */
+    int thread_limit;          /* when a kernel, once built, was refused its workgroup; else 0 */
     /* Set by lowering. */
     tw_variant *variant;
     tw_printed_kernel *kernels; /* one for each launch */
@@ -71,7 +72,11 @@ tw_status tw_note_kernel(tw_program *program, const char *name, tw_code *code, t
 
 /* NULL when it is not compiled. */
 tw_variant *tw_find_variant(const tw_instance *instance, int dispatch, const uint8_t *classes);
-/* Finds the entry point of each launch among the program's loaded code, then lets runs find the variant. */
-tw_status tw_publish_variant(tw_program *program, tw_instance *instance, tw_variant *variant, tw_error **error);
+/* Finds the entry point of each launch among the program's loaded code. If that fails because the device allows a
+ * kernel fewer threads than it has, `thread_limit` is that number, and else 0. */
+tw_status tw_find_entries(tw_program *program, tw_variant *variant, int *thread_limit, tw_error **error);
+tw_status tw_check_threads(const char *kernel, int threads, int allowed, tw_error **error);
+/* Lets runs find a variant that has its entry points. */
+void tw_publish_variant(tw_instance *instance, tw_variant *variant);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "runtime/program.h"
 #include "runtime/queue.h"
+#include "runtime/stopwatch.h"
 
 typedef struct {
     bool is_set;
@@ -42,6 +43,12 @@ struct tw_call {
     tw_heap heap;
     tw_queue queue;
 
+    tw_stream stream;
+    void *next_stream; /* the handle that the caller has asked for */
+    tw_event *fence;   /* after the work that was queued last */
+    bool is_busy;      /* that work has not been waited for */
+    uint64_t capture;  /* of the last graph that took a run, or 0 */
+
     /* The tables of the instance that ran last. */
     tw_instance *instance;
     tw_allocation **tensors;
@@ -50,15 +57,15 @@ struct tw_call {
     tw_status read_status; /* why a read stopped the evaluator */
     tw_error *read_error;
 
-    tw_memory status_word;
-    bool may_have_fault; /* a kernel that has the status word was launched since that was read */
-    bool is_busy;        /* work was queued since the last wait */
+    tw_memory_block *status_word; /* where kernels report faults, or NULL */
+    bool has_stale_status;        /* a kernel that may write it was launched since its host side was refreshed */
 
     /* For the tuner, or NULL: sees each dispatch that has just been launched, while its tensors are alive. */
     tw_status (*observe)(void *observer, const tw_variant *variant, tw_error **error);
     void *observer;
 
     tw_trace trace;
+    tw_stopwatch stopwatch;
     tw_statistics statistics;
     tw_launch_info *launches;
     int64_t launch_capacity;
@@ -68,10 +75,26 @@ struct tw_call {
     struct tw_inspection *inspection;
 };
 
-/* A whole run but for the wait. */
-tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error);
+/* What a run does beyond queueing its work. One that is guarded or timed waits too. */
+typedef struct {
+    bool waits, is_guarded, is_timed;
+    tw_caches caches;
+} tw_run_kind;
+
+tw_status tw_run(tw_call *call, tw_run_kind kind, tw_error **error);
 void tw_drop_results(tw_call *call);
 
+/* Comes before any use of the stream once the caller has had control. It orders that after the call's earlier work. */
+tw_status tw_enter_stream(tw_call *call, tw_error **error);
+/* Comes after work that is not waited for. If that was captured, the graph shares all that it may touch. */
+tw_status tw_leave_stream(tw_call *call, tw_error **error);
+/* Waits for the stream, and returns a kernel's fault. */
+tw_status tw_wait_for_stream(tw_call *call, tw_error **error);
+/* Waits for the call's own work alone, which a capture allows. */
+tw_status tw_wait_for_fence(tw_call *call, tw_error **error);
+
+/* Sets `instance` and its tables, for the present inputs. */
+tw_status tw_choose_instance(tw_call *call, tw_error **error);
 /* Each of these two runs the function, and sets `held` and `sizes` of each output. `error` is not NULL. */
 tw_status tw_execute(tw_call *call, tw_error **error);
 tw_status tw_interpret(tw_call *call, tw_error **error);
@@ -84,9 +107,16 @@ tw_status tw_choose_variant(tw_call *call, int position, tw_variant **out, tw_er
 /* `buffers` has the allocation behind each of planned->tensors. An empty grid is skipped. */
 tw_status tw_launch_kernel(tw_call *call, const tw_variant *variant, const tw_planned_launch *planned,
                            tw_allocation *const *buffers, tw_error **error);
+/* Gives the statistics their times, once the stopwatch has stopped. */
+tw_status tw_read_times(tw_call *call, tw_error **error);
 /* A copy on the device, which counts as a kernel. */
 tw_status tw_copy_allocation(tw_call *call, tw_allocation *to, const tw_allocation *from, tw_error **error);
-/* Flushes the queue, waits for the status word if a kernel may have set it, and returns that kernel's fault. */
+
+/* Makes the status word if there is none, for a kernel that is about to be launched. */
+tw_status tw_expect_faults(tw_call *call, tw_error **error);
+/* Hands the stream all that is held back, so that whoever waits for it then sees the faults too. */
+tw_status tw_flush_call(tw_call *call, tw_error **error);
+/* Returns the fault of a kernel that has run. It waits only if there is one. */
 tw_status tw_report_fault(tw_call *call, tw_error **error);
 /* Fails with check `id`, whose message shows `count` values. */
 tw_status tw_fail_check(const tw_host_plan *plan, int id, int count, const int64_t *values, tw_error **error);

@@ -52,6 +52,13 @@ typedef struct {
     const tw_bundle *bundle; /* that it must be able to run, or NULL */
 } wishes;
 
+/* What "auto" passed over. */
+typedef struct {
+    FILE *reasons;
+    const tw_backend *broken; /* the first that has a GPU and cannot use it */
+    tw_error *why;
+} search;
+
 static tw_status open_device(const tw_backend *backend, int number, const wishes *wanted, tw_device **out,
                              tw_error **error) {
     tw_device *device = malloc(sizeof *device);
@@ -81,21 +88,25 @@ static tw_status open_device(const tw_backend *backend, int number, const wishes
     return TW_OK;
 }
 
-/* Leaves *out NULL, and tells `reasons` why, when `auto` should pass this backend over. */
-static tw_status try_backend(const tw_backend *backend, const wishes *wanted, FILE *reasons, tw_device **out) {
+/* Leaves *out NULL, and tells the search why, when `auto` should pass this backend over. */
+static tw_status try_backend(const tw_backend *backend, const wishes *wanted, search *s, tw_device **out) {
     for (int number = 0; number < device_limit(backend); number++) {
         tw_error *why = NULL;
         const tw_status status = open_device(backend, number, wanted, out, &why);
         if (status) {
             if (!number || !wanted->bundle)
-                (void)fprintf(reasons, "%s: %s; ", backend->name,
+                (void)fprintf(s->reasons, "%s: %s; ", backend->name,
                               number ? "no device is a GPU" : tw_error_message(why));
-            tw_error_free(why);
-            return status == TW_NO_MEMORY ? status : TW_OK;
+            const bool has_gpu = !number && backend->sees_gpu && backend->sees_gpu();
+            if (has_gpu && !s->broken)
+                *s = (search){s->reasons, backend, why};
+            else
+                tw_error_free(why);
+            return status == TW_NO_MEMORY && !has_gpu ? status : TW_OK;
         }
         const bool has_code = !wanted->bundle || tw_bundle_target(wanted->bundle, (*out)->driver);
         if (has_code && ((*out)->info.is_gpu || backend->memory == kDLCPU)) return TW_OK;
-        if (!has_code) (void)fprintf(reasons, "%s: the bundle has no code for it; ", (*out)->id);
+        if (!has_code) (void)fprintf(s->reasons, "%s: the bundle has no code for it; ", (*out)->id);
         tw_device_free(*out);
         *out = NULL;
     }
@@ -114,12 +125,19 @@ static tw_status open_best(const wishes *wanted, tw_device **out, tw_error **err
         return tw_fail(error, TW_INVALID, "a stream belongs to one device, so name that device in place of 'auto'");
     char *note = NULL;
     size_t size;
-    FILE *reasons = open_memstream(&note, &size);
-    if (!reasons) return tw_fail_no_memory(error);
+    search s = {open_memstream(&note, &size)};
+    if (!s.reasons) return tw_fail_no_memory(error);
     tw_status status = TW_OK;
     for (int i = 0; backend_at(i) && !*out && !status; i++)
-        if (is_worth_trying(backend_at(i), wanted->bundle)) status = try_backend(backend_at(i), wanted, reasons, out);
-    if (fclose(reasons) || !note || status) {
+        if (is_worth_trying(backend_at(i), wanted->bundle)) status = try_backend(backend_at(i), wanted, &s, out);
+    if (*out && s.broken &&
+        asprintf(&(*out)->warning, "using %s, since this machine's GPU cannot be used through %s: %s", (*out)->id,
+                 s.broken->name, tw_error_message(s.why)) < 0) {
+        (*out)->warning = NULL;
+        status = TW_NO_MEMORY;
+    }
+    tw_error_free(s.why);
+    if (fclose(s.reasons) || !note || status) {
         free(note);
         tw_device_free(*out);
         *out = NULL;
@@ -161,17 +179,19 @@ tw_status tw_device_open(const char *id, const tw_options *options, tw_device **
 
 void tw_device_free(tw_device *device) {
     if (!device || --device->users) return;
-    tw_device_release_spares(device);
     pthread_mutex_destroy(&device->lock);
     if (device->driver) device->driver->backend->close(device->driver);
     tw_store_close(device->store);
     free(device->note);
+    free(device->warning);
     free(device);
 }
 
 const tw_device_info *tw_device_describe(const tw_device *device) { return &device->info; }
 
-const char *tw_device_warning(const tw_device *device) { return tw_store_warning(device->store); }
+const char *tw_device_warning(const tw_device *device) {
+    return device->warning ? device->warning : tw_store_warning(device->store);
+}
 
 tw_status tw_list_devices(void (*visit)(const tw_device_info *, void *), void *data, tw_error **error) {
     const tw_backend *backend;

@@ -12,6 +12,7 @@ enum { TW_MAX_SPARES = 32 };
 typedef struct {
     tw_memory memory;
     int64_t bytes;
+    void *stream; /* that may still have work on it */
 } tw_spare;
 
 struct tw_device {
@@ -21,11 +22,14 @@ struct tw_device {
     tw_device_info info;
     char id[32];
     char *note;
-    int threads; /* as they were asked for */
+    char *warning; /* of a GPU that "auto" could not use, or NULL */
+    int threads;   /* as they were asked for */
 
     pthread_mutex_t lock; /* of the spares */
     atomic_int spare_count;
     tw_spare spares[TW_MAX_SPARES]; /* oldest first */
+    bool pool_keeps_spares;
+    _Atomic int64_t freed_programs;
 };
 
 /* Host memory and no kernels: the device on which the reference interpreter runs programs. */
@@ -42,13 +46,5 @@ static inline tw_device *tw_device_retain(tw_device *device) {
 
 /* TW_INVALID if there is none of that name. */
 tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error);
-
-/* The backend's allocate, for any size from 0. One past the device's limits is refused at `loc`. */
-tw_status tw_device_allocate(tw_device *device, int64_t bytes, tw_loc loc, tw_memory *out, tw_error **error);
-void tw_device_release(tw_device *device, tw_memory memory); /* accepts NULL */
-/* Releases memory of a size that is likely to be wanted again, by keeping it for a while. A caller that takes each
- * run's results so costs no allocation, no page faults and, on CUDA, no wait. */
-void tw_device_recycle(tw_device *device, tw_memory memory, int64_t bytes);
-void tw_device_release_spares(tw_device *device);
 
 #endif

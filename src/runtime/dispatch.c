@@ -42,14 +42,12 @@ static tw_status find_updated(const dispatch_run *run, tw_allocation **out, tw_e
     return is_whole ? TW_OK : fail_missing_tensor(error);
 }
 
-/* Work on constants, under the program's lock */
+/* Work on constants, under the program's lock and on the side stream */
 
 static tw_status keep(const dispatch_run *run, XXH128_hash_t key, int64_t bytes, tw_cell **out, tw_error **error) {
     TW_TRY(tw_program_cell(run->call->program, &key, sizeof key, out, error));
     tw_allocation *kept = &(*out)->allocation;
-    if (kept->memory) return TW_OK;
-    kept->bytes = bytes;
-    return tw_device_allocate(run->call->device, bytes, run->dispatch->loc, &kept->memory, error);
+    return kept->memory ? TW_OK : tw_allocate_kept(run->call->program, bytes, run->dispatch->loc, kept, error);
 }
 
 static tw_status keep_outputs(const dispatch_run *run, tw_error **error) {
@@ -66,11 +64,9 @@ static tw_status keep_outputs(const dispatch_run *run, tw_error **error) {
     tw_allocation *updated;
     TW_TRY(find_updated(run, &updated, error));
     if (!updated) return TW_OK;
-    const int64_t kernels = call->statistics.kernels;
-    TW_TRY(
-        tw_copy_allocation(call, &call->instance->constants[run->dispatch->outputs.items[0].tensor], updated, error));
-    call->statistics.kernels = kernels;
-    return TW_OK;
+    const tw_stream side = tw_side_stream(call->device->driver);
+    tw_memory to = call->instance->constants[run->dispatch->outputs.items[0].tensor].memory;
+    return TW_ON(&side, copy, to, updated->memory, (size_t)updated->bytes, error);
 }
 
 /* A hash of all that decides what a launch writes, so that variants and instances that pack alike share the result. */
@@ -86,6 +82,14 @@ static XXH128_hash_t hash_launch(const dispatch_run *run, const tw_planned_launc
     return XXH3_128bits(words, sizeof words);
 }
 
+/* The call's own kernels may have reported first, so they too have to finish. */
+static tw_status report_constant_fault(tw_call *call, tw_error **error) {
+    tw_stream side = tw_side_stream(call->device->driver);
+    TW_TRY(tw_stream_wait(&side, error));
+    TW_TRY(tw_flush_call(call, error));
+    return call->stream.capture ? tw_report_fault(call, error) : tw_wait_for_stream(call, error);
+}
+
 static tw_status launch_once(const dispatch_run *run, const tw_planned_launch *planned, tw_error **error) {
     XXH128_hash_t key = hash_launch(run, planned);
     tw_cell *done, *cell;
@@ -98,7 +102,7 @@ static tw_status launch_once(const dispatch_run *run, const tw_planned_launch *p
     }
     if (done->is_filled && !run->dispatch->is_constant) return TW_OK;
     TW_TRY(launch(run, planned, error));
-    if (planned->has_status) TW_TRY(tw_report_fault(run->call, error));
+    if (planned->has_status) TW_TRY(report_constant_fault(run->call, error));
     done->is_filled = true;
     return TW_OK;
 }
@@ -108,8 +112,13 @@ static tw_status run_constant_launches(dispatch_run run, tw_error **error) {
     run.scratch = run.variant->kept;
     memset(run.scratch, 0, (size_t)run.variant->scratch.count * sizeof(tw_allocation *));
     if (run.dispatch->is_constant) TW_TRY(keep_outputs(&run, error));
-    TW_EACH (planned, run.variant->launches)
+    bool has_work = run.dispatch->is_constant;
+    TW_EACH (planned, run.variant->launches) {
         if (planned->is_constant) TW_TRY(launch_once(&run, planned, error));
+        has_work |= planned->is_constant;
+    }
+    tw_stream side = tw_side_stream(run.call->device->driver);
+    if (has_work) TW_TRY(tw_stream_wait(&side, error));
     run.variant->is_prepared = true;
     tw_release_packed_weights(run.call->program, run.call->instance, run.variant->dispatch);
     return TW_OK;
@@ -131,7 +140,8 @@ static tw_status allocate_output(const dispatch_run *run, const tw_planned_buffe
     tw_output *result = output->result == TW_NONE || call->heap.is_guarded ? NULL : &call->outputs[output->result];
     tw_heap_release(&call->heap, tensor);
     if (!result || !result->is_direct || result->direct.users || result->direct.bytes != bytes)
-        return tw_heap_take(&call->heap, bytes, output->type, run->dispatch->loc, tensor, error);
+        return (result ? tw_heap_take_result : tw_heap_take)(&call->heap, bytes, output->type, run->dispatch->loc,
+                                                             tensor, error);
     *tensor = tw_add_user(&result->direct);
     return TW_OK;
 }

@@ -1,11 +1,9 @@
 /* Running a host plan: binding the inputs, taking the steps, and finding the results. */
 #include "runtime/call.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-static tw_status choose_instance(tw_call *call, tw_instance **out, tw_error **error) {
+static tw_status find_instance(tw_call *call, tw_instance **out, tw_error **error) {
     tw_program *program = call->program;
     if (!program->options.specializes || !program->dynamic_size_count)
         return tw_program_instance(program, NULL, out, error);
@@ -31,6 +29,12 @@ static tw_status make_tables(tw_call *call, tw_instance *instance, tw_error **er
     return TW_OK;
 }
 
+tw_status tw_choose_instance(tw_call *call, tw_error **error) {
+    tw_instance *instance;
+    TW_TRY(find_instance(call, &instance, error));
+    return instance == call->instance ? TW_OK : make_tables(call, instance, error);
+}
+
 static tw_status bind_input(tw_call *call, tw_input *input, const tw_planned_argument *argument, tw_error **error) {
     const tw_view *view = &input->view;
     tw_allocation **tensor = &call->tensors[argument->tensor];
@@ -48,7 +52,7 @@ static tw_status bind_input(tw_call *call, tw_input *input, const tw_planned_arg
     }
     TW_TRY(tw_heap_take_input(&call->heap, view->bytes, tensor, error));
     (*tensor)->host = host;
-    return tw_view_to_device(view, call->device, (*tensor)->memory, error);
+    return tw_view_to_device(view, &call->stream, (*tensor)->memory, error);
 }
 
 static tw_status bind_arguments(tw_call *call, tw_error **error) {
@@ -73,10 +77,14 @@ static tw_status read_element(tw_call *call, const tw_allocation *from, tw_type 
         *out = tw_value_load(type, from->host, position);
         return TW_OK;
     }
-    tw_driver *driver = call->device->driver;
+    if (call->stream.capture)
+        return tw_fail(error, TW_INVALID,
+                       "a size or a branch of @%s depends on the device's data, so it cannot be captured into a graph",
+                       call->program->interface.name);
     int64_t element;
+    TW_TRY(tw_flush_call(call, error));
+    TW_TRY(tw_stream_read(&call->stream, &element, from->memory, (size_t)(position * size), (size_t)size, error));
     TW_TRY(tw_report_fault(call, error));
-    TW_TRY(driver->backend->read(driver, &element, from->memory, (size_t)(position * size), (size_t)size, error));
     *out = tw_value_load(type, &element, 0);
     return TW_OK;
 }
@@ -85,27 +93,6 @@ bool tw_read_element(void *data, int tensor, tw_type type, int64_t position, tw_
     tw_call *call = data;
     call->read_status = read_element(call, call->tensors[tensor], type, position, out, &call->read_error);
     return !call->read_status;
-}
-
-tw_status tw_fail_check(const tw_host_plan *plan, int id, int count, const int64_t *values, tw_error **error) {
-    const tw_check *check = &plan->checks.items[id - 1];
-    char *message = NULL;
-    size_t size;
-    FILE *text = open_memstream(&message, &size);
-    if (!text) return tw_fail_no_memory(error);
-    for (const char *c = check->message; *c; c++) {
-        if (c[0] == '{' && c[1] >= '0' && c[1] < '0' + count && c[2] == '}') {
-            (void)fprintf(text, "%" PRId64, values[c[1] - '0']);
-            c += 2;
-        } else {
-            (void)fputc(*c, text);
-        }
-    }
-    const bool is_whole = !fclose(text) && message;
-    const tw_status status =
-        is_whole ? tw_fail_at(error, TW_INVALID, check->loc, "%s", message) : tw_fail_no_memory(error);
-    free(message);
-    return status;
 }
 
 static tw_status evaluate(tw_call *call, int expression, int64_t *out, tw_error **error) {
@@ -159,9 +146,7 @@ static tw_status hold_result(tw_call *call, int number, tw_error **error) {
 }
 
 tw_status tw_execute(tw_call *call, tw_error **error) {
-    tw_instance *instance;
-    TW_TRY(choose_instance(call, &instance, error));
-    if (instance != call->instance) TW_TRY(make_tables(call, instance, error));
+    const tw_instance *instance = call->instance;
     TW_TRY(tw_evaluator_fit(&call->evaluator, &instance->plan.code, error));
     TW_TRY(bind_arguments(call, error));
     TW_TRY(take_steps(call, error));

@@ -3,47 +3,31 @@
 #include "runtime/heap.h"
 #include "runtime/inspect.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-enum { NAN_BYTE = 0xff, WRITTEN_BAND_BYTE = 0xfd, FILL_BYTES = 1 << 20 };
+enum { NAN_BYTE = 0xff, WRITTEN_BAND_BYTE = 0xfd };
 
 int tw_poison_byte(tw_type type) { return tw_type_is_float(type) ? NAN_BYTE : TW_POISON_BYTE; }
 
 static int band_byte(const tw_allocation *allocation) { return allocation->is_input ? NAN_BYTE : WRITTEN_BAND_BYTE; }
 
-static tw_status fill(tw_driver *driver, tw_memory block, int64_t offset, int64_t bytes, int byte, tw_error **error) {
-    const int64_t piece = tw_min(bytes, FILL_BYTES);
-    char *pattern = malloc((size_t)piece + 1);
-    if (!pattern) return tw_fail_no_memory(error);
-    memset(pattern, byte, (size_t)piece);
-    tw_status status = TW_OK;
-    for (int64_t done = 0; done < bytes && !status; done += piece)
-        status = driver->backend->write(driver, block, (size_t)(offset + done), pattern,
-                                        (size_t)tw_min(piece, bytes - done), error);
-    free(pattern);
-    return status;
-}
-
-tw_status tw_guard(tw_driver *driver, tw_allocation *allocation, tw_type type, tw_error **error) {
-    const int64_t bytes = allocation->bytes;
-    tw_memory block = allocation->block, middle;
-    TW_TRY(fill(driver, block, 0, TW_GUARD_BYTES, band_byte(allocation), error));
-    TW_TRY(fill(driver, block, TW_GUARD_BYTES + bytes, TW_GUARD_BYTES, band_byte(allocation), error));
-    if (!allocation->is_input) TW_TRY(fill(driver, block, TW_GUARD_BYTES, bytes, tw_poison_byte(type), error));
-    TW_TRY(driver->backend->slice(driver, block, TW_GUARD_BYTES, (size_t)tw_max(bytes, 1), &middle, error));
+tw_status tw_guard(const tw_stream *stream, tw_allocation *allocation, tw_type type, tw_error **error) {
+    const size_t bytes = (size_t)allocation->bytes;
+    tw_memory block = allocation->block->memory, middle;
+    TW_TRY(TW_ON(stream, fill, block, 0, band_byte(allocation), TW_GUARD_BYTES, error));
+    TW_TRY(TW_ON(stream, fill, block, TW_GUARD_BYTES + bytes, band_byte(allocation), TW_GUARD_BYTES, error));
+    if (!allocation->is_input) TW_TRY(TW_ON(stream, fill, block, TW_GUARD_BYTES, tw_poison_byte(type), bytes, error));
+    TW_TRY(stream->driver->backend->slice(stream->driver, block, TW_GUARD_BYTES, bytes ? bytes : 1, &middle, error));
     allocation->memory = middle;
     return TW_OK;
 }
 
-tw_status tw_find_damage(tw_driver *driver, const tw_allocation *allocation, bool *is_damaged, int64_t *offset,
+tw_status tw_find_damage(tw_stream *stream, const tw_allocation *allocation, bool *is_damaged, int64_t *offset,
                          tw_error **error) {
     const int64_t starts[] = {allocation->bytes, -TW_GUARD_BYTES};
     unsigned char band[TW_GUARD_BYTES];
     *is_damaged = false;
     for (int side = 0; side < 2 && !*is_damaged; side++) {
-        TW_TRY(driver->backend->read(driver, band, allocation->block, (size_t)(TW_GUARD_BYTES + starts[side]),
-                                     sizeof band, error));
+        TW_TRY(tw_stream_read(stream, band, allocation->block->memory, (size_t)(TW_GUARD_BYTES + starts[side]),
+                              sizeof band, error));
         for (int i = 0; i < TW_GUARD_BYTES && !*is_damaged; i++) {
             *is_damaged = band[i] != band_byte(allocation);
             *offset = starts[side] + i;

@@ -2,7 +2,7 @@
 #ifndef TW_RUNTIME_HEAP_H
 #define TW_RUNTIME_HEAP_H
 
-#include "runtime/devices.h"
+#include "runtime/block.h"
 #include "runtime/view.h"
 
 typedef enum {
@@ -27,16 +27,20 @@ typedef struct {
     const tw_variant *writer;
     int written_tensor;
 
+    tw_memory_block *block; /* that holds `memory`, between guard bands or not, if this owns that; else NULL */
+
     /* In a heap. */
-    tw_memory block; /* `memory`, unless there are guard bands around that */
-    int64_t capacity, most_temp_bytes;
+    int64_t most_temp_bytes;
     bool is_input;
 } tw_allocation;
 
 /* Each run takes the blocks into use in the same order and chooses only among those in use so far. So a run that asks
- * for the same sizes as the last makes the same choices, and allocates nothing. */
+ * for the same sizes as the last makes the same choices, and allocates nothing. With a caller's allocator, which can
+ * lend the memory to other work between runs, blocks are reused only within a run. */
 typedef struct {
     tw_device *device;
+    const tw_stream *stream; /* the call's */
+    tw_allocator allocator;
     tw_allocation **blocks;
     int count, used_count;
     bool is_guarded;
@@ -44,6 +48,8 @@ typedef struct {
 
 /* Starts a run. A guarded one poisons what it takes and puts guard bands around it. */
 void tw_heap_restart(tw_heap *heap, bool is_guarded);
+/* Ends it, once its work has been handed to the stream. A graph that is being captured shares what it used. */
+tw_status tw_heap_finish(tw_heap *heap, tw_error **error);
 void tw_heap_clear(tw_heap *heap);
 /* The bytes of this run's blocks that held something other than an input or a result. */
 int64_t tw_heap_temp_bytes(const tw_heap *heap);
@@ -51,6 +57,9 @@ int64_t tw_heap_temp_bytes(const tw_heap *heap);
 /* An allocation with one user, for an input or else for elements of `type` that the op at `loc` writes. */
 tw_status tw_heap_take_input(tw_heap *heap, int64_t bytes, tw_allocation **out, tw_error **error);
 tw_status tw_heap_take(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out, tw_error **error);
+/* The same for a result, which a caller's allocator gives a block of just its size. */
+tw_status tw_heap_take_result(tw_heap *heap, int64_t bytes, tw_type type, tw_loc loc, tw_allocation **out,
+                              tw_error **error);
 
 /* A loose allocation with one user, in the host's memory or else in the device's. */
 tw_status tw_allocate_loose(tw_heap *heap, int64_t bytes, bool is_on_host, tw_allocation **out, tw_error **error);
@@ -71,13 +80,13 @@ enum { TW_GUARD_BYTES = 4 * TW_SLICE_ALIGNMENT };
 int tw_poison_byte(tw_type type);
 
 /* Makes `memory` the middle of `block`, fills the bands around it, and poisons it unless it is an input. */
-tw_status tw_guard(tw_driver *driver, tw_allocation *allocation, tw_type type, tw_error **error);
+tw_status tw_guard(const tw_stream *stream, tw_allocation *allocation, tw_type type, tw_error **error);
 /* Finds a changed byte in the bands, as an offset from `memory`. */
-tw_status tw_find_damage(tw_driver *driver, const tw_allocation *allocation, bool *is_damaged, int64_t *offset,
+tw_status tw_find_damage(tw_stream *stream, const tw_allocation *allocation, bool *is_damaged, int64_t *offset,
                          tw_error **error);
 
 static inline bool tw_is_guarded(const tw_allocation *allocation) {
-    return allocation->ownership == TW_OWNED && allocation->memory != allocation->block;
+    return allocation->ownership == TW_OWNED && allocation->block && allocation->memory != allocation->block->memory;
 }
 
 #endif

@@ -67,7 +67,7 @@ static tw_status gather_tensors(tw_call *call, struct tw_inspection *inspection,
         if (view->bytes && can_use_in_place(call, view)) continue;
         tensor->data = inspection->copies[i] = malloc((size_t)view->bytes + 1);
         if (!tensor->data) return tw_fail_no_memory(error);
-        TW_TRY(tw_view_to_host(view, call->device, tensor->data, error));
+        TW_TRY(tw_view_to_host(view, &call->stream, tensor->data, error));
     }
     return TW_OK;
 }
@@ -86,6 +86,7 @@ static tw_status inspect(tw_call *call, struct tw_inspection **inspection, tw_re
 
 tw_status tw_call_for_reference(tw_call *call, tw_reference_call *out, tw_error **error) {
     tw_free_inspection(call);
+    TW_TRY(tw_enter_stream(call, error));
     return inspect(call, &call->inspection, out, error);
 }
 
@@ -96,8 +97,8 @@ static tw_status hold_results(tw_call *call, const tw_host_tensor *results, tw_e
         memcpy(output->sizes, results[i].sizes, sizeof output->sizes);
         const tw_view view =
             tw_dense_view(results[i].data, (DLDevice){kDLCPU}, declared->dtype, declared->rank, output->sizes);
-        TW_TRY(tw_heap_take(&call->heap, view.bytes, TW_I8, TW_NOWHERE, &output->held, error));
-        TW_TRY(tw_view_to_device(&view, call->device, output->held->memory, error));
+        TW_TRY(tw_heap_take_result(&call->heap, view.bytes, TW_I8, TW_NOWHERE, &output->held, error));
+        TW_TRY(tw_view_to_device(&view, &call->stream, output->held->memory, error));
     }
     return TW_OK;
 }

@@ -127,15 +127,29 @@ static tw_status upload(tw_program *program, const tw_view *view, tw_memory *out
     }
     tw_cell *cell;
     TW_TRY(tw_program_cell(program, key, sizeof key, &cell, error));
-    tw_memory *memory = &cell->allocation.memory;
-    if (!*memory) TW_TRY(tw_device_allocate(program->device, view->bytes, TW_NOWHERE, memory, error));
-    if (!cell->is_filled) TW_TRY(tw_view_to_device(view, program->device, *memory, error));
+    tw_stream side = tw_side_stream(program->device->driver);
+    if (!cell->allocation.memory) TW_TRY(tw_allocate_kept(program, view->bytes, TW_NOWHERE, &cell->allocation, error));
+    if (!cell->is_filled) TW_TRY(tw_view_to_device(view, &side, cell->allocation.memory, error));
     cell->is_filled = true;
-    *out = *memory;
+    *out = cell->allocation.memory;
+    return TW_OK;
+}
+
+/* The caller may still be computing a constant on the device's stream. */
+static tw_status follow_callers_work(const tw_program *program, const tw_stream *side, tw_error **error) {
+    tw_stream stream = tw_default_stream(side->driver);
+    for (int i = 0; i < program->options.binding_count; i++) {
+        const tw_binding *binding = &program->options.bindings[i];
+        if (!binding->has_value || tw_view_is_on_host(&binding->view)) continue;
+        TW_TRY(tw_stream_examine(&stream, error));
+        return stream.capture ? TW_OK : tw_stream_follow(side, &stream, error);
+    }
     return TW_OK;
 }
 
 tw_status tw_load_constants(tw_program *program, tw_instance *instance, tw_error **error) {
+    tw_stream side = tw_side_stream(program->device->driver);
+    TW_TRY(follow_callers_work(program, &side, error));
     TW_EACH (constant, instance->plan.constants) {
         tw_allocation *kept = &instance->constants[constant->tensor];
         tw_view view;
@@ -147,6 +161,7 @@ tw_status tw_load_constants(tw_program *program, tw_instance *instance, tw_error
         else if (constant->is_on_device || !kept->host)
             TW_TRY(upload(program, &view, &kept->memory, error));
     }
+    TW_TRY(tw_stream_wait(&side, error));
     instance->is_loaded = true;
     return TW_OK;
 }

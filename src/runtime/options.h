@@ -27,6 +27,7 @@ typedef struct {
     int shard, shards;
     bool is_random;
     uint64_t seed;
+    tw_caches caches;
     const char *worker;
     tw_progress_function *progress;
     void *progress_data;

@@ -99,12 +99,23 @@ tw_status tw_program_settle(tw_status status, tw_program **program) {
     return status;
 }
 
+/* Its calls have waited for their work, and its graphs are gone. */
+static void release_device_resources(const tw_program *program) {
+    tw_device *device = program->device;
+    tw_stream side = tw_side_stream(device->driver);
+    (void)tw_stream_wait(&side, NULL);
+    for (const tw_cell *cell = program->cells; cell; cell = cell->next) {
+        if (cell->owns_code) program->backend->unload(device->driver, cell->code);
+        tw_block_release(cell->allocation.block, &side);
+    }
+    device->freed_programs++;
+    (void)tw_stream_wait(&side, NULL);
+    tw_device_release_spares(device);
+}
+
 void tw_program_free(tw_program *program) {
     if (!program || --program->users) return;
-    for (const tw_cell *cell = program->cells; cell; cell = cell->next) {
-        if (cell->owns_code) program->backend->unload(program->device->driver, cell->code);
-        tw_device_release(program->device, cell->allocation.memory);
-    }
+    if (program->device) release_device_resources(program);
     for (tw_instance *instance = program->instances, *next; instance; instance = next) {
         next = instance->next;
         tw_context_free(instance->ctx);
@@ -145,4 +156,12 @@ tw_status tw_program_cell(tw_program *program, const void *key, size_t size, tw_
     const tw_status status = tw_protect(program->home, find_cell, &search, error);
     *out = search.cell;
     return status;
+}
+
+tw_status tw_allocate_kept(tw_program *program, int64_t bytes, tw_loc loc, tw_allocation *kept, tw_error **error) {
+    const tw_stream side = tw_side_stream(program->device->driver);
+    TW_TRY(tw_block_allocate(program->device, &side, NULL, bytes, loc, &kept->block, error));
+    kept->memory = kept->block->memory;
+    kept->bytes = bytes;
+    return TW_OK;
 }

@@ -107,12 +107,15 @@ tw_status tw_program_settle(tw_status status, tw_program **program);
 /* The cell for a key of `size` bytes, which at first is empty. Hold the lock. */
 tw_status tw_program_cell(tw_program *program, const void *key, size_t size, tw_cell **out, tw_error **error);
 
+/* Gives a cell's allocation its memory, in the order of the side stream. */
+tw_status tw_allocate_kept(tw_program *program, int64_t bytes, tw_loc loc, tw_allocation *kept, tw_error **error);
+
 /* The instance for the arguments' dynamic `sizes`, which is made if need be, and loaded if there is a device. `sizes`
  * is NULL unless the program specialises. */
 tw_status tw_program_instance(tw_program *program, const int64_t *sizes, tw_instance **out, tw_error **error);
 /* Fills in the instance's `dispatches` and `constants` from its plan. Raises. */
 void tw_instance_finish(tw_instance *instance);
-/* Puts the plan's constants on the device. Hold the lock. */
+/* Puts the plan's constants on the device, ready for any stream. Hold the lock. */
 tw_status tw_load_constants(tw_program *program, tw_instance *instance, tw_error **error);
 /* If the module is donated, frees the weights of a dispatch that has been prepared which nothing will read again. Hold
  * the lock. */

@@ -22,35 +22,32 @@ static tw_status open_driver(int number, const tw_driver_options *options, tw_dr
 
 static void close_driver(tw_driver *driver) { free(driver); }
 
-static tw_status allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
-    (void)driver;
+static tw_status allocate(const tw_stream *stream, size_t bytes, tw_memory *out, tw_error **error) {
+    (void)stream;
     *out = malloc(bytes);
     return *out ? TW_OK : tw_fail_no_memory(error);
 }
 
-static void release(tw_driver *driver, tw_memory memory) {
-    (void)driver;
+static void release(const tw_stream *stream, tw_memory memory) {
+    (void)stream;
     free(memory);
 }
 
-static tw_status write_memory(tw_driver *driver, tw_memory to, size_t offset, const void *source, size_t bytes,
-                              tw_error **error) {
-    (void)driver, (void)error;
-    memcpy((char *)to + offset, source, bytes);
+static tw_status copy_memory(const tw_stream *stream, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
+    (void)stream, (void)error;
+    memcpy(to, source, bytes);
     return TW_OK;
 }
 
-static tw_status read_memory(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+static tw_status fill_memory(const tw_stream *stream, tw_memory to, size_t offset, int byte, size_t bytes,
                              tw_error **error) {
-    return write_memory(driver, to, 0, (char *)source + offset, bytes, error);
+    (void)stream, (void)error;
+    memset((char *)to + offset, byte, bytes);
+    return TW_OK;
 }
 
-static tw_status copy_memory(tw_driver *driver, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
-    return write_memory(driver, to, 0, source, bytes, error);
-}
-
-static tw_status wait_for_nothing(tw_driver *driver, tw_error **error) {
-    (void)driver, (void)error;
+static tw_status wait_for_nothing(const tw_stream *stream, tw_error **error) {
+    (void)stream, (void)error;
     return TW_OK;
 }
 
@@ -60,7 +57,6 @@ const tw_backend tw_reference_backend = {.name = "ref",
                                          .close = close_driver,
                                          .allocate = allocate,
                                          .release = release,
-                                         .write = write_memory,
-                                         .read = read_memory,
                                          .copy = copy_memory,
+                                         .fill = fill_memory,
                                          .wait = wait_for_nothing};

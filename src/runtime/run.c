@@ -64,7 +64,7 @@ static bool must_move(const tw_call *call, const tw_output *output) {
 static tw_status move_result(tw_call *call, tw_output *output, tw_error **error) {
     tw_allocation *from = output->held;
     output->held = NULL;
-    tw_status status = tw_heap_take(&call->heap, from->bytes, TW_I8, TW_NOWHERE, &output->held, error);
+    tw_status status = tw_heap_take_result(&call->heap, from->bytes, TW_I8, TW_NOWHERE, &output->held, error);
     if (!status) status = tw_copy_allocation(call, output->held, from, error);
     tw_heap_release(&call->heap, &from);
     return status;
@@ -85,7 +85,7 @@ static tw_status deliver_results(tw_call *call, tw_error **error) {
     for (const tw_output *output = call->outputs; output < call->outputs + count; output++) {
         if (!needs_delivery(output)) continue;
         call->statistics.kernels += call->device->driver->shares_host_memory || !tw_view_is_on_host(&output->target);
-        TW_TRY(tw_view_from_device(&output->target, call->device, output->held->memory, error));
+        TW_TRY(tw_view_from_device(&output->target, &call->stream, output->held->memory, error));
     }
     return TW_OK;
 }
@@ -104,7 +104,7 @@ void tw_drop_results(tw_call *call) {
 static tw_status abandon_run(tw_call *call, tw_status status, tw_error *cause, tw_error **error) {
     tw_drop_results(call);
     tw_error *fault = NULL;
-    if (tw_call_wait(call, &fault) == TW_INVALID) {
+    if (!call->stream.capture && tw_wait_for_stream(call, &fault) == TW_INVALID) {
         tw_error_free(cause);
         cause = fault;
         status = TW_INVALID;
@@ -115,29 +115,55 @@ static tw_status abandon_run(tw_call *call, tw_status status, tw_error *cause, t
     return status;
 }
 
-tw_status tw_start_run(tw_call *call, bool is_guarded, tw_error **error) {
+static tw_status queue_work(tw_call *call, tw_run_kind kind, tw_error **error) {
     const bool is_reference = tw_device_is_reference(call->device);
+    if (!is_reference) TW_TRY(tw_choose_instance(call, error));
+    call->statistics.is_cold = kind.is_timed && tw_wants_cold_caches(call->device, kind.caches);
+    if (kind.is_timed) TW_TRY(tw_stopwatch_start(&call->stopwatch, call->statistics.is_cold, error));
+    const tw_status status = is_reference ? tw_interpret(call, error) : tw_execute(call, error);
+    const tw_status flushed = tw_flush_call(call, status ? NULL : error);
+    drop_tensors(call);
+    if (status || flushed) return status ? status : flushed;
+    TW_TRY(deliver_results(call, error));
+    if (!kind.is_timed) return TW_OK;
+    TW_TRY(tw_stopwatch_stop(&call->stopwatch, error));
+    return tw_read_times(call, error);
+}
+
+/* Even a run that failed may have left work in a graph. */
+static tw_status run_on_stream(tw_call *call, tw_run_kind kind, tw_error **error) {
+    tw_heap_restart(&call->heap, kind.is_guarded && !tw_device_is_reference(call->device));
+    call->statistics = (tw_statistics){0};
+    tw_status status = queue_work(call, kind, error);
+    call->statistics.temp_bytes = tw_heap_temp_bytes(&call->heap);
+    call->statistics.compile_ms = (double)call->program->compile_nanoseconds / 1e6;
+    const tw_status finished = tw_heap_finish(&call->heap, status ? NULL : error);
+    if (!status) status = finished;
+    if (kind.waits) return status ? status : tw_wait_for_stream(call, error);
+    const tw_status left = tw_leave_stream(call, status ? NULL : error);
+    return status ? status : left;
+}
+
+tw_status tw_run(tw_call *call, tw_run_kind kind, tw_error **error) {
+    if (!kind.is_timed && call->trace == TW_TRACE_TIMES) kind.caches = TW_CACHES_WARM;
+    kind.is_timed |= call->trace == TW_TRACE_TIMES;
+    kind.waits |= kind.is_timed || kind.is_guarded;
+    TW_TRY(tw_enter_stream(call, error));
+    if (kind.waits && call->stream.capture) return tw_stream_wait(&call->stream, error); /* which refuses */
     tw_drop_results(call);
     TW_TRY(tw_report_fault(call, error));
     if (call->is_changed) TW_TRY(review_tensors(call, error));
-    tw_heap_restart(&call->heap, is_guarded && !is_reference);
-    call->statistics = (tw_statistics){0};
-    call->is_busy = true;
 
+    const tw_backend *backend = call->program->backend;
     tw_error *cause = NULL;
-    tw_status status = is_reference ? tw_interpret(call, &cause) : tw_execute(call, &cause);
-    const tw_status flushed = tw_queue_flush(&call->queue, status ? NULL : &cause);
-    if (!status) status = flushed;
-    drop_tensors(call);
-    if (!status) status = deliver_results(call, &cause);
-    call->statistics.temp_bytes = tw_heap_temp_bytes(&call->heap);
-    call->statistics.compile_ms = (double)call->program->compile_nanoseconds / 1e6;
+    if (backend->begin_range) backend->begin_range(call->program->interface.name);
+    const tw_status status = run_on_stream(call, kind, &cause);
+    if (backend->end_range) backend->end_range();
     return status ? abandon_run(call, status, cause, error) : TW_OK;
 }
 
 tw_status tw_call_run_guarded(tw_call *call, tw_error **error) {
-    tw_status status = tw_start_run(call, true, error);
-    if (!status) status = tw_call_wait(call, error);
+    tw_status status = tw_run(call, (tw_run_kind){.is_guarded = true}, error);
     if (!status && call->damage_status) {
         status = call->damage_status;
         tw_pass_error(error, call->damage);

@@ -87,7 +87,24 @@ static int plan_condition(tw_host_translator *code, const tw_dispatch *variant, 
     return condition;
 }
 
+/* The default schedule of a device with smaller workgroups. */
+static tw_scheduled schedule_narrowly(tw_context *ctx, const tw_batch *batch, const tw_request *request) {
+    const tw_options *options = &batch->program->options;
+    const bool has_tiling = tw_options_have_tiling(options);
+    tw_target target = *batch->instance->lowering.target;
+    target.max_threads = request->thread_limit;
+    target.subgroup_size = (int)tw_min(target.subgroup_size, target.max_threads);
+    tw_lower_options how = batch->instance->lowering;
+    how.target = TW_COPY(ctx, &target, 1);
+    tw_scheduled s = {tw_variant_source(ctx, batch->instance, request->dispatch, request->classes),
+                      .origin = has_tiling ? TW_FROM_TILING : TW_FROM_HEURISTIC};
+    s.schedule = tw_default_schedule(ctx, s.dispatch, &how, has_tiling ? &options->tiling : NULL);
+    s.lowered = tw_lower(ctx, s.dispatch, &batch->instance->lowering, &s.schedule);
+    return s;
+}
+
 static tw_scheduled schedule_request(tw_context *ctx, const tw_batch *batch, const tw_request *request) {
+    if (request->thread_limit) return schedule_narrowly(ctx, batch, request);
     if (!request->given)
         return tw_schedule_variant(ctx, batch->program, batch->instance, request->dispatch, request->classes,
                                    batch->symbols);
@@ -192,16 +209,29 @@ tw_status tw_note_kernel(tw_program *program, const char *name, tw_code *code, t
     return TW_OK;
 }
 
-tw_status tw_publish_variant(tw_program *program, tw_instance *instance, tw_variant *variant, tw_error **error) {
+tw_status tw_find_entries(tw_program *program, tw_variant *variant, int *thread_limit, tw_error **error) {
+    *thread_limit = 0;
     TW_EACH (launch, variant->launches) {
         tw_cell *cell;
+        int allowed = 0;
         TW_TRY(tw_program_cell(program, launch->name, strlen(launch->name), &cell, error));
         if (!cell->code) return tw_fail(error, TW_INVALID, "the program has no code for kernel %s", launch->name);
-        TW_TRY(program->backend->find(program->device->driver, cell->code, launch->name, launch->threads,
-                                      launch->local_bytes, &launch->entry, error));
+        TW_TRY(program->backend->find(program->device->driver, cell->code, launch->name, launch->local_bytes,
+                                      &launch->entry, &allowed, error));
+        if (launch->threads > allowed) *thread_limit = allowed;
+        TW_TRY(tw_check_threads(launch->name, launch->threads, allowed, error));
     }
+    return TW_OK;
+}
+
+tw_status tw_check_threads(const char *kernel, int threads, int allowed, tw_error **error) {
+    if (threads <= allowed) return TW_OK;
+    return tw_fail(error, TW_DEVICE_FAILED, "kernel %s needs %d threads in a workgroup, but the device allows it %d",
+                   kernel, threads, allowed);
+}
+
+void tw_publish_variant(tw_instance *instance, tw_variant *variant) {
     tw_dispatch_state *state = &instance->dispatches[variant->dispatch];
     variant->next = state->variants;
     state->variants = variant;
-    return TW_OK;
 }

@@ -3,6 +3,7 @@
 #define TW_RUNTIME_VIEW_H
 
 #include "ir/graph.h"
+#include "runtime/stream.h"
 
 typedef struct {
     void *data;    /* an address or a cl_mem */
@@ -36,10 +37,11 @@ bool tw_views_overlap(const tw_view *a, const tw_view *b);
 /* Whether the device's kernels can take `data` as it is. */
 bool tw_view_is_direct(const tw_view *view, const tw_device *device);
 
-/* Copies between a view and dense memory: the host's for the first, the device's for the others. */
-tw_status tw_view_to_host(const tw_view *view, tw_device *device, void *to, tw_error **error);
-tw_status tw_view_to_device(const tw_view *view, tw_device *device, void *to, tw_error **error);
-tw_status tw_view_from_device(const tw_view *view, tw_device *device, void *from, tw_error **error);
+/* Copies between a view and dense memory: the host's for the first, the device's for the others. They wait only to
+ * bring the device's elements to the host. Between two places on the host, `stream` may be NULL. */
+tw_status tw_view_to_host(const tw_view *view, tw_stream *stream, void *to, tw_error **error);
+tw_status tw_view_to_device(const tw_view *view, tw_stream *stream, tw_memory to, tw_error **error);
+tw_status tw_view_from_device(const tw_view *view, tw_stream *stream, tw_memory from, tw_error **error);
 
 /* Types and shapes for the interface and for messages. */
 

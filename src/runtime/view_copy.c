@@ -1,5 +1,4 @@
-/* Copies between the caller's tensors and dense memory. Strides are undone on the host. */
-#include "runtime/devices.h"
+/* Copies between the caller's tensors and dense memory. Strides are undone where the tensor lies. */
 #include "runtime/view.h"
 
 #include <stdlib.h>
@@ -40,63 +39,88 @@ static char *move(const tw_view *view, int d, char *strided, char *dense, direct
     return dense + count * size;
 }
 
-/* Moves between dense host memory and a view anywhere. */
-static tw_status exchange(const tw_view *view, tw_device *device, void *dense, direction way, tw_error **error) {
+tw_status tw_view_to_host(const tw_view *view, tw_stream *stream, void *to, tw_error **error) {
+    if (!view->bytes) return TW_OK;
     if (tw_view_is_on_host(view)) {
-        move(view, 0, view->data, dense, way);
+        move(view, 0, view->data, to, GATHER);
         return TW_OK;
     }
-    tw_driver *driver = device->driver;
-    const tw_backend *backend = driver->backend;
     const size_t span = (size_t)(view->high - view->low);
     const bool is_handle = view->place.device_type == kDLOpenCL;
     tw_memory memory = is_handle ? view->data : (char *)view->data + view->low;
     const size_t offset = is_handle ? view->offset + (size_t)view->low : 0;
-    if (view->is_dense)
-        return way == GATHER ? backend->read(driver, dense, memory, offset, span, error)
-                             : backend->write(driver, memory, offset, dense, span, error);
+    if (view->is_dense) return tw_stream_read(stream, to, memory, offset, span, error);
     char *copy = malloc(span);
     if (!copy) return tw_fail_no_memory(error);
-    tw_status status = backend->read(driver, copy, memory, offset, span, error);
-    if (!status) move(view, 0, copy - view->low, dense, way);
-    if (!status && way == SCATTER) status = backend->write(driver, memory, offset, copy, span, error);
+    const tw_status status = tw_stream_read(stream, copy, memory, offset, span, error);
+    if (!status) move(view, 0, copy - view->low, to, GATHER);
     free(copy);
     return status;
 }
 
-tw_status tw_view_to_host(const tw_view *view, tw_device *device, void *to, tw_error **error) {
-    return view->bytes ? exchange(view, device, to, GATHER, error) : TW_OK;
+static void add_outer_dimension(tw_strided_layout *layout, int64_t size, int64_t stride) {
+    const int64_t last = layout->rank - 1;
+    if (size == 1) return;
+    if (layout->rank && stride == layout->sizes[last] * layout->strides[last]) {
+        layout->sizes[last] *= size;
+        return;
+    }
+    layout->sizes[layout->rank] = size;
+    layout->strides[layout->rank++] = stride;
 }
 
-/* Moves between dense device memory and a view anywhere. */
-static tw_status transfer(const tw_view *view, tw_device *device, tw_memory memory, direction way, tw_error **error) {
-    tw_driver *driver = device->driver;
-    const tw_backend *backend = driver->backend;
+/* With as few dimensions as will do, and in the widest units that the contiguous runs and their places allow. */
+static tw_strided_layout strided_layout(const tw_view *view, direction way) {
+    const int size = view->dtype.bits / 8;
+    tw_strided_layout layout = {(int64_t)view->offset, .scatters = way == SCATTER, .rank = 1, .sizes = {size},
+                                .strides = {1}};
+    for (int d = view->rank - 1; d >= 0; d--) add_outer_dimension(&layout, view->sizes[d], view->strides[d] * size);
+    uint64_t bits = sizeof(int64_t) | (uint64_t)layout.sizes[0] |
+                    (view->place.device_type == kDLOpenCL ? view->offset : (uintptr_t)view->data);
+    for (int d = 1; d < layout.rank; d++) bits |= (uint64_t)layout.strides[d];
+    layout.strides[0] = layout.unit = (int64_t)(bits & -bits);
+    layout.sizes[0] /= layout.unit;
+    layout.count = view->bytes / layout.unit;
+    return layout;
+}
+
+static tw_status transfer_with_host(const tw_view *view, tw_stream *stream, tw_memory memory, direction way,
+                                    tw_error **error) {
     const size_t bytes = (size_t)view->bytes;
-    if (!bytes) return TW_OK;
-    if (view->is_dense && tw_view_is_on_host(view))
-        return way == GATHER ? backend->write(driver, memory, 0, view->data, bytes, error)
-                             : backend->read(driver, view->data, memory, 0, bytes, error);
-    if (view->is_dense && !view->offset)
-        return way == GATHER ? backend->copy(driver, memory, view->data, bytes, error)
-                             : backend->copy(driver, view->data, memory, bytes, error);
-    if (driver->shares_host_memory) {
-        TW_TRY(backend->wait(driver, error));
-        return exchange(view, device, memory, way, error);
-    }
-    void *dense = malloc(bytes);
+    if (way == GATHER && stream->capture && view->rank)
+        return tw_fail(error, TW_INVALID,
+                       "the stream is being captured into a graph, which cannot read a tensor in host memory; only "
+                       "scalars may lie there");
+    void *dense = view->is_dense ? view->data : malloc(bytes);
     if (!dense) return tw_fail_no_memory(error);
-    tw_status status = way == SCATTER ? backend->read(driver, dense, memory, 0, bytes, error) : TW_OK;
-    if (!status) status = exchange(view, device, dense, way, error);
-    if (!status && way == GATHER) status = backend->write(driver, memory, 0, dense, bytes, error);
+    if (!view->is_dense && way == GATHER) move(view, 0, view->data, dense, way);
+    const tw_status status = way == GATHER ? TW_ON(stream, write, memory, dense, bytes, error)
+                                           : tw_stream_read(stream, dense, memory, 0, bytes, error);
+    if (view->is_dense) return status;
+    if (!status && way == SCATTER) move(view, 0, view->data, dense, way);
     free(dense);
     return status;
 }
 
-tw_status tw_view_to_device(const tw_view *view, tw_device *device, void *to, tw_error **error) {
-    return transfer(view, device, to, GATHER, error);
+/* Moves between dense device memory and a view anywhere. */
+static tw_status transfer(const tw_view *view, tw_stream *stream, tw_memory memory, direction way, tw_error **error) {
+    if (!view->bytes) return TW_OK;
+    if (stream->driver->shares_host_memory) {
+        move(view, 0, view->data, memory, way);
+        return TW_OK;
+    }
+    if (tw_view_is_on_host(view)) return transfer_with_host(view, stream, memory, way, error);
+    if (view->is_dense && !view->offset)
+        return way == GATHER ? TW_ON(stream, copy, memory, view->data, (size_t)view->bytes, error)
+                             : TW_ON(stream, copy, view->data, memory, (size_t)view->bytes, error);
+    const tw_strided_layout layout = strided_layout(view, way);
+    return TW_ON(stream, async->rearrange, view->data, memory, &layout, error);
 }
 
-tw_status tw_view_from_device(const tw_view *view, tw_device *device, void *from, tw_error **error) {
-    return transfer(view, device, from, SCATTER, error);
+tw_status tw_view_to_device(const tw_view *view, tw_stream *stream, tw_memory to, tw_error **error) {
+    return transfer(view, stream, to, GATHER, error);
+}
+
+tw_status tw_view_from_device(const tw_view *view, tw_stream *stream, tw_memory from, tw_error **error) {
+    return transfer(view, stream, from, SCATTER, error);
 }

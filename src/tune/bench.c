@@ -11,7 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_RUNS_IN_A_SAMPLE = 4096 };
+/* A device's queue holds only so many launches back, and a cold run first has to write over the caches. */
+enum { MOST_HOST_RUNS = 4096, MOST_QUEUED_RUNS = 256, MOST_COLD_RUNS = 9 };
 static const double sample_ms = 1, opening_seconds = 120, loading_seconds = 60, for_ever = -1;
 /* A candidate has hung once it has taken this many times as long as the default did, and this long besides. */
 static const double patience = 20, grace_seconds = 1;
@@ -73,6 +74,7 @@ static void put_details(tw_message *m, const exchange *e) {
         tw_put_text(m, TW_VERSION);
         tw_put_text(m, bench->device->id);
         tw_put_integer(m, bench->device->threads);
+        tw_put_integer(m, bench->is_cold);
     } else if (e->question == TW_ASK_TENSOR) {
         const tw_subject_tensor *tensor = &bench->subject->tensors.items[e->number];
         tw_put_integer(m, tensor->type);
@@ -193,17 +195,22 @@ tw_measurement tw_bench_check(tw_context *ctx, tw_bench *bench, int slot, const 
 }
 
 static int64_t runs_in_a_sample(const tw_bench *bench, int slot) {
-    return (int64_t)fmin(ceil(sample_ms / bench->run_ms[slot]), MOST_RUNS_IN_A_SAMPLE);
+    const int most = bench->is_cold                          ? MOST_COLD_RUNS
+                     : bench->device->driver->backend->async ? MOST_QUEUED_RUNS
+                                                             : MOST_HOST_RUNS;
+    return (int64_t)fmin(ceil(sample_ms / bench->run_ms[slot]), most);
 }
 
 double tw_bench_sample_seconds(const tw_bench *bench, int slot) {
-    return (bench->run_ms[slot] + (bench->run_ms[slot] < sample_ms ? sample_ms : 0)) / 1e3;
+    return bench->overhead_seconds + (bench->run_ms[slot] + (bench->run_ms[slot] < sample_ms ? sample_ms : 0)) / 1e3;
 }
 
 tw_measurement tw_bench_time(tw_bench *bench, int slot) {
     const int64_t runs = runs_in_a_sample(bench, slot);
+    const int64_t start = tw_nanoseconds();
     tw_measurement m =
         ask(bench, (exchange){TW_ASK_TIME, slot, runs, time_limit(tw_bench_sample_seconds(bench, slot))});
+    if (!m.outcome && bench->is_cold) bench->overhead_seconds = fmax(seconds_since(start) - m.ms / 1e3, 0);
     m.ms /= (double)runs;
     if (!m.outcome) bench->run_ms[slot] = fmin(bench->run_ms[slot], m.ms);
     return m;

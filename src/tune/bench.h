@@ -15,10 +15,11 @@ typedef struct {
     char reason[1024];
 } tw_measurement;
 
-/* Fill in the first two members, and leave the rest zero. */
+/* Fill in the first three members, and leave the rest zero. */
 typedef struct {
     const char *program; /* of the worker */
     const tw_device *device;
+    bool is_cold; /* runs are timed with cold caches */
 
     pid_t process; /* or 0 */
     int socket;
@@ -26,6 +27,7 @@ typedef struct {
     const tw_candidate *slots[TW_WORKER_SLOTS]; /* what the worker has loaded; 0 is the default schedule */
     double run_ms[TW_WORKER_SLOTS];             /* the least so far */
     double check_seconds;                       /* that the default took to load and check */
+    double overhead_seconds;                    /* of the last sample: emptying the caches */
 } tw_bench;
 
 /* The functions that take a context raise when the worker cannot start or cannot run the default. Whatever a candidate

@@ -6,7 +6,7 @@
 
 /* A request is one of these and then what is listed. A reply is a tw_status, a time in nanoseconds and a message. */
 typedef enum {
-    TW_ASK_OPEN,   /* the version, the device's id and its threads */
+    TW_ASK_OPEN,   /* the version, the device's id, its threads, and whether runs find cold caches */
     TW_ASK_FORGET, /* nothing; drops the tensors and the candidates */
     TW_ASK_TENSOR, /* adds one: its type, the bits that must agree, its bytes, and its elements unless it is written */
     TW_ASK_LOAD,   /* a slot and a candidate for it: see tw_put_candidate */

@@ -10,7 +10,8 @@ typedef struct {
     tw_context *ctx;
     tw_call *call;
     tw_subject_list subjects;
-    int64_t counted_launches;
+    tw_caches caches;
+    tw_int_list owners;        /* the subject of each launch so far */
     const tw_variant *variant; /* that has just run */
     tw_error *error;
 } survey;
@@ -40,10 +41,9 @@ static void add_tensor(survey *s, tw_subject *subject, const tw_tensor *tensor, 
     const tw_allocation *from = s->call->tensors[tensor->id];
     tw_subject_tensor added = {tensor->id, tensor->type, from->bytes};
     if (is_read) {
-        tw_driver *driver = s->call->device->driver;
         added.elements = TW_NEW(s->ctx, char, added.bytes + 1);
         tw_require(s->ctx,
-                   driver->backend->read(driver, added.elements, from->memory, 0, (size_t)added.bytes, &s->error),
+                   tw_stream_read(&s->call->stream, added.elements, from->memory, 0, (size_t)added.bytes, &s->error),
                    &s->error);
         vary_floats(&added);
     }
@@ -99,8 +99,8 @@ static void note_dispatch(tw_context *ctx, void *data) {
     survey *s = data;
     tw_subject *subject = subject_of_variant(s);
     subject->runs++;
-    while (s->counted_launches < s->call->statistics.launch_count)
-        subject->ms += s->call->launches[s->counted_launches++].ms;
+    while (s->owners.count < s->call->statistics.launch_count)
+        TW_PUSH(s->ctx, s->owners, (int)(subject - s->subjects.items));
 }
 
 static tw_status observe(void *data, const tw_variant *variant, tw_error **error) {
@@ -110,9 +110,11 @@ static tw_status observe(void *data, const tw_variant *variant, tw_error **error
 }
 
 static tw_status time_subjects(survey *s, tw_error **error) {
-    s->counted_launches = 0;
+    s->owners.count = 0;
     TW_EACH (subject, s->subjects) subject->ms = subject->runs = 0;
-    return tw_call_run(s->call, error);
+    TW_TRY(tw_call_time(s->call, s->caches, error));
+    for (int i = 0; i < s->owners.count; i++) s->subjects.items[s->owners.items[i]].ms += s->call->launches[i].ms;
+    return TW_OK;
 }
 
 double tw_total_ms(tw_subject_list subjects) {
@@ -121,9 +123,9 @@ double tw_total_ms(tw_subject_list subjects) {
     return ms;
 }
 
-tw_status tw_find_subjects(tw_context *ctx, tw_call *call, double spare_seconds, tw_subject_list *out,
+tw_status tw_find_subjects(tw_context *ctx, tw_call *call, tw_caches caches, double spare_seconds, tw_subject_list *out,
                            tw_error **error) {
-    survey s = {ctx, call};
+    survey s = {ctx, call, .caches = caches};
     const tw_trace trace = call->trace;
     call->observe = observe;
     call->observer = &s;

@@ -26,7 +26,7 @@ typedef TW_LIST(tw_subject) tw_subject_list;
 
 /* Runs the call, and again when warm if its kernels take less than `spare_seconds`. The subjects are in program order,
  * and live in `ctx`, which need have no parent. */
-tw_status tw_find_subjects(tw_context *ctx, tw_call *call, double spare_seconds, tw_subject_list *out,
+tw_status tw_find_subjects(tw_context *ctx, tw_call *call, tw_caches caches, double spare_seconds, tw_subject_list *out,
                            tw_error **error);
 double tw_total_ms(tw_subject_list subjects);
 

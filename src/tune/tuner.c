@@ -87,7 +87,9 @@ static int by_claim(const void *a, const void *b) {
 
 static entrant *rank_entrants(tw_context *ctx, tw_tuner *t) {
     tw_subject_list subjects;
-    tw_require(ctx, tw_find_subjects(t->subjects_ctx, t->call, survey_share * t->options.seconds, &subjects, &t->error),
+    tw_require(ctx,
+               tw_find_subjects(t->subjects_ctx, t->call, t->options.caches, survey_share * t->options.seconds,
+                                &subjects, &t->error),
                &t->error);
     t->run_seconds = tw_total_ms(subjects) / 1e3;
     entrant *entrants = TW_NEW(ctx, entrant, subjects.count);

@@ -1,11 +1,13 @@
 /* The worker process. It runs, checks and times candidates, so that one that crashes, hangs or ruins the device's
  * context costs only this process. It knows no program: only tensors, binaries and launches. */
-#include "runtime/program.h"
+#include "runtime/batch.h"
+#include "runtime/stopwatch.h"
 #include "tune/channel.h"
 #include "tune/compare.h"
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -38,6 +40,9 @@ struct holding {
 
 typedef struct {
     tw_device *device;
+    tw_stream stream;
+    tw_stopwatch stopwatch;
+    bool is_cold;
     holding *last_tensor, *slots[TW_WORKER_SLOTS];
     int tensor_count;
 
@@ -61,13 +66,14 @@ static holding *hold(worker *w, holding *previous) {
 }
 
 static void drop(worker *w, holding **place) {
+    if (*place) (void)tw_stream_wait(&w->stream, NULL);
     while (*place) {
         holding *h = *place;
         *place = h->previous;
         if (h->code) DRIVER(w, unload, h->code);
         TW_EACH (b, h->buffers) {
             if (b->allocation.memory) DRIVER(w, unslice, b->allocation.memory);
-            tw_device_release(w->device, b->allocation.block);
+            tw_block_release(b->allocation.block, &w->stream);
         }
         tw_context_free(h->ctx);
     }
@@ -76,9 +82,9 @@ static void drop(worker *w, holding **place) {
 static buffer *add_buffer(worker *w, holding *h, bool is_input, tw_type type, int64_t bytes) {
     TW_PUSH(h->ctx, h->buffers, ((buffer){type, {.bytes = bytes, .is_input = is_input}}));
     buffer *b = &h->buffers.items[h->buffers.count - 1];
-    must(w, tw_device_allocate(w->device, bytes + 2 * (int64_t)TW_GUARD_BYTES, TW_NOWHERE, &b->allocation.block,
-                               &w->error));
-    must(w, tw_guard(w->device->driver, &b->allocation, type, &w->error));
+    must(w, tw_block_allocate(w->device, &w->stream, NULL, bytes + 2 * (int64_t)TW_GUARD_BYTES, TW_NOWHERE,
+                              &b->allocation.block, &w->error));
+    must(w, tw_guard(&w->stream, &b->allocation, type, &w->error));
     return b;
 }
 
@@ -100,6 +106,9 @@ static void open_device(worker *w) {
         tw_raise(w->request.ctx, TW_UNAVAILABLE, TW_NOWHERE, "it has version " TW_VERSION ", not %s", version);
     const tw_options options = {.threads = (int)tw_take_integer(&w->request)};
     must(w, tw_device_open(id, &options, &w->device, &w->error));
+    w->is_cold = tw_take_integer(&w->request);
+    w->stream = tw_default_stream(w->device->driver);
+    w->stopwatch = (tw_stopwatch){w->device, &w->stream};
 }
 
 static void forget(worker *w) {
@@ -117,7 +126,7 @@ static void add_tensor(worker *w) {
     holding *h = w->last_tensor = hold(w, w->last_tensor);
     buffer *b = add_buffer(w, h, given || !bytes, type, bytes);
     w->tensor_count++;
-    must(w, DRIVER(w, write, b->allocation.memory, 0, elements, given, &w->error));
+    must(w, TW_ON(&w->stream, write, b->allocation.memory, elements, given, &w->error));
     if (b->allocation.is_input) return;
     b->agreeing_bits = agreeing_bits;
     b->expected = TW_NEW(h->ctx, char, bytes);
@@ -140,7 +149,9 @@ static step take_step(worker *w, const holding *h) {
     launch->map_count = tw_take_below(m, TW_MAX_TENSOR_MAPS + 1);
     launch->buffers = buffers;
     launch->symbols = symbols;
-    must(w, DRIVER(w, find, h->code, name, launch->threads, launch->local_bytes, &launch->entry, &w->error));
+    int allowed;
+    must(w, DRIVER(w, find, h->code, name, launch->local_bytes, &launch->entry, &allowed, &w->error));
+    must(w, tw_check_threads(name, launch->threads, allowed, &w->error));
     return s;
 }
 
@@ -161,27 +172,48 @@ static void load(worker *w) {
 
 static void launch_steps(worker *w, const holding *candidate, bool are_constant) {
     TW_EACH (s, candidate->steps)
-        if (s->is_constant == are_constant && s->launch.workgroups) must(w, DRIVER(w, launch, &s->launch, &w->error));
+        if (s->is_constant == are_constant && s->launch.workgroups)
+            must(w, TW_ON(&w->stream, launch, &s->launch, &w->error));
+}
+
+static double time_in_a_row(worker *w, const holding *candidate, int64_t runs, bool is_cold) {
+    double ms;
+    must(w, tw_stopwatch_start(&w->stopwatch, is_cold, &w->error));
+    while (runs--) launch_steps(w, candidate, false);
+    must(w, tw_stopwatch_stop(&w->stopwatch, &w->error));
+    must(w, tw_stopwatch_read(&w->stopwatch, 0, 1, &ms, &w->error));
+    return ms;
+}
+
+static int by_value(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median_cold_ms(worker *w, const holding *candidate, int64_t runs) {
+    double *times = TW_NEW(w->request.ctx, double, runs);
+    for (int64_t i = 0; i < runs; i++) times[i] = time_in_a_row(w, candidate, 1, true);
+    qsort(times, (size_t)runs, sizeof *times, by_value);
+    return (times[(runs - 1) / 2] + times[runs / 2]) / 2;
 }
 
 static void run(worker *w, const holding *candidate, int64_t runs) {
-    must(w, DRIVER(w, wait, &w->error));
-    const int64_t start = tw_nanoseconds();
-    while (runs--) launch_steps(w, candidate, false);
-    must(w, DRIVER(w, wait, &w->error));
-    w->nanoseconds = tw_nanoseconds() - start;
+    const double ms =
+        w->is_cold ? median_cold_ms(w, candidate, runs) * (double)runs : time_in_a_row(w, candidate, runs, false);
+    w->nanoseconds = (int64_t)(ms * 1e6);
 }
 
 static void check_buffer(worker *w, const buffer *b, bool is_standard) {
     const tw_allocation *a = &b->allocation;
     bool is_damaged;
     int64_t at;
-    must(w, tw_find_damage(w->device->driver, a, &is_damaged, &at, &w->error));
+    must(w, tw_find_damage(&w->stream, a, &is_damaged, &at, &w->error));
     if (is_damaged)
         tw_raise(w->request.ctx, TW_MISMATCH, TW_NOWHERE, "it wrote at byte %" PRId64 " of a buffer of %" PRId64, at,
                  a->bytes);
     if (!b->expected) return;
-    must(w, DRIVER(w, read, is_standard ? b->expected : b->found, a->memory, 0, (size_t)a->bytes, &w->error));
+    must(w,
+         tw_stream_read(&w->stream, is_standard ? b->expected : b->found, a->memory, 0, (size_t)a->bytes, &w->error));
     if (!is_standard)
         must(w, tw_compare_elements(b->type, b->agreeing_bits, a->bytes / tw_type_size(b->type), b->found, b->expected,
                                     &w->error));
@@ -193,8 +225,8 @@ static void check(worker *w) {
     for (const holding *tensor = w->last_tensor; tensor; tensor = tensor->previous) {
         const buffer *b = tensor->buffers.items;
         if (!b->expected) continue;
-        memset(b->found, tw_poison_byte(b->type), (size_t)b->allocation.bytes);
-        must(w, DRIVER(w, write, b->allocation.memory, 0, b->found, (size_t)b->allocation.bytes, &w->error));
+        must(w, TW_ON(&w->stream, fill, b->allocation.memory, 0, tw_poison_byte(b->type), (size_t)b->allocation.bytes,
+                      &w->error));
     }
     launch_steps(w, candidate, true);
     run(w, candidate, 1);
@@ -249,6 +281,7 @@ tw_status tw_tune_serve(tw_error **error) {
         w.error = w.refusal = NULL;
     }
     forget(&w);
+    tw_stopwatch_clear(&w.stopwatch);
     tw_device_free(w.device);
     return status;
 }

@@ -97,6 +97,7 @@ typedef struct {
     const tw_backend *backend;
     tw_driver *driver;
     tw_error *error;
+    tw_stream stream;
 } session;
 
 static void require(session *s, tw_status status) {
@@ -112,18 +113,18 @@ static tw_memory upload(session *s, const void *data, size_t bytes) {
         CU_ASSERT_FATAL(pages != MAP_FAILED && mprotect(pages, whole_pages(bytes), PROT_READ | PROT_WRITE) == 0);
         memory = pages + whole_pages(bytes) - bytes;
     } else {
-        require(s, s->backend->allocate(s->driver, bytes, &memory, &s->error));
+        require(s, s->backend->allocate(&s->stream, bytes, &memory, &s->error));
     }
-    require(s, s->backend->write(s->driver, memory, 0, data, bytes, &s->error));
+    require(s, s->backend->write(&s->stream, memory, data, bytes, &s->error));
     return memory;
 }
 
 static void download(session *s, void *data, tw_memory memory, size_t bytes) {
-    require(s, s->backend->read(s->driver, data, memory, 0, bytes, &s->error));
+    require(s, s->backend->read(&s->stream, data, memory, 0, bytes, &s->error));
     if (s->driver->shares_host_memory)
         munmap((char *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + whole_pages(1));
     else
-        s->backend->release(s->driver, memory);
+        s->backend->release(&s->stream, memory);
 }
 
 static void launch(session *s, tw_entry *entry) {
@@ -141,7 +142,7 @@ static void launch(session *s, tw_entry *entry) {
                             k->symbols.count,
                             buffers,
                             k->symbols.items};
-    require(s, s->backend->launch(s->driver, &work, &s->error));
+    require(s, s->backend->launch(&s->stream, &work, &s->error));
     for (int i = 0; i < count; i++) download(s, k->data.items[i], buffers[i], k->bytes.items[i]);
     download(s, &k->status, buffers[count], sizeof k->status);
 }
@@ -156,6 +157,8 @@ bool run_kernel(test_kernel *k) {
         return false;
     }
     require(&s, opened);
+    s.stream = (tw_stream){s.driver, s.driver->stream};
+    int max_threads;
     tw_binary binary;
     tw_code *code;
     tw_entry *entry;
@@ -163,8 +166,7 @@ bool run_kernel(test_kernel *k) {
     require(&s, s.backend->compile(s.driver, &s.driver->architecture, source, &binary, &s.error));
     require(&s, s.backend->load(s.driver, &binary, &code, &s.error));
     free(binary.bytes);
-    require(&s,
-            s.backend->find(s.driver, code, printed.name, k->form.threads, k->kernel.local_bytes, &entry, &s.error));
+    require(&s, s.backend->find(s.driver, code, printed.name, k->kernel.local_bytes, &entry, &max_threads, &s.error));
     launch(&s, entry);
     s.backend->unload(s.driver, code);
     s.backend->close(s.driver);

@@ -22,15 +22,15 @@ bool succeeded(tw_status status) { return failed_with(status, TW_OK, ""); }
 
 static spy *spy_of(const tw_driver *driver) { return (spy *)driver->backend; }
 
-static tw_status spy_allocate(tw_driver *driver, size_t bytes, tw_memory *out, tw_error **error) {
-    const tw_status status = spy_of(driver)->real->allocate(driver, bytes, out, error);
-    spy_of(driver)->allocations += !status;
+static tw_status spy_allocate(const tw_stream *stream, size_t bytes, tw_memory *out, tw_error **error) {
+    const tw_status status = spy_of(stream->driver)->real->allocate(stream, bytes, out, error);
+    spy_of(stream->driver)->allocations += !status;
     return status;
 }
 
-static void spy_release(tw_driver *driver, tw_memory memory) {
-    spy_of(driver)->releases++;
-    spy_of(driver)->real->release(driver, memory);
+static void spy_release(const tw_stream *stream, tw_memory memory) {
+    spy_of(stream->driver)->releases++;
+    spy_of(stream->driver)->real->release(stream, memory);
 }
 
 static tw_status spy_compile(tw_driver *driver, const tw_architecture *architecture, const char *source, tw_binary *out,
@@ -44,15 +44,15 @@ static tw_status spy_load(tw_driver *driver, const tw_binary *binary, tw_code **
     return spy_of(driver)->real->load(driver, binary, out, error);
 }
 
-static tw_status spy_launch(tw_driver *driver, const tw_launch *launch, tw_error **error) {
-    spy_of(driver)->launches++;
-    return spy_of(driver)->real->launch(driver, launch, error);
+static tw_status spy_launch(const tw_stream *stream, const tw_launch *launch, tw_error **error) {
+    spy_of(stream->driver)->launches++;
+    return spy_of(stream->driver)->real->launch(stream, launch, error);
 }
 
-static tw_status spy_read(tw_driver *driver, void *to, tw_memory source, size_t offset, size_t bytes,
+static tw_status spy_read(const tw_stream *stream, void *to, tw_memory source, size_t offset, size_t bytes,
                           tw_error **error) {
-    spy_of(driver)->reads++;
-    return spy_of(driver)->real->read(driver, to, source, offset, bytes, error);
+    spy_of(stream->driver)->reads++;
+    return spy_of(stream->driver)->real->read(stream, to, source, offset, bytes, error);
 }
 
 /* Each test also shows that a device's memory is all released before the device is. */

@@ -1,8 +1,9 @@
 # What `cmake --install` copies: into a Python wheel, or into a prefix, from which CPack makes a Debian package.
 
 if(SKBUILD)
-  # Where pip's nvidia-cuda-nvrtc lies, for a machine with no toolkit.
-  set_target_properties(tilewright_shared tilewright PROPERTIES INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
+  # Where pip's NVRTC 13 and 12 lie, for a machine with no toolkit.
+  set_target_properties(tilewright_shared tilewright PROPERTIES
+    INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib")
   install(TARGETS tilewright_shared tilewright DESTINATION tilewright)
   return()
 endif()

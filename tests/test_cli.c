@@ -115,6 +115,22 @@ static void run_reports_as_json(void) {
     json_decref(report);
 }
 
+static void bench_names_its_clock_and_writes_a_timeline(void) {
+    write_matmul();
+    json_t *report = json_from("tilewright bench m.mlir --device cpu --repeats 2 --caches cold --trace t.json --json");
+    const char *clock, *caches, *name, *phase;
+    double wall_ms, start, duration, whole;
+    CU_ASSERT_FATAL(!json_unpack(report, "{s:s, s:s, s:F}", "clock", &clock, "caches", &caches, "wall_ms", &wall_ms));
+    CU_ASSERT(!strcmp(clock, "host") && !strcmp(caches, "cold") && wall_ms > 0);
+    json_decref(report);
+    json_t *trace = json_from("cat t.json");
+    CU_ASSERT_FATAL(!json_unpack(trace, "{s:[{}, {}, {}, {s:F}, {s:s, s:s, s:F, s:F}!]}", "traceEvents", "dur", &whole,
+                                 "name", &name, "ph", &phase, "ts", &start, "dur", &duration));
+    CU_ASSERT(strstr(name, "matmul_20x") == name && !strcmp(phase, "X") && duration > 0 && start + duration <= whole);
+    json_decref(trace);
+    CU_ASSERT(command_fails(2, "warm or cold", "tilewright bench m.mlir --caches hot"));
+}
+
 static void bench_repeats_as_asked_and_ranks_kernels(void) {
     write_matmul();
     json_t *report = json_from("tilewright bench m.mlir --device cpu --tile-sizes 8,16 --repeats 7 --check --json");
@@ -178,7 +194,7 @@ TEST_MAIN(TEST(help_and_version_go_to_standard_output), TEST(bad_usage_is_named)
           TEST(a_missing_device_is_a_device_failure), TEST(an_error_shows_its_line_with_a_caret),
           TEST(a_huge_line_is_shown_through_a_window), TEST(lost_output_is_an_error),
           TEST(a_run_needs_no_cache_but_says_when_it_cannot_compile), TEST(run_says_what_it_did),
-          TEST(run_reports_as_json), TEST(bench_repeats_as_asked_and_ranks_kernels),
-          TEST(emit_prints_each_dialect_without_a_device), TEST(a_tiled_program_gives_the_same_result),
-          TEST(devices_lists_every_backend), TEST(the_manuals_name_every_command_and_option),
-          TEST(completion_offers_commands_options_and_values))
+          TEST(run_reports_as_json), TEST(bench_names_its_clock_and_writes_a_timeline),
+          TEST(bench_repeats_as_asked_and_ranks_kernels), TEST(emit_prints_each_dialect_without_a_device),
+          TEST(a_tiled_program_gives_the_same_result), TEST(devices_lists_every_backend),
+          TEST(the_manuals_name_every_command_and_option), TEST(completion_offers_commands_options_and_values))

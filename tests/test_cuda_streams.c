@@ -447,7 +447,7 @@ static void results_and_intermediates_come_from_the_callers_cuda_allocator(tw_co
 
 static void a_cuda_graph_steps_a_donated_cache_at_a_position_on_the_device(void) {
     cuda_host h;
-    if (!start_cuda_host(&h, "!c = tensor<8x2xf32>\n!r = tensor<2xf32>\n"
+    if (!start_cuda_host(&h, "!c = tensor<2048x2xf32>\n!r = tensor<2xf32>\n"
                              "func.func @f(%cache: !c, %row: !r, %at: tensor<i64>) -> (!c, !r) {\n"
                              "  %p = tensor.extract %at[] : tensor<i64>\n"
                              "  %i = arith.index_cast %p : i64 to index\n"
@@ -460,12 +460,12 @@ static void a_cuda_graph_steps_a_donated_cache_at_a_position_on_the_device(void)
     compile_program(&h.r);
     slots s = {device_rows(&h, 0), .stream = h.streams[1]};
     float *cache = device_rows(&h, 0);
-    int64_t *positions = device_copy(&h, (int64_t[]){0, 3, 8}, 3 * sizeof(int64_t));
+    int64_t *positions = device_copy(&h, (int64_t[]){0, 3, 2048}, 3 * sizeof(int64_t));
     tw_call_set_allocator(h.r.call, &(tw_allocator){take_slot, return_slot, &s});
     set_input(&h.r, 1, on_device(&h, FLOATS(device_rows(&h, 100), 2)));
     set_input(&h.r, 2, on_device(&h, INDEX_SCALAR(positions)));
     begin_capture(s.stream);
-    start_on(&h, s.stream, cache, 8);
+    start_on(&h, s.stream, cache, 2048);
     CU_ASSERT_PTR_EQUAL(lent_result(&h), cache);
     DLManagedTensor *sum = taken_result(&h, 1);
     cuda_graph *graph = end_capture(s.stream);
@@ -477,7 +477,7 @@ static void a_cuda_graph_steps_a_donated_cache_at_a_position_on_the_device(void)
     queue_copy(s.stream, positions, positions + 2, sizeof *positions);
     replay_graph(graph, s.stream);
     REFUSED(tw_call_wait(h.r.call, &last_error), TW_INVALID, "out of range");
-    CU_ASSERT(starts_with(s.stream, cache + 14, 14, 15) && starts_with(s.stream, cache + 16, 16, 17));
+    CU_ASSERT(starts_with(s.stream, cache, 0, 1) && starts_with(s.stream, cache + 4096, 4096, 4097));
     sum->deleter(sum);
     free_graph(graph);
     finish_cuda_host(&h);

@@ -101,5 +101,40 @@ static void an_opencl_queue_that_runs_out_of_order_is_refused(void) {
     CU_ASSERT(!cl.release_queue(queue) && !cl.release_context(context));
 }
 
-TEST_MAIN(TEST(a_stream_needs_a_named_device), TEST(runs_keep_their_place_in_the_callers_opencl_queue),
+/* The second queue's run reads what the first wrote, and only the second is waited for. */
+static void a_call_moves_between_opencl_queues_in_order(void) {
+    cl_context context, foreign_context;
+    cl_command_queue first = make_queue(0, &context);
+    if (!first) return;
+    cl_device_id device;
+    CU_ASSERT(!cl.queue_info(first, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device, NULL));
+    cl_command_queue second = cl.create_queue(context, device, 0, NULL), foreign = make_queue(0, &foreign_context);
+    cl_mem input = cl.create_buffer(context, CL_MEM_READ_WRITE, BYTES, NULL, NULL);
+    cl_mem output = cl.create_buffer(context, CL_MEM_READ_WRITE, BYTES, NULL, NULL);
+    runner r = start_on("opencl", first, input, output);
+    cl_event gate = cl.create_event(context, NULL);
+    CU_ASSERT(!cl.write(first, input, CL_FALSE, 0, BYTES, shears[0], 1, &gate, NULL));
+    REQUIRE(tw_call_start(r.call, &last_error));
+
+    DLTensor tensor = *FLOATS(output, 2, 2);
+    tensor.device = tw_device_describe(r.device)->memory;
+    set_input(&r, 0, &tensor);
+    REQUIRE(tw_call_set_output(r.call, 0, NULL, &last_error));
+    tw_call_set_stream(r.call, second);
+    REQUIRE(tw_call_start(r.call, &last_error));
+    CU_ASSERT(!cl.set_event(gate, CL_COMPLETE));
+    RESULT_IS(&r, 0, 1, 32 * 32, 0, 1);
+
+    REQUIRE(tw_call_time(r.call, TW_CACHES_WARM, &last_error));
+    CU_ASSERT(tw_call_statistics(r.call)->ms > 0 && !tw_call_statistics(r.call)->is_device_time);
+    tw_call_set_stream(r.call, foreign);
+    REFUSED(tw_call_start(r.call, &last_error), TW_INVALID, "another context");
+    finish_program(&r);
+    CU_ASSERT(!cl.release_event(gate) && !cl.release_buffer(input) && !cl.release_buffer(output));
+    CU_ASSERT(!cl.release_queue(first) && !cl.release_queue(second) && !cl.release_context(context));
+    CU_ASSERT(!cl.release_queue(foreign) && !cl.release_context(foreign_context));
+}
+
+TEST_MAIN(TEST(a_call_moves_between_opencl_queues_in_order), TEST(a_stream_needs_a_named_device),
+          TEST(runs_keep_their_place_in_the_callers_opencl_queue),
           TEST(an_opencl_queue_that_runs_out_of_order_is_refused))

@@ -243,7 +243,8 @@ static void a_chain_compiles_once_and_reuses_two_buffers(tw_context *ctx) {
 static void a_heap_that_is_asked_the_same_again_allocates_nothing(void) {
     runner r = parse_program(negate);
     CU_ASSERT_FATAL(open_device(&r, "cpu"));
-    tw_heap heap = {r.device};
+    const tw_stream stream = tw_default_stream(r.device->driver);
+    tw_heap heap = {r.device, &stream};
     for (uint64_t pattern = 0; pattern < 400; pattern++) {
         const int before = r.spy->allocations;
         uint64_t seed = pattern / 2;
@@ -454,8 +455,8 @@ static void try_replay(tw_context *ctx, const char *device) {
         run_program(&r);
         CU_ASSERT_EQUAL(((const float *)host_result(&r, 0)->data)[2 * rows - 2], i);
     }
-    CU_ASSERT_EQUAL(r.call->queue.replays, 4);
-    CU_ASSERT_EQUAL(r.spy->launches, 2 * 21);
+    CU_ASSERT_EQUAL(r.call->queue.replays, 5);
+    CU_ASSERT_EQUAL(r.spy->launches, 21);
     finish_program(&r);
 }
 

@@ -143,19 +143,19 @@ class Tensor:
         tensor = managed.tensor
         self.shape: tuple[int, ...] = tensor.sizes
         self.dtype: str = tensor.dtype.name
-        self._address = address
+        self._managed = address
         self._device = tensor.device.type, tensor.device.id
-        self._data, self._itemsize = tensor.address, tensor.dtype.bits // 8
-        self._release = weakref.finalize(self, managed.deleter, address)
-        self._release.atexit = False
+        self.address, self._itemsize = tensor.address, tensor.dtype.bits // 8
+        self.release = weakref.finalize(self, managed.deleter, address)
+        self.release.atexit = False
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
 
     def __dlpack__(self, **_: object) -> object:
-        if not self._release.detach():
+        if not self.release.detach():
             raise BufferError("the tensor has already been taken over")
-        return _new_capsule(self._address, _CAPSULE_NAME, None)
+        return _new_capsule(self._managed, _CAPSULE_NAME, None)
 
 
 class _HostMemory:
@@ -167,7 +167,7 @@ class _HostMemory:
             "version": 3,
             "shape": tensor.shape,
             "typestr": f"|V{tensor._itemsize}",
-            "data": (tensor._data, False),
+            "data": (tensor.address, False),
         }
 
 

@@ -107,6 +107,13 @@ class TunedKernel(Structure):
 
 ProgressFunction = CFUNCTYPE(c_bool, c_void_p, c_void_p)
 DeviceVisitor = CFUNCTYPE(None, POINTER(DeviceInfo), c_void_p)
+AllocateFunction = CFUNCTYPE(c_void_p, c_size_t, c_void_p, c_void_p)
+ReleaseFunction = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p, c_void_p)
+
+
+class Allocator(Structure):
+    _fields_ = (("allocate", AllocateFunction), ("release", ReleaseFunction), ("data", c_void_p))
+
 
 _PATH = Path(os.environ.get("TILEWRIGHT_LIBRARY") or Path(__file__).with_name("libtilewright.so")).absolute()
 COMMAND = _PATH.with_name("tilewright")
@@ -210,6 +217,8 @@ device_describe = _plain("tw_device_describe", POINTER(DeviceInfo), c_void_p)
 compile = _making("tw_compile", _handle("tw_program_free"), c_void_p, c_void_p, c_void_p)
 
 call_create = _making("tw_call_create", _handle("tw_call_free"), c_void_p)
+call_set_stream = _plain("tw_call_set_stream", None, c_void_p, c_void_p)
+call_set_allocator = _plain("tw_call_set_allocator", None, c_void_p, POINTER(Allocator))
 call_set_input = _checked("tw_call_set_input", c_void_p, c_int, POINTER(DLTensor))
 call_upload_input = _checked("tw_call_upload_input", c_void_p, c_int, POINTER(DLTensor))
 call_set_output = _checked("tw_call_set_output", c_void_p, c_int, POINTER(DLTensor))

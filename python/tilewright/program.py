@@ -15,6 +15,7 @@ import numpy as np
 from . import _dlpack, _library, _tuning
 from ._dlpack import DLTensor, Tensor, borrow, int64s
 from ._library import Error, Handle
+from ._torch_memory import TorchMemory, torch_memory
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ def _open(device: str, threads: int, stream: int | None) -> Handle:
     _library.options_set_stream(options, stream)
     handle: Handle = _library.device_open(device.encode(), options)
     return handle
+
+
+def _current_stream(gpu: int | None) -> int | None:
+    return None if gpu is None else _dlpack.current_stream(gpu)
 
 
 @dataclass(frozen=True)
@@ -145,45 +150,38 @@ class Program:
     """A compiled program; `compile` makes one. Any number of threads may call it at once."""
 
     def __init__(self, module: Handle, options: Handle, donated: frozenset[int], device: str, threads: int) -> None:
-        self._module, self._options = module, options
-        self._donated, self._threads = donated, threads
-        info = _library.device_describe(_open(device, threads, None)).contents
+        self._donated = donated
+        chosen = _open(device, threads, None)
+        info = _library.device_describe(chosen).contents
         self._gpu = info.memory.id if info.memory.type == _dlpack.CUDA else None
         self.device = _device(info)
         interface = _library.module_interface(module).contents
         self.arguments = _parameters(interface.arguments, interface.argument_count)
         self.results = _parameters(interface.results, interface.result_count)
         self._unbound = [position for position in range(len(self.arguments)) if position not in options.borrowed]
-        self._lanes: dict[int | None, tuple[Handle, list[Call]]] = {}
-        self._lane()
+        self._idle_calls: dict[int | None, list[Call]] = {}  # by stream, so that streams do not wait for each other
 
-    def _lane(self) -> tuple[Handle, list["Call"]]:
-        """The library's program for the current CUDA stream, and its idle calls."""
-        stream = None if self._gpu is None else _dlpack.current_stream(self._gpu)
-        if stream not in self._lanes:
-            device = _open(self.device.id, self._threads, stream)
-            program = _library.compile(self._module, device, self._options)
-            if warning := _library.device_warning(device):
-                warnings.warn(warning.decode(errors="replace"), stacklevel=1)
-            program.borrowed["constants"] = self._options
-            self._lanes.setdefault(stream, (program, []))
-        return self._lanes[stream]
+        opened = _open(self.device.id, threads, _current_stream(self._gpu))  # where the constants may be in the making
+        self._handle: Handle = _library.compile(module, opened, options)
+        self._handle.borrowed["constants"] = options
+        for warning in {_library.device_warning(chosen), _library.device_warning(opened)} - {None}:
+            warnings.warn(warning.decode(errors="replace"), stacklevel=3)
 
     def __call__(self, *inputs: Any) -> Any:
         """Returns the one result, or a tuple. With PyTorch's CUDA tensors it does not wait for the GPU: see `wait`."""
-        program, idle = self._lane()
+        idle = self._idle_calls.setdefault(_current_stream(self._gpu), [])
         try:
             call = idle.pop()
         except IndexError:
-            call = Call(self, program)
+            call = Call(self)
         try:
             return call._invoke(inputs)
         finally:
             idle.append(call)
 
     def wait(self) -> None:
-        """Waits for the calls that have returned, and raises a kernel's fault. Otherwise the next call raises it."""
-        for _, idle in list(self._lanes.values()):
+        """Waits for the calls that have returned, and raises a kernel's fault. Otherwise a later call raises it."""
+        for idle in list(self._idle_calls.values()):
             for _ in range(len(idle)):
                 call = idle.pop(0)
                 try:
@@ -193,7 +191,7 @@ class Program:
 
     def prepare(self, *inputs: Any) -> "Call":
         """A call that can be run many times. Inputs that are not in the device's memory are copied there now."""
-        call = Call(self, self._lane()[0])
+        call = Call(self)
         call._set_inputs(inputs, upload=True)
         return call
 
@@ -210,7 +208,7 @@ class Program:
 
     def explain(self, *inputs: Any, format: Literal["text", "json", "html"] = "text") -> str:
         """What is fused into each kernel, how it is tiled and why. Given inputs, it times the kernels too."""
-        call = self.prepare(*inputs) if inputs else Call(self, self._lane()[0])
+        call = self.prepare(*inputs) if inputs else Call(self)
         if inputs:
             call.run()
             _library.call_set_trace(call._handle, _library.TRACE_TIMES)
@@ -221,21 +219,25 @@ class Program:
 class Call:
     """A program with its inputs and its memory; `Program.prepare` makes one. It belongs to one thread at a time."""
 
-    def __init__(self, program: Program, compiled: Handle) -> None:
+    def __init__(self, program: Program) -> None:
         # The program itself is not kept: it keeps its idle calls, and a cycle would hold device memory for too long.
         self._unbound, self._donated = program._unbound, program._donated
         self._arguments, self._results, self._gpu = program.arguments, program.results, program._gpu
-        self._handle: Handle = _library.call_create(compiled)
-        self._handle.borrowed["program"] = compiled
+        self._handle: Handle = _library.call_create(program._handle)
+        self._handle.borrowed["program"] = program._handle
         self._inputs: dict[int, tuple[Any, DLTensor]] = {}
         self._handle.borrowed["inputs"] = self._inputs
         self._for_torch = self._on_gpu = False
+        self._memory: TorchMemory | None = None
+        self._stream: int | None = None
 
     def run(self) -> None:
+        self._use_current_stream()
         _library.call_run(self._handle)
 
     def start(self) -> None:
         """Queues a run."""
+        self._use_current_stream()
         _library.call_start(self._handle)
 
     def wait(self) -> None:
@@ -243,6 +245,7 @@ class Call:
 
     def results(self) -> tuple[Any, ...]:
         """Takes the results of the last run; the next one gets new memory."""
+        self._use_current_stream()
         return tuple(map(self._take, range(len(self._results))))
 
     @property
@@ -250,9 +253,20 @@ class Call:
         """Launches and device copies in the last run."""
         return int(_library.call_statistics(self._handle).contents.kernels)
 
+    def _use_current_stream(self) -> None:
+        if (stream := _current_stream(self._gpu)) != self._stream:
+            _library.call_set_stream(self._handle, stream)
+            self._stream = stream
+
+    def _use_memory(self, memory: TorchMemory | None) -> None:
+        if memory is not self._memory:
+            _library.call_set_allocator(self._handle, memory and memory.allocator)
+            self._memory = memory
+
     def _set_inputs(self, inputs: Sequence[Any], upload: bool = False) -> None:
         if len(inputs) != len(self._unbound):
             raise TypeError(f"the program takes {len(self._unbound)} inputs, not {len(inputs)}")
+        self._use_current_stream()
         self._for_torch, self._on_gpu = any(map(_dlpack.is_torch, inputs)), False
         for position, value in zip(self._unbound, inputs, strict=True):
             if isinstance(value, int | float) and not isinstance(value, np.generic):
@@ -263,31 +277,16 @@ class Call:
             set_input = _library.call_upload_input if upload and not on_gpu else _library.call_set_input
             set_input(self._handle, position, tensor)
             self._inputs[position] = value, tensor
+        self._use_memory(torch_memory(f"cuda:{self._gpu}") if self._for_torch and self._on_gpu else None)
 
     def _invoke(self, inputs: Sequence[Any]) -> Any:
         try:
             self._set_inputs(inputs)
-            if self._for_torch and self._on_gpu:
-                results = self._start_for_torch()
-            else:
-                for index in range(len(self._results) if self._gpu is not None else 0):
-                    _library.call_set_output(self._handle, index, None)
-                _library.call_run(self._handle)
-                results = self.results()
+            (_library.call_start if self._memory else _library.call_run)(self._handle)
+            results = [self._take(index) for index in range(len(self._results))]
         finally:
             self._inputs.clear()
-        return results[0] if len(results) == 1 else results
-
-    def _start_for_torch(self) -> tuple[Any, ...]:
-        """Results of known shape come from PyTorch's allocator, which, unlike the driver's, does not wait."""
-        torch = sys.modules["torch"]
-        outputs: dict[int, Any] = {}
-        for index, result in enumerate(self._results):
-            if None not in result.shape and not self._donated:
-                outputs[index] = torch.empty(result.shape, dtype=getattr(torch, result.dtype), device=self._gpu)
-                _library.call_set_output(self._handle, index, borrow(outputs[index]))
-        _library.call_start(self._handle)
-        return tuple(outputs[index] if index in outputs else self._take(index) for index in range(len(self._results)))
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _take(self, index: int) -> Any:
         """A result, as the kind of tensor that the inputs are."""
@@ -299,6 +298,8 @@ class Call:
                 return value if tuple(value.shape) == result.sizes else value.reshape(result.sizes)
         place = _library.ON_DEVICE if self._on_gpu else _library.ON_HOST
         tensor = Tensor(_library.call_take_result(self._handle, index, place))
+        if self._memory:
+            return self._memory.adopt(tensor)
         if self._for_torch:
             return sys.modules["torch"].from_dlpack(tensor)
         return tensor if self._on_gpu else _dlpack.to_numpy(tensor)

@@ -22,6 +22,7 @@ static void run_job(tw_context *ctx, void *data) {
     job *j = data;
     tw_work_at(ctx, j->builder->graph.loc);
     j->result = j->step(j->builder, j->request);
+    if (!j->builder->status) tw_builder_repeat(j->builder, j->builder->graph.name, j->step, *j->request, j->result);
 }
 
 const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request) {
@@ -183,7 +184,11 @@ static const tw_expr *constant(tw_builder *b, const tw_builder_request *r) {
     tw_build_limit_shape(&b->graph, r->count, shape);
     const int64_t count = tw_ix_product(b->graph.ctx, r->count, shape)->constant;
     if (count && !r->elements) tw_build_refuse(&b->graph, "the data is NULL");
-    const void *data = tw_copy(b->graph.ctx, r->elements, (size_t)count, (size_t)tw_type_size(type));
+    /* The twin, whose request comes from this one, shares the copy. */
+    if (!tw_is_literal(b->graph.ctx))
+        ((tw_builder_request *)r)->elements =
+            tw_copy(b->graph.ctx, r->elements, (size_t)count, (size_t)tw_type_size(type));
+    const void *data = r->elements;
     return tw_builder_wrap_tensor(b, tw_build_constant(&b->graph, type, r->count, r->sizes, data, NULL));
 }
 
@@ -230,6 +235,7 @@ static const tw_expr *create(tw_builder *b, const tw_builder_request *r) {
                         "a function's name must be letters, digits and underscores, and not start with a digit");
     b->graph = tw_build_function(b->graph.ctx, tw_format(b->graph.ctx, "%s", r->op), TW_NOWHERE);
     b->call_count = 0;
+    if (!tw_is_literal(b->graph.ctx)) b->twin = TW_COPY(b->graph.ctx, (&(tw_builder){{b->graph.ctx}}), 1);
     return NULL;
 }
 
@@ -247,6 +253,7 @@ tw_builder *tw_builder_create(const char *name) {
 void tw_builder_free(tw_builder *builder) {
     if (!builder) return;
     tw_error_free(builder->error);
+    if (builder->twin) tw_error_free(builder->twin->error);
     tw_context_free(builder->graph.ctx);
     free(builder);
 }
@@ -270,7 +277,15 @@ static const tw_expr *finish(tw_builder *b, const tw_builder_request *r) {
     for (int i = 0; i < r->count; i++) TW_PUSH(ctx, function->body.results, tw_builder_tensor(b, r->list[i]));
     function->declared_arguments = declare(ctx, function->body.parameters);
     function->declared_results = declare(ctx, function->body.results);
-    *(tw_module **)r->data = tw_module_of(ctx, function);
+    return NULL;
+}
+
+static const tw_expr *make_module(tw_builder *b, const tw_builder_request *r) {
+    tw_function *function = b->graph.function, *as_read = b->twin->status ? NULL : b->twin->graph.function;
+    if (as_read) function->as_read = as_read->as_read = as_read;
+    tw_error_free(b->twin->error);
+    b->twin = NULL;
+    *(tw_module **)r->data = tw_module_of(b->graph.ctx, function);
     return NULL;
 }
 
@@ -278,7 +293,8 @@ tw_status tw_builder_finish(tw_builder *builder, int count, const tw_expr *const
                             tw_error **error) {
     *out = NULL;
     if (!builder) return tw_fail_no_memory(error);
-    tw_builder_attempt(builder, "finish", finish, (tw_builder_request){.count = count, .list = results, .data = out});
+    tw_builder_attempt(builder, "finish", finish, (tw_builder_request){.count = count, .list = results});
+    tw_builder_attempt(builder, "finish", make_module, (tw_builder_request){.data = out});
     const tw_status status = builder->status;
     if (status == TW_OK) builder->graph.ctx = NULL; /* the module has it now */
     if (status && error) {

@@ -16,6 +16,7 @@ struct tw_expr {
     const tw_tensor *tensor; /* or NULL, and then it is `scalar` */
     const tw_scalar *scalar;
     const tw_body_scope *scope; /* of a scalar that depends on loops */
+    const tw_expr *twin;        /* the same in the builder's twin */
 };
 
 struct tw_builder {
@@ -25,6 +26,8 @@ struct tw_builder {
     uint32_t call_count;
     tw_ix_list sizes; /* that tokens stand for */
     const tw_body_scope *scope;
+    tw_builder *twin;              /* which repeats each call literally, for tw_function's `as_read`; or NULL */
+    struct tw_body_record *record; /* of the calls that a body is making, or NULL */
 };
 
 /* A call uses the members that it needs. */
@@ -45,6 +48,12 @@ typedef const tw_expr *tw_builder_step(tw_builder *b, const tw_builder_request *
 
 /* `name` is the call's, for messages and as the name of its ops. */
 const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request);
+
+/* builder_twin.c. The first has the twin repeat a call that succeeded, or notes it if it is part of a body. The second
+ * calls a body and notes what it does, since the caller's function may run only once. */
+void tw_builder_repeat(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request,
+                       const tw_expr *result);
+const tw_expr *tw_builder_call_body(tw_builder *b, const tw_builder_request *r, const tw_expr *const *elements);
 
 /* All of these raise on a wrong argument. */
 

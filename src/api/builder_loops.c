@@ -264,7 +264,7 @@ static const tw_expr *generic(tw_builder *b, const tw_builder_request *r) {
     b->scope = TW_COPY(b->graph.ctx, (&(tw_body_scope){l->letters, l->op.loops}), 1);
     const tw_expr **elements = TW_NEW(b->graph.ctx, const tw_expr *, r->count + 1);
     for (int i = 0; i <= r->count; i++) elements[i] = tw_builder_wrap_scalar(b, l->op.elements[i]);
-    const tw_expr *result = r->body(b, elements, r->data);
+    const tw_expr *result = tw_builder_call_body(b, r, elements);
     if (b->status) return NULL;
     const tw_scalar *yield = tw_builder_scalar(b, result);
     b->scope = NULL;

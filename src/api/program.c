@@ -68,7 +68,8 @@ typedef struct {
 
 static void print_tiled(tw_context *ctx, void *data) {
     print_job *job = data;
-    job->text = tw_mlir_print_tiled(ctx, tw_fuse(ctx, job->function, &(tw_fuse_options){0}), &job->tiling);
+    job->text = tw_mlir_print_tiled(ctx, tw_fuse(ctx, job->function, &(tw_fuse_options){.needs_known_stores = true}),
+                                    &job->tiling);
 }
 
 static void print_whole(tw_context *ctx, void *data) {

@@ -306,9 +306,28 @@ static bool store_from_consumer(tw_fusion *f, tw_node *node) {
     return covering;
 }
 
+static tw_scalar_list offset_reads(tw_context *ctx, const tw_update *update) {
+    tw_scalar_list reads = {0};
+    tw_map seen = {0};
+    tw_scalar_collect(ctx, update->guard, TW_SCALAR_READ, &seen, &reads);
+    for (int d = 0; d < update->destination->rank; d++)
+        tw_scalar_collect(ctx, tw_scalar_index(ctx, TW_INDEX, update->index[d]), TW_SCALAR_READ, &seen, &reads);
+    return reads;
+}
+
+static void keep_stored(tw_fusion *f, const tw_tensor *tensor, const tw_node *user) {
+    tw_node *producer = tw_producer(f, tensor);
+    if (!producer) return;
+    producer->is_wanted[tensor->number] = true;
+    producer->wanted_by = (int)tw_min(producer->wanted_by, user->position);
+}
+
 static bool updates_in_place(tw_fusion *f, const tw_node *node) {
     const tw_update *update = node->op->update;
     if (!update || update->source == update->destination) return false;
+    const tw_scalar_list offsets = offset_reads(f->ctx, update);
+    TW_EACH (read, offsets)
+        if (f->options->needs_known_stores || (*read)->tensor == update->destination) return false;
     const tw_node *producer = tw_producer(f, update->destination);
     if (update->destination->kind == TW_TENSOR_PASSED) return true;
     const bool may_be_handed_over =
@@ -329,16 +348,16 @@ static void start_update(tw_fusion *f, tw_node *node, tw_group *group) {
     }
     const tw_ix **index = tw_rewrite_index(&to_group, source->rank, update->loops);
     TW_PUSH(ctx, group->stores,
-            ((tw_store){result, tw_rewrite_index(&to_group, result->rank, update->index), tw_scalar_bool(ctx, true),
-                        tw_scalar_read(ctx, source, index)}));
+            ((tw_store){result, tw_rewrite_index(&to_group, result->rank, update->index),
+                        tw_rewrite(&f->sizes, update->guard), tw_scalar_read(ctx, source, index)}));
     TW_PUSH(ctx, group->nodes, node);
     group->updated = update->destination;
     node->home = group;
-    tw_node *producer = tw_producer(f, source), *earlier = tw_producer(f, update->destination);
+    tw_node *producer = tw_producer(f, source);
     if (producer) add_use(f, producer, (tw_use){group, source->number, tw_op_point(ctx, source, index), {1}});
-    if (!earlier) return;
-    earlier->is_wanted[update->destination->number] = true;
-    earlier->wanted_by = (int)tw_min(earlier->wanted_by, node->position);
+    keep_stored(f, update->destination, node);
+    const tw_scalar_list offsets = offset_reads(ctx, update);
+    TW_EACH (read, offsets) keep_stored(f, (*read)->tensor, node);
 }
 
 static void start_group(tw_fusion *f, tw_node *node, const char *reason) {

@@ -77,6 +77,9 @@ static void list_inputs_and_symbols(tw_fusion *f, tw_dispatch *dispatch) {
     TW_EACH (loop, dispatch->loops) note_symbols(ctx, &leaves, &f->sizes, 1, &(*loop)->extent);
     TW_EACH (store, dispatch->stores) {
         tw_scalar_collect(ctx, store->value, TW_SCALAR_READ, &seen, &reads);
+        tw_scalar_collect(ctx, store->guard, TW_SCALAR_READ, &seen, &reads);
+        for (int d = 0; d < store->tensor->rank; d++)
+            tw_scalar_collect(ctx, tw_scalar_index(ctx, TW_INDEX, store->index[d]), TW_SCALAR_READ, &seen, &reads);
         leaves = tw_leaves_union(ctx, leaves, tw_leaves_union(ctx, store->value->leaves, store->guard->leaves));
         note_symbols(ctx, &leaves, &f->sizes, store->tensor->rank, store->index);
         note_symbols(ctx, &in_shapes, &as_written, store->tensor->rank, store->tensor->shape);

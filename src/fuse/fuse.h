@@ -43,6 +43,7 @@ typedef struct {
     /* Known values for the symbols, by slot, with -1 for the others; or NULL. This is specialising. */
     const int64_t *known_symbols;
     const bool *constant_arguments; /* for each argument, whether it keeps its value between runs; or NULL */
+    bool needs_known_stores;        /* no store's place may depend on a tensor's elements */
 } tw_fuse_options;
 
 /* The same function with DISPATCH steps in place of OP steps. A COMPUTED tensor is stored only if some dispatch stores

@@ -199,6 +199,21 @@ const tw_ix *tw_build_host_index(tw_graph_builder *b, const tw_scalar *value) {
     return is_symbolic(value) ? e : define(b, value, e->lo, e->hi, "the index {0} is out of range");
 }
 
+/* Constants and scalar arguments are on the host. */
+static bool is_on_device(const tw_function *function, const tw_tensor *tensor) {
+    for (int i = 0; function->declared_arguments && i < function->body.parameters.count; i++)
+        if (function->body.parameters.items[i] == tensor) return !function->declared_arguments[i].is_scalar;
+    return tensor->kind != TW_TENSOR_CONSTANT;
+}
+
+const tw_ix *tw_build_offset(tw_graph_builder *b, const tw_scalar *value) {
+    tw_scalar_list reads = {0};
+    if (!find_known(b, TW_STEP_DEFINE, value)) tw_scalar_collect(b->ctx, value, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    TW_EACH (read, reads)
+        if (is_on_device(b->function, (*read)->tensor)) return tw_scalar_to_ix(b->ctx, value);
+    return tw_build_host_index(b, value);
+}
+
 const tw_ix *tw_build_host_size(tw_graph_builder *b, const tw_scalar *value) {
     const tw_ix *e = tw_scalar_to_ix(b->ctx, value);
     /* A formula of unbounded values may wrap, which the algebra does not allow for, so it gets a symbol too. */

@@ -35,7 +35,9 @@ void tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const cha
 void tw_build_require_equal(tw_graph_builder *b, const tw_ix *x, const tw_ix *y, const char *message);
 /* An integer that depends on no loop, as an expression of symbols: by a DEFINE step where it is not one already. */
 const tw_ix *tw_build_host_index(tw_graph_builder *b, const tw_scalar *value);
-/* The same for a size, which is checked to be from 0 to TW_MAX_SIZE. */
+/* The same for a slice's offset, except that one read from a tensor stays opaque, so that the host need not wait. */
+const tw_ix *tw_build_offset(tw_graph_builder *b, const tw_scalar *value);
+/* tw_build_host_index for a size, which is checked to be from 0 to TW_MAX_SIZE. */
 const tw_ix *tw_build_host_size(tw_graph_builder *b, const tw_scalar *value);
 
 /* Ops */

@@ -12,6 +12,7 @@ static bool is_worth_inlining(tw_context *ctx, const tw_tensor *tensor, const tw
     const tw_scalar *value = tensor->op->results[tensor->number].value;
     for (int i = 0; i < tensor->rank; i++)
         if (tw_leaves_have_var(index[i]->leaves)) return false;
+    if (tw_is_literal(ctx) && tw_type_is_float(tensor->type)) return false; /* it is no size */
     if (value->depth >= budget || tw_scalar_contains(value, TW_SCALAR_FOLD)) return false;
     return !tw_scalar_contains(value, TW_SCALAR_READ) || tw_tensor_size(ctx, tensor)->hi <= SMALL_TENSOR;
 }

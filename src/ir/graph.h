@@ -47,6 +47,7 @@ typedef struct {
     const tw_tensor *destination, *source;
     const tw_ix *const *loops; /* one for each dimension of `source` */
     const tw_ix *const *index; /* where that element goes in `destination` */
+    const tw_scalar *guard;    /* true, or a check of offsets that `index` reads from tensors */
 } tw_update;
 
 struct tw_op {
@@ -107,7 +108,7 @@ typedef struct {
     bool is_unsigned;     /* ui8, ui16, ui32 or ui64 */
 } tw_declared;
 
-typedef struct {
+typedef struct tw_function {
     const char *name;
     tw_loc loc;
     tw_block body; /* its parameters are the arguments */
@@ -115,6 +116,9 @@ typedef struct {
     int tensor_count, op_count, symbol_count;
     TW_LIST(const tw_check *) checks; /* the one with id n is at n - 1 */
     TW_LIST(const char *) warnings;
+    /* The same program built in a literal context, for the reference, which so shares no simplification with the
+     * compiler. That one points to itself. NULL if it passes a limit that this one keeps. */
+    const struct tw_function *as_read;
 } tw_function;
 
 const tw_ix *tw_tensor_size(tw_context *ctx, const tw_tensor *tensor); /* in elements */

@@ -1,6 +1,7 @@
 /* Recognising the folds that may be reordered, and among them contractions. */
 #include "ir/reduction.h"
 
+#include <float.h>
 #include <math.h>
 
 const tw_scalar *tw_identity(tw_context *ctx, tw_opcode op, tw_type type) {
@@ -47,6 +48,19 @@ static bool has_var_of_its_own(tw_leaves own, tw_leaves other) {
     return false;
 }
 
+/* A float product that underflows is NaN, so that it shows in the sum as one that overflows does. */
+static const tw_scalar *scaled_factor(tw_context *ctx, tw_opcode op, const tw_scalar *factor, const tw_scalar *scale) {
+    const tw_scalar *product = tw_scalar_binary(ctx, op, factor, scale);
+    if (op == TW_OP_MULI) return product;
+    const tw_type type = product->type;
+    const tw_scalar *zero = tw_scalar_zero(ctx, type);
+    const tw_scalar *is_tiny = tw_scalar_binary(ctx, TW_OP_FOLT, tw_scalar_unary(ctx, TW_OP_ABSF, type, product),
+                                                tw_scalar_float(ctx, type, type == TW_F32 ? FLT_MIN : DBL_MIN));
+    const tw_scalar *is_inexact = tw_test_and(ctx, tw_scalar_binary(ctx, TW_OP_FUNE, factor, zero),
+                                              tw_scalar_binary(ctx, TW_OP_FUNE, scale, zero));
+    return tw_scalar_select(ctx, tw_test_and(ctx, is_tiny, is_inexact), tw_scalar_float(ctx, type, NAN), product);
+}
+
 /* (a * b) * c as a * (b * c), where a and b are the factors of a contraction and c scales one of them. A narrow float
  * is left alone, since its b * c would easily leave the range. */
 static const tw_scalar *with_scale_in_factor(tw_context *ctx, const tw_scalar *s) {
@@ -60,7 +74,7 @@ static const tw_scalar *with_scale_in_factor(tw_context *ctx, const tw_scalar *s
             const tw_scalar *scaled = product->args[i], *other = product->args[!i];
             if (has_var_of_its_own(scaled->leaves, other->leaves) &&
                 has_var_of_its_own(other->leaves, scaled->leaves) && !has_var_of_its_own(scale->leaves, scaled->leaves))
-                return tw_scalar_binary(ctx, s->op, other, tw_scalar_binary(ctx, s->op, scaled, scale));
+                return tw_scalar_binary(ctx, s->op, other, scaled_factor(ctx, s->op, scaled, scale));
         }
     }
     return s;
@@ -114,7 +128,7 @@ bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *toke
         term = tw_scalar_binary(ctx, op, out->term, term);
     }
     out->op = op;
-    out->term = op == TW_OP_ADDF || op == TW_OP_ADDI ? with_scale_in_factor(ctx, term) : term;
+    out->term = op == TW_OP_ADDI ? with_scale_in_factor(ctx, term) : term;
     return true;
 }
 
@@ -136,6 +150,18 @@ const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, cons
     const tw_ix *token = tw_fold_token(ctx);
     const tw_scalar *update = tw_scalar_binary(ctx, op, tw_scalar_carried(ctx, init->type, token, 0), term);
     return tw_scalar_fold(ctx, &(tw_fold){token, loops.count, 1, loops.items, &init, &update}, 0);
+}
+
+bool tw_move_scale(tw_context *ctx, tw_reduction *reduction) {
+    const tw_scalar *term = reduction->term;
+    if (reduction->op == TW_OP_ADDF) reduction->term = with_scale_in_factor(ctx, term);
+    return reduction->term != term;
+}
+
+const tw_scalar *tw_finite_or_else(tw_context *ctx, const tw_scalar *quick, const tw_scalar *sure) {
+    const tw_scalar *is_finite = tw_scalar_binary(ctx, TW_OP_FOLT, tw_scalar_unary(ctx, TW_OP_ABSF, quick->type, quick),
+                                                  tw_scalar_float(ctx, quick->type, INFINITY));
+    return tw_scalar_if(ctx, is_finite, quick, sure);
 }
 
 bool tw_is_contraction(const tw_reduction *reduction) {

@@ -39,4 +39,9 @@ bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out);
 /* An argmax or argmin as reductions that may be reordered, with the same result for ties and NaN; or NULL. */
 const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *result);
 
+/* Turns a float sum of (a * b) * c into one of a * (b * c), which is a contraction; false if it is not such a sum.
+ * Where b * c leaves the range the new sum is not finite, and the first has to be taken: see tw_finite_or_else. */
+bool tw_move_scale(tw_context *ctx, tw_reduction *reduction);
+const tw_scalar *tw_finite_or_else(tw_context *ctx, const tw_scalar *quick, const tw_scalar *sure);
+
 #endif

@@ -44,6 +44,7 @@ static const tw_scalar *shared_form(tw_context *ctx, struct tw_reuse *reuse, con
 
 const tw_tensor *tw_build_reuse(tw_graph_builder *b, const tw_tensor *tensor) {
     tw_context *ctx = b->ctx;
+    if (tw_is_literal(ctx)) return tensor;
     if (!b->reuse) {
         b->reuse = TW_NEW(ctx, struct tw_reuse, 1);
         b->reuse->token = tw_fold_token(ctx);

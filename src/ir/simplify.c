@@ -209,12 +209,23 @@ static const tw_scalar *simplify_magnitude(tw_context *ctx, const tw_scalar *x) 
     return tw_scalar_index(ctx, x->type, larger->lo < 0 ? tw_ix_max(ctx, larger, tw_ix_const(ctx, 0)) : larger);
 }
 
+/* Building a graph rests on what is known of its sizes and of the guards that it makes itself, so those are simplified
+ * even in a literal one. */
+static bool stays_literal(tw_context *ctx, int arity, const tw_scalar *const *args) {
+    const unsigned of_guards = 1u << TW_SCALAR_CONST | 1u << TW_SCALAR_TEST | 1u << TW_SCALAR_OP;
+    for (int i = 0; i < arity && tw_is_literal(ctx); i++)
+        if (tw_type_is_float(args[i]->type) || (tw_leaves_have_var(args[i]->leaves) && args[i]->contains & ~of_guards))
+            return true;
+    return false;
+}
+
 const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
     const tw_op_info *info = &tw_ops[op];
     tw_value values[3] = {{0}};
     int known = 0;
     for (; known < info->arity && is_const(args[known]); known++) values[known] = args[known]->value;
     if (known == info->arity) return tw_scalar_const(ctx, type, tw_op_apply(op, type, args[0]->type, values));
+    if (stays_literal(ctx, info->arity, args)) return make(ctx, op, type, args);
     if (known && is_commutative(op)) return tw_scalar_op(ctx, op, type, (const tw_scalar *[]){args[1], args[0]});
 
     const tw_scalar *simpler = NULL;
@@ -254,7 +265,7 @@ const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_s
     const tw_scalar *simpler = simplify_choice(test, a, b);
     if (simpler) return simpler;
     /* Two guards with one fill become one, unless the inner test is safe only under the outer. */
-    if (a->kind == TW_SCALAR_IF && a->args[2] == b &&
+    if (!tw_is_literal(ctx) && a->kind == TW_SCALAR_IF && a->args[2] == b &&
         !(a->args[0]->contains & ~(1u << TW_SCALAR_TEST | 1u << TW_SCALAR_OP)))
         return tw_scalar_if(ctx, tw_test_and(ctx, test, a->args[0]), a->args[1], b);
     return tw_scalar_intern(

@@ -17,9 +17,11 @@ static void check_stride(tw_graph_builder *b, int d, const tw_ix *extent, const 
                      (const tw_ix *[]){size, stride, extent});
 }
 
-/* An empty slice may start at the very end. */
-static void check_slice(tw_graph_builder *b, const tw_tensor *larger, const tw_slice *slice) {
+/* An empty slice may start at the very end. Returns what is left for a kernel to test, which is of offsets that the
+ * host does not know. */
+static const tw_scalar *check_slice(tw_graph_builder *b, const tw_tensor *larger, const tw_slice *slice) {
     tw_context *ctx = b->ctx;
+    const tw_scalar *left = tw_scalar_bool(ctx, true);
     for (int d = 0; d < larger->rank; d++) {
         const tw_ix *extent = larger->shape[d], *first = slice->offsets[d], *size = slice->sizes[d];
         const tw_ix *stride = slice->strides[d], *one = tw_ix_const(ctx, 1);
@@ -36,12 +38,27 @@ static void check_slice(tw_graph_builder *b, const tw_tensor *larger, const tw_s
                 tw_test_and(ctx, tw_test_less(ctx, first, extent), tw_test_within(ctx, last, extent));
             fits = tw_test_and(ctx, fits, tw_build_either(ctx, tw_test_less(ctx, size, one), ends_fit));
         }
+        if (first->has_opaque) {
+            left = tw_test_and(ctx, left, fits);
+            continue;
+        }
         tw_build_require(
             b, fits,
             tw_build_message(
                 b, "a slice with offset {0}, size {1} and stride {2} is out of range in dimension %d, of size {3}", d),
             4, (const tw_ix *[]){first, size, stride, extent});
     }
+    return left;
+}
+
+/* NULL if there is nothing to test. */
+static const tw_check *kernel_check(tw_graph_builder *b, const tw_scalar *fits) {
+    return tw_is_true(fits) ? NULL : tw_build_check(b, tw_build_message(b, "a slice is out of range"));
+}
+
+static const tw_scalar *if_it_fits(tw_context *ctx, const tw_scalar *fits, const tw_check *check,
+                                   const tw_scalar *value) {
+    return check ? tw_scalar_if(ctx, fits, value, tw_scalar_fault(ctx, value->type, check)) : value;
 }
 
 /* The index into the larger tensor at `loops`, which are over the smaller one. */
@@ -60,11 +77,11 @@ static tw_ix_list kept_sizes(tw_context *ctx, int rank, const tw_slice *slice) {
 }
 
 const tw_tensor *tw_build_extract_slice(tw_graph_builder *b, const tw_tensor *source, const tw_slice *slice) {
-    check_slice(b, source, slice);
+    const tw_scalar *fits = check_slice(b, source, slice);
     const tw_ix_list shape = kept_sizes(b->ctx, source->rank, slice);
     const tw_ix **loops = tw_build_loops(b, shape.count, shape.items);
-    return tw_build_map(b, shape.count, loops,
-                        tw_scalar_read(b->ctx, source, place(b->ctx, source->rank, slice, loops)));
+    const tw_scalar *element = tw_scalar_read(b->ctx, source, place(b->ctx, source->rank, slice, loops));
+    return tw_build_map(b, shape.count, loops, if_it_fits(b->ctx, fits, kernel_check(b, fits), element));
 }
 
 /* Which element of the slice is at `position` of dimension `d`. Adds to *is_inside that there is one. */
@@ -85,7 +102,6 @@ static void check_insert(tw_graph_builder *b, const tw_tensor *source, const tw_
                          const tw_slice *slice) {
     tw_context *ctx = b->ctx;
     tw_build_require_type(b, "the source", source->type, destination->type);
-    check_slice(b, destination, slice);
     const tw_ix_list sizes = kept_sizes(ctx, destination->rank, slice);
     if (sizes.count != source->rank)
         tw_build_refuse(b, "the source has rank %d, but the slice has rank %d", source->rank, sizes.count);
@@ -103,6 +119,8 @@ static void check_insert(tw_graph_builder *b, const tw_tensor *source, const tw_
 const tw_tensor *tw_build_insert_slice(tw_graph_builder *b, const tw_tensor *source, const tw_tensor *destination,
                                        const tw_slice *slice) {
     tw_context *ctx = b->ctx;
+    const tw_scalar *fits = check_slice(b, destination, slice);
+    const tw_check *check = kernel_check(b, fits);
     check_insert(b, source, destination, slice);
     const int rank = destination->rank;
     const tw_ix **loops = tw_build_loops(b, rank, destination->shape);
@@ -114,12 +132,14 @@ const tw_tensor *tw_build_insert_slice(tw_graph_builder *b, const tw_tensor *sou
     }
     const tw_ix **source_loops = tw_build_loops(b, source->rank, source->shape);
     tw_update *update = TW_NEW(ctx, tw_update, 1);
-    *update = (tw_update){destination, source, source_loops, place(ctx, rank, slice, source_loops)};
+    *update = (tw_update){destination, source, source_loops, place(ctx, rank, slice, source_loops),
+                          if_it_fits(ctx, fits, check, tw_scalar_bool(ctx, true))};
     tw_op *op = tw_build_op(b, rank, loops, NULL, 1);
     op->update = update;
     const tw_scalar *inserted = tw_scalar_read(ctx, source, index.items),
                     *kept = tw_scalar_read(ctx, destination, loops);
-    return tw_build_result(b, op, 0, rank, loops, tw_scalar_if(ctx, is_inside, inserted, kept));
+    return tw_build_result(b, op, 0, rank, loops,
+                           if_it_fits(ctx, fits, check, tw_scalar_if(ctx, is_inside, inserted, kept)));
 }
 
 /* Pads */

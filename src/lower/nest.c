@@ -42,8 +42,9 @@ static tw_output_list address_stores(tw_context *ctx, const tw_dispatch *dispatc
     tw_rewriter to_loads = {ctx, read_to_load, &a};
     tw_output_list outputs = {0};
     TW_EACH (store, dispatch->stores) {
-        const tw_element element = {offset_in(&a, store->tensor, store->index), store->guard,
-                                    tw_rewrite(&to_loads, store->value)};
+        const tw_element element = {
+            offset_in(&a, store->tensor, tw_rewrite_index(&to_loads, store->tensor->rank, store->index)),
+            tw_rewrite(&to_loads, store->guard), tw_rewrite(&to_loads, store->value)};
         TW_PUSH(ctx, outputs, ((tw_output){buffer_of(&a, store->tensor), element}));
     }
     return outputs;
@@ -103,6 +104,17 @@ static bool split_once(tw_context *ctx, tw_ix_list *loops, tw_output_list *outpu
     return false;
 }
 
+/* Strategies bind a stage's loops wherever those appear, so it may share none with a fold in its epilogue. */
+static void rename_loops(tw_context *ctx, tw_reduction *r) {
+    tw_rewriter renamer = {ctx};
+    TW_EACH (loop, r->loops) {
+        const tw_ix *fresh = tw_ix_var(ctx, (*loop)->extent);
+        tw_bind(&renamer, *loop, fresh);
+        *loop = fresh;
+    }
+    r->term = tw_rewrite(&renamer, r->term);
+}
+
 static const tw_scalar *normalise_fold(tw_rewriter *rewriter, const tw_scalar *s) {
     tw_context *ctx = rewriter->ctx;
     if (!tw_scalar_contains(s, TW_SCALAR_FOLD)) return s;
@@ -111,10 +123,14 @@ static const tw_scalar *normalise_fold(tw_rewriter *rewriter, const tw_scalar *s
     if (search) return tw_rewrite(rewriter, search);
     tw_reduction r;
     if (!tw_match_reduction(ctx, s, &r) || tw_scalar_contains(r.term, TW_SCALAR_FOLD)) return NULL;
+    const bool has_moved_scale = tw_move_scale(ctx, &r);
+    if (has_moved_scale) rename_loops(ctx, &r);
     tw_output_list term = {&(tw_output){NULL, {tw_ix_const(ctx, 0), r.init, r.term}}, 1, 1};
     int splits = 0;
     while (splits < MAX_SPLITS && split_once(ctx, &r.loops, &term)) splits++;
-    return splits ? tw_reduce(ctx, r.loops, r.op, tw_rewrite(rewriter, r.init), term.items[0].element.value) : NULL;
+    if (!splits && !has_moved_scale) return NULL;
+    const tw_scalar *sum = tw_reduce(ctx, r.loops, r.op, tw_rewrite(rewriter, r.init), term.items[0].element.value);
+    return has_moved_scale ? tw_finite_or_else(ctx, sum, s) : sum;
 }
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered) {

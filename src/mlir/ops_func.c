@@ -116,8 +116,8 @@ static void add_warnings(const tw_translator *t) {
         TW_PUSH(t->ctx, function->warnings, "what is stored in a global lasts for one run; the next starts afresh");
 }
 
-const tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
-                                         const tw_mlir_op *function) {
+tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
+                                   const tw_mlir_op *function) {
     tw_graph_builder b = tw_build_function(ctx, tw_find_attribute(function, "sym_name")->text, function->loc);
     tw_translator t = {ctx, &b, file, shared};
     const tw_function_type type = type_of(&t, function);
@@ -128,9 +128,9 @@ const tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *fi
         TW_PUSH(ctx, body->parameters, tw_new_input(&t, TW_TENSOR_ARGUMENT, type.inputs.items[i]));
         arguments[i] = tw_from_tensor(&t, body->parameters.items[i], type.inputs.items[i]);
     }
+    b.function->declared_arguments = declare(ctx, type.inputs);
     const tw_built *results = run_function(&t, function, arguments);
     for (int i = 0; i < type.results.count; i++) TW_PUSH(ctx, body->results, tw_as_tensor(&t, results[i]));
-    b.function->declared_arguments = declare(ctx, type.inputs);
     b.function->declared_results = declare(ctx, type.results);
     add_warnings(&t);
     return b.function;

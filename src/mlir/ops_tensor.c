@@ -102,7 +102,7 @@ static void translate_insert(tw_translator *t, const tw_mlir_op *op) {
     const tw_ix *offsets[TW_MAX_RANK], *ones[TW_MAX_RANK];
     bool is_dropped[TW_MAX_RANK];
     for (int d = 0; d < destination->rank; d++) {
-        offsets[d] = tw_build_host_index(t->b, tw_built_of(t, op->groups[2].items[d]).scalar);
+        offsets[d] = tw_build_offset(t->b, tw_built_of(t, op->groups[2].items[d]).scalar);
         ones[d] = tw_ix_const(t->ctx, 1);
         is_dropped[d] = true;
     }
@@ -132,7 +132,7 @@ static const bool *dropped_dimensions(tw_translator *t, const tw_mlir_op *op, co
 static tw_slice stated_slice(tw_translator *t, const tw_mlir_op *op, int first_group, int rank,
                              const tw_mlir_type *smaller) {
     tw_slice slice;
-    slice.offsets = host_list(t, op, "static_offsets", first_group, rank, tw_build_host_index);
+    slice.offsets = host_list(t, op, "static_offsets", first_group, rank, tw_build_offset);
     slice.sizes = host_list(t, op, "static_sizes", first_group + 1, rank, tw_build_host_size);
     slice.strides = host_list(t, op, "static_strides", first_group + 2, rank, tw_build_host_index);
     slice.is_dropped = dropped_dimensions(t, op, smaller);

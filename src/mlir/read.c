@@ -52,13 +52,32 @@ static const tw_mlir_op *choose_function(tw_context *ctx, const tw_mlir_file *fi
     tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has several functions, so name one: %s", choices.chars);
 }
 
+typedef struct {
+    const tw_mlir_file *file;
+    tw_file_state *shared; /* with the constants' elements, which both graphs use */
+    const tw_mlir_op *source;
+    tw_function *function;
+} literal_job;
+
+static void translate_literally(tw_context *ctx, void *data) {
+    const literal_job *job = data;
+    job->shared->op_count = 0;
+    tw_function *as_read = tw_translate_function(ctx, job->file, job->shared, job->source);
+    job->function->as_read = as_read->as_read = as_read;
+}
+
 static const tw_function *read_function(tw_context *ctx, tw_span text, bool is_mapped, const char *function_name) {
     const tw_mlir_file *file = tw_parse_file(ctx, text, is_mapped, tw_mlir_op_kinds(ctx));
     tw_file_state shared = {TW_NEW(ctx, tw_built, file->slot_count)};
-    const tw_function *chosen = tw_translate_function(ctx, file, &shared, choose_function(ctx, file, function_name));
+    const tw_mlir_op *source = choose_function(ctx, file, function_name);
+    tw_function *chosen = tw_translate_function(ctx, file, &shared, source);
     /* Translating is what verifies a function, so the others are translated too. */
     TW_EACH (function, file->functions)
         if (!tw_map_get(&shared.reached, *function)) tw_translate_function(ctx, file, &shared, *function);
+    tw_set_literal(ctx, true);
+    const tw_status status = tw_protect(ctx, translate_literally, &(literal_job){file, &shared, source, chosen}, NULL);
+    tw_set_literal(ctx, false);
+    if (status == TW_NO_MEMORY) tw_raise_no_memory(ctx);
     return chosen;
 }
 

@@ -137,8 +137,8 @@ tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_co
 
 /* ops_func.c */
 
-const tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
-                                         const tw_mlir_op *function);
+tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
+                                   const tw_mlir_op *function);
 
 /* The rows of each dialect's file */
 

@@ -79,7 +79,7 @@ static tw_status inspect(tw_call *call, struct tw_inspection **inspection, tw_re
     if (!*inspection) return tw_fail_no_memory(error);
     (*inspection)->interface = &call->program->interface;
     TW_TRY(gather_tensors(call, *inspection, error));
-    *out = (tw_reference_call){call->program->module->function, (*inspection)->tensors, find_weight, *inspection,
+    *out = (tw_reference_call){call->program->module->for_reference, (*inspection)->tensors, find_weight, *inspection,
                                call->program->options.allows_tf32};
     return TW_OK;
 }

@@ -56,6 +56,14 @@ static void find_weights(weight_finder *f, const tw_block *block) {
     TW_EACH (result, block->results) note_tensor(f, *result);
 }
 
+/* A weight that simplifying drops is not asked of the user. */
+static const tw_function *choose_for_reference(tw_context *ctx, const tw_function *function, int weight_count) {
+    if (!function->as_read) return function;
+    weight_finder finder = {ctx};
+    find_weights(&finder, &function->as_read->body);
+    return finder.weights.count == weight_count ? function->as_read : function;
+}
+
 tw_module *tw_module_of(tw_context *ctx, const tw_function *function) {
     weight_finder finder = {ctx};
     find_weights(&finder, &function->body);
@@ -68,7 +76,7 @@ tw_module *tw_module_of(tw_context *ctx, const tw_function *function) {
                                     .results = describe_declared(ctx, result_count, function->declared_results),
                                     .weights = finder.weights.items};
     tw_module *module = TW_NEW(ctx, tw_module, 1);
-    *module = (tw_module){1, ctx, function, interface};
+    *module = (tw_module){1, ctx, function, choose_for_reference(ctx, function, finder.weights.count), interface};
     return module;
 }
 

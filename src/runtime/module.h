@@ -12,6 +12,7 @@ struct tw_module {
     atomic_int users;
     tw_context *ctx; /* frozen: work on the function goes on in children */
     const tw_function *function;
+    const tw_function *for_reference; /* as it was read, if that can be run */
     tw_interface interface;
     const tw_bundle *bundle; /* in place of `function`, when it was loaded from one */
     atomic_bool is_donated;  /* to its one program, so that its weights may be gone */

@@ -36,6 +36,7 @@ struct tw_context {
     uint32_t last_id;
     handler *handler;
     tw_status raised;
+    bool is_literal;
 };
 
 tw_context *tw_context_create(const tw_context *parent) {
@@ -153,3 +154,6 @@ void tw_intern_add(tw_context *ctx, uint64_t hash, const void *node) {
     place(ctx->table, ctx->table_size, (entry){hash, node});
     ctx->node_count++;
 }
+
+void tw_set_literal(tw_context *ctx, bool is_literal) { ctx->is_literal = is_literal; }
+bool tw_is_literal(const tw_context *ctx) { return ctx->is_literal; }

@@ -33,6 +33,10 @@ void *tw_copy(tw_context *ctx, const void *items, size_t count, size_t size) __a
 /* Raises TW_NO_MEMORY if filling that many more bytes would pass the limit of memory.h. tw_alloc does so itself. */
 void tw_require_memory(tw_context *ctx, int64_t bytes, tw_loc loc);
 
+/* While this is set, expressions are made as they are written, without simplifying. A child starts without it. */
+void tw_set_literal(tw_context *ctx, bool is_literal);
+bool tw_is_literal(const tw_context *ctx);
+
 /* A number that no other call on this context or its parents has returned. */
 uint32_t tw_next_id(tw_context *ctx);
 

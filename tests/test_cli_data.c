@@ -167,8 +167,39 @@ static void named_weights_come_from_their_files(void) {
                   "  %w = util.global.load @w : tensor<2x3xf32>\n"
                   "  return %w : tensor<2x3xf32>\n}\n");
     CU_ASSERT(command_prints("[10, 20, 30, 40, 50, 60]", RUN "w.mlir --weights " DATA "weights.safetensors"));
-    CU_ASSERT(command_fails(2, "'layer.weight', which no file", RUN "w.mlir --weights " DATA "pair.npz"));
-    CU_ASSERT(command_prints("random values", RUN "w.mlir 2>&1"));
+    CU_ASSERT(command_fails(2, "no file of --weights holds: layer.weight;", RUN "w.mlir --weights " DATA "pair.npz"));
+    CU_ASSERT(command_fails(2, "w.mlir lacks the data of 1 weight: layer.weight;", RUN "w.mlir"));
+}
+
+static void write_model_without_blobs(void) {
+    write_scratch_text("w.mlir", "!t = tensor<2x3xf32>\nfunc.func @main() -> !t {\n"
+                                 "%x = arith.constant dense_resource<x> : !t\n"
+                                 "%y = arith.constant dense_resource<y> : !t\n"
+                                 "%r = arith.subf %y, %x : !t\nreturn %r : !t }");
+}
+
+static void no_command_runs_a_model_that_lacks_weights(void) {
+    write_model_without_blobs();
+    static const char lack[] = "lacks the data of 2 weights: y, x;";
+    CU_ASSERT(command_fails(2, lack, RUN "w.mlir -o never.npy"));
+    CU_ASSERT_NOT_EQUAL(run_shell("test -e never.npy").status, 0);
+    CU_ASSERT(command_fails(2, lack, "tilewright bench w.mlir"));
+    CU_ASSERT(command_fails(2, lack, "tilewright tune w.mlir"));
+    CU_ASSERT(command_fails(2, lack, "tilewright explain w.mlir"));
+    CU_ASSERT(command_fails(2, lack, "tilewright tile w.mlir | " RUN "-"));
+    CU_ASSERT(command_fails(2, lack, "tilewright compile w.mlir --target cpu -o w.twb && tilewright run w.twb"));
+    CU_ASSERT(command_prints("kernel 0", "tilewright explain w.mlir --device cpu --no-run"));
+}
+
+static void missing_blobs_are_given_by_name_or_made_up_on_request(void) {
+    write_model_without_blobs();
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "w.mlir --weights " DATA "pair.npz"));
+    CU_ASSERT(command_prints("expect   passed", RUN "w.mlir --random-weights -o y.npy && tilewright compile w.mlir "
+                                                    "--target cpu --random-weights -o w.twb && "
+                                                    "tilewright run w.twb --expect y.npy"));
+    CU_ASSERT(command_fails(1, "6 of 6 elements differ", RUN "w.mlir --random-weights --seed 1 --expect y.npy"));
+    CU_ASSERT(command_prints("holds: y; random values stand in",
+                             RUN "w.mlir --random-weights --weights " DATA "weights.safetensors 2>&1"));
 }
 
 static void random_inputs_follow_the_seed_and_the_range(void) {
@@ -232,7 +263,8 @@ TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_
           TEST(wide_floats_are_rounded_once_with_a_note), TEST(a_value_that_would_be_lost_is_refused),
           TEST(an_npz_gives_its_arrays_in_order_or_by_name), TEST(a_compressed_file_or_a_pointer_to_one_is_named),
           TEST(a_damaged_archive_is_refused), TEST(safetensors_are_chosen_by_name),
-          TEST(named_weights_come_from_their_files), TEST(random_inputs_follow_the_seed_and_the_range),
-          TEST(a_bad_literal_is_refused_with_the_cause), TEST(expect_names_the_first_difference),
-          TEST(one_huge_expected_value_does_not_hide_the_others), TEST(outputs_appear_whole_or_not_at_all),
-          TEST(an_output_may_replace_an_input_or_go_through_a_link))
+          TEST(named_weights_come_from_their_files), TEST(no_command_runs_a_model_that_lacks_weights),
+          TEST(missing_blobs_are_given_by_name_or_made_up_on_request),
+          TEST(random_inputs_follow_the_seed_and_the_range), TEST(a_bad_literal_is_refused_with_the_cause),
+          TEST(expect_names_the_first_difference), TEST(one_huge_expected_value_does_not_hide_the_others),
+          TEST(outputs_appear_whole_or_not_at_all), TEST(an_output_may_replace_an_input_or_go_through_a_link))

@@ -68,9 +68,7 @@ static void a_tensor_of_terabytes_is_refused(void) {
     CU_ASSERT(command_fails(3, "p.mlir:3:6: error: a tensor needs 4000000000000 bytes",
                             CAPPED "tilewright run p.mlir --device cpu"));
     write_program(terabytes, "", "%r = arith.constant dense_resource<__elided__> : !t");
-    CU_ASSERT(command_fails(2, "the limit of 32 GiB", CAPPED RUN "p.mlir"));
-    write_program(terabytes, "", "%r = arith.constant #stream.parameter.named<\"w\"> : !t");
-    CU_ASSERT(command_fails(3, "3814698 MiB are needed for the weights", CAPPED RUN "p.mlir"));
+    CU_ASSERT(command_fails(3, "3814698 MiB are needed for the weights", CAPPED RUN "p.mlir --random-weights"));
     write_program(terabytes, "%a: !t", "%r = math.exp %a : !t");
     CU_ASSERT(command_fails(3, "3814698 MiB are needed for the inputs", CAPPED RUN "p.mlir"));
 }
@@ -95,8 +93,9 @@ static void tensors_that_fit_only_one_by_one_are_refused(void) {
     write_program("tensor<20000000xf32>", "%a: !t", "%r = math.absf %a : !t");
     CU_ASSERT(command_fails(3, "the limit is 128 MiB", CAPPED "tilewright run p.mlir --device cpu"));
     write_program("tensor<20000000xf32>", "",
-                  "%a = arith.constant dense_resource<a> : !t\n%r = arith.constant dense_resource<b> : !t");
-    CU_ASSERT(command_fails(3, "p.mlir:4:21: error: out of memory", CAPPED RUN "p.mlir"));
+                  "%a = arith.constant dense_resource<a> : !t\n%b = arith.constant dense_resource<b> : !t\n"
+                  "%r = arith.addf %a, %b : !t");
+    CU_ASSERT(command_fails(3, "153 MiB are needed for the weights", CAPPED RUN "p.mlir --random-weights"));
 }
 
 static void a_text_that_takes_too_much_memory_to_read_is_refused(void) {

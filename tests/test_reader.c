@@ -102,14 +102,18 @@ static const tw_function *two_weights(tw_context *ctx, const char *value, const 
                        value, value, trailer));
 }
 
-static void missing_weights_are_seeded_random_data_with_a_warning(tw_context *ctx) {
-    const tw_function *function = two_weights(ctx, "dense_resource<__elided__>", "");
-    const float *a = function->body.results.items[0]->data, *b = function->body.results.items[1]->data;
-    const float *again = two_weights(ctx, "dense_resource<lost>", "")->body.results.items[0]->data;
-    for (int i = 0; i < 4; i++)
-        CU_ASSERT(fabsf(a[i]) < 1 && a[i] != b[i] && a[i] != a[(i + 1) % 4] && a[i] == again[i]);
-    CU_ASSERT_EQUAL_FATAL(function->warnings.count, 1);
-    CU_ASSERT_PTR_NOT_NULL(strstr(function->warnings.items[0], "2 of its weights"));
+static void a_missing_blob_is_a_weight_of_its_name(tw_context *ctx) {
+    const tw_tensor_list results = two_weights(ctx, "dense_resource<lost>", "")->body.results;
+    CU_ASSERT_PTR_EQUAL(results.items[0], results.items[1]);
+    CU_ASSERT_PTR_NULL(results.items[0]->data);
+    CU_ASSERT_STRING_EQUAL(results.items[0]->name, "lost");
+}
+
+static void elided_weights_are_told_apart_by_their_places(tw_context *ctx) {
+    const tw_tensor_list results = two_weights(ctx, "dense_resource<__elided__>", "")->body.results;
+    CU_ASSERT(!results.items[0]->data && !results.items[1]->data);
+    CU_ASSERT_STRING_EQUAL(results.items[0]->name, "__elided__@1:47");
+    CU_ASSERT_STRING_EQUAL(results.items[1]->name, "__elided__@1:104");
 }
 
 static void tied_weights_are_decoded_once(tw_context *ctx) {
@@ -177,7 +181,6 @@ static void text_past_a_limit_is_refused(tw_context *ctx) {
         {"%r = tensor.empty() : tensor<", "65536x", 4, "f32>", "more elements than the limit"},
         {"%r = tensor.from_elements ", "%x, ", TW_MAX_OPERANDS + 1, "", "longer than the limit"},
         {"%", "r", TW_MAX_NAME, "", "longer than the limit"},
-        {"%r = arith.constant dense_resource<__elided__> : tensor<", "65536x", 2, "16xf32>", "constants take more"},
     };
     for (int i = 0; i < TW_COUNT(cases); i++) {
         const char *ops =
@@ -207,8 +210,8 @@ TEST_MAIN(CONTEXT_TEST(a_wrong_op_is_named_with_its_place),
           CONTEXT_TEST(utf16_is_named_with_or_without_its_mark),
           CONTEXT_TEST(the_function_is_the_named_one_or_the_obvious_one),
           CONTEXT_TEST(a_function_that_is_not_called_is_verified_too),
-          CONTEXT_TEST(missing_weights_are_seeded_random_data_with_a_warning),
-          CONTEXT_TEST(tied_weights_are_decoded_once), CONTEXT_TEST(a_named_weight_is_left_for_the_user),
-          CONTEXT_TEST(one_key_in_two_scopes_is_refused), CONTEXT_TEST(a_shape_tensor_folds_while_it_is_read),
-          CONTEXT_TEST(text_past_a_limit_is_refused), CONTEXT_TEST(inlining_has_limits),
-          CONTEXT_TEST(an_unsigned_result_is_declared_so))
+          CONTEXT_TEST(a_missing_blob_is_a_weight_of_its_name),
+          CONTEXT_TEST(elided_weights_are_told_apart_by_their_places), CONTEXT_TEST(tied_weights_are_decoded_once),
+          CONTEXT_TEST(a_named_weight_is_left_for_the_user), CONTEXT_TEST(one_key_in_two_scopes_is_refused),
+          CONTEXT_TEST(a_shape_tensor_folds_while_it_is_read), CONTEXT_TEST(text_past_a_limit_is_refused),
+          CONTEXT_TEST(inlining_has_limits), CONTEXT_TEST(an_unsigned_result_is_declared_so))

@@ -21,7 +21,7 @@ static int compile(const settings *given) {
     if (!strcmp(path, "-") && isatty(STDOUT_FILENO)) fail("a bundle is not text, so it cannot go to a terminal");
     session s = open_session(given);
     fix_input_sizes(&s);
-    if (given->weights.count)
+    if (given->weights.count || given->random_weights)
         load_weights(&s);
     else if (s.interface->weight_count)
         note("no --weights were given, so the bundle will need its %d named weights when it is run",

@@ -23,7 +23,7 @@ static void time_kernels(session *s) {
 static void compile_only(session *s) {
     if (!s->settings->no_run) note("the program is not run, since it has dynamic sizes and no --input gives them");
     fix_input_sizes(s);
-    load_weights(s);
+    load_weights_or_stand_ins(s);
     prepare_call(s, false);
 }
 

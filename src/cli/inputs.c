@@ -90,39 +90,58 @@ void fix_input_sizes(session *s) {
     }
 }
 
-static array stored_weight(const session *s, const tw_parameter *weight) {
+/* NULL when no file of --weights holds it. */
+static const array *stored_weight(const session *s, const char *name) {
     const array *found = NULL;
     for (int i = 0; i < s->settings->weights.count; i++) {
-        const array *a = find_array(read_tensor_file(s->settings->weights.items[i]), weight->name);
+        const array *a = find_array(read_tensor_file(s->settings->weights.items[i]), name);
         if (a && found && a != found) fail("a weight is given twice, as %s and as %s", found->origin, a->origin);
         if (a) found = a;
     }
-    if (!found) fail("the program names the weight '%s', which no file of --weights holds", weight->name);
-    return convert_for(found, weight, "that weight");
+    return found;
 }
 
-/* Small enough that a sum over its last dimension does not grow from layer to layer. */
+/* Values that keep a network's activations finite: a matrix is scaled by its fan-in, and a vector is positive since it
+ * may be a variance. */
 static array random_weight(const tw_parameter *weight, uint64_t seed) {
     array a = declared_array(weight);
-    fill_random(&a, weight->bits, 1 / sqrt(a.rank ? (double)a.shape[a.rank - 1] : 1), seed);
+    const int64_t count = element_count(&a);
+    const double bound = a.rank > 1 && count ? sqrt((double)a.shape[0] / (double)count) : 0;
+    fill_random(&a, weight->bits, bound ? -bound : 0.5, bound ? bound : 1.5, seed);
     return a;
 }
 
-void load_weights(session *s) {
+static void bind_weights(session *s, bool may_be_random) {
     const text_list files = s->settings->weights;
     const int count = s->interface->weight_count;
     for (int i = 0; i < files.count; i++) read_tensor_file(files.items[i]);
     if (files.count && !count) note("--weights has no effect, since the program names no weights");
+
+    const array **stored = allocate((size_t)count, sizeof *stored);
+    const char **missing = allocate((size_t)count, sizeof *missing);
+    size_t missing_count = 0;
     double bytes = 0;
-    for (int i = 0; i < count && !files.count; i++) bytes += bytes_to_make(declared_array(s->interface->weights[i]));
+    for (int i = 0; i < count; i++) {
+        if ((stored[i] = stored_weight(s, s->interface->weights[i]->name))) continue;
+        missing[missing_count++] = s->interface->weights[i]->name;
+        bytes += bytes_to_make(declared_array(s->interface->weights[i]));
+    }
+    const char *lack = format_text("%s lacks the data of %zu weight%s%s: %s", s->source.name, missing_count,
+                                   missing_count == 1 ? "" : "s", files.count ? " that no file of --weights holds" : "",
+                                   list_names(missing, missing_count));
+    if (missing_count && !may_be_random)
+        fail("%s; give the data with --weights FILE, or pass --random-weights if only the time matters", lack);
+    if (missing_count && files.count) note("%s; random values stand in", lack);
     require_memory(bytes, "the weights");
-    if (count && !files.count)
-        fprintf(stderr, "%s: warning: no --weights were given, so its %d named weights get random values\n",
-                s->source.name, count);
+
     for (int i = 0; i < count; i++) {
         const tw_parameter *weight = s->interface->weights[i];
-        const array a = files.count ? stored_weight(s, weight) : random_weight(weight, seed_for(s, -1 - i));
+        const array a =
+            stored[i] ? convert_for(stored[i], weight, "that weight") : random_weight(weight, seed_for(s, -1 - i));
         const DLTensor tensor = tensor_of(&a);
         require(s, tw_options_bind_weight(s->options, weight->name, &tensor, &s->error));
     }
 }
+
+void load_weights(session *s) { bind_weights(s, s->settings->random_weights); }
+void load_weights_or_stand_ins(session *s) { bind_weights(s, true); }

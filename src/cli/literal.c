@@ -62,8 +62,8 @@ static void fill_between(array *a, number lo, number hi, uint64_t seed) {
     }
 }
 
-void fill_random(array *a, int bits, double scale, uint64_t seed) {
-    number lo = {-scale, 0}, hi = {scale, 1};
+void fill_random(array *a, int bits, double least, double greatest, uint64_t seed) {
+    number lo = {least, 0}, hi = {greatest, 1};
     if (bits > 1 && bits <= 8 && a->type->dtype.code != TW_DL_BOOL) {
         lo.integer = a->type->dtype.code == kDLUInt ? 0 : -(1 << (bits - 1));
         hi.integer = lo.integer + (1 << bits) - 1;
@@ -125,7 +125,7 @@ static void fill_values(array *a, const char *text) {
 void fill_literal(array *a, int bits, uint64_t seed) {
     const char *equals = strchr(a->origin, '='), *dots = equals ? strstr(equals, "..") : NULL;
     if (!equals)
-        fill_random(a, bits, 1, seed);
+        fill_random(a, bits, -1, 1, seed);
     else if (dots)
         fill_range(a, equals + 1, dots, seed);
     else

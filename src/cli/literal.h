@@ -12,8 +12,8 @@ bool parse_literal_type(const char *text, array *out);
 /* Gives data to what parse_literal_type made. `bits` is the width of the integers that the data is meant for. */
 void fill_literal(array *a, int bits, uint64_t seed);
 
-/* Floats lie within `scale` of 0. Integers of up to 8 bits take any value, as quantised weights do; wider ones are
- * often indices, so they are 0 or 1. */
-void fill_random(array *a, int bits, double scale, uint64_t seed);
+/* Floats lie from `least` to `greatest`. Integers of up to 8 bits take any value, as quantised weights do; wider ones
+ * are often indices, so they are 0 or 1. */
+void fill_random(array *a, int bits, double least, double greatest, uint64_t seed);
 
 #endif

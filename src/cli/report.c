@@ -14,7 +14,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { ALIGNMENT = 64, MIB = 1 << 20 };
+enum { ALIGNMENT = 64, MIB = 1 << 20, MAX_NAMES_SHOWN = 8 };
 
 typedef struct block {
     struct block *next;
@@ -104,6 +104,13 @@ char *format_text(const char *format, ...) {
     vsnprintf(text, size, format, arguments);
     va_end(arguments);
     return text;
+}
+
+const char *list_names(const char *const *names, size_t count) {
+    const char *text = "";
+    for (size_t i = 0; i < count && i < MAX_NAMES_SHOWN; i++)
+        text = format_text("%s%s%s", text, i ? ", " : "", names[i]);
+    return count > MAX_NAMES_SHOWN ? format_text("%s and %zu more", text, count - MAX_NAMES_SHOWN) : text;
 }
 
 void release_memory(void) {

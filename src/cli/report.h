@@ -29,4 +29,6 @@ void *allocate(size_t count, size_t size) __attribute__((returns_nonnull)); /* z
 char *format_text(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
 void release_memory(void);
 
+const char *list_names(const char *const *names, size_t count); /* such as "a, b, c and 40 more" */
+
 #endif

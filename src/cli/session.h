@@ -26,8 +26,10 @@ void require(session *s, tw_status status);
 session open_session(const settings *given);
 void close_session(session *s);
 
-/* Binds the weights that the program names, from --weights or else at random. */
+/* Binds the weights that the program names. One that --weights lacks is a failure, unless --random-weights is given. */
 void load_weights(session *s);
+/* The same for a command that runs nothing, and so can do without their values. */
+void load_weights_or_stand_ins(session *s);
 void load_inputs(session *s);
 /* For a command that runs nothing: takes the sizes of any --input as the arguments' own. */
 void fix_input_sizes(session *s);

@@ -43,7 +43,7 @@ typedef struct {
     number_list tile_sizes, interchange;
     int64_t threads, seed, repeats;
     double seconds, rtol, atol;
-    bool specialize, tf32, check, no_run, json, help;
+    bool random_weights, specialize, tf32, check, no_run, json, help;
     tw_caches caches;
     const char *trace;
     /* Of tuning and the store. */

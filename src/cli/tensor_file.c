@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LENGTH_SIZE = 8, MAX_DEFLATE_RATIO = 1032, MAX_NAMES_SHOWN = 6 };
+enum { LENGTH_SIZE = 8, MAX_DEFLATE_RATIO = 1032 };
 
 static array read_npy(file_contents file) {
     array a;
@@ -150,11 +150,11 @@ const array *find_array(const tensor_file *file, const char *name) {
     return NULL;
 }
 
-static const char *list_names(array_list list) {
-    const char *text = list.count && list.items[0].name ? list.items[0].name : "no named arrays";
-    for (size_t i = 1; i < list.count && i < MAX_NAMES_SHOWN; i++)
-        text = format_text("%s, %s", text, list.items[i].name);
-    return list.count > MAX_NAMES_SHOWN ? format_text("%s and %zu more", text, list.count - MAX_NAMES_SHOWN) : text;
+static const char *names_in(array_list list) {
+    if (!list.count || !list.items[0].name) return "no named arrays";
+    const char **names = allocate(list.count, sizeof *names);
+    for (size_t i = 0; i < list.count; i++) names[i] = list.items[i].name;
+    return list_names(names, list.count);
 }
 
 /* Both a path and a name may hold colons, so the path is the longest start of `place` that exists. */
@@ -173,11 +173,11 @@ array_list read_arrays(const char *place) {
     const tensor_file *file = read_tensor_file(path);
     if (*name++ == ':') {
         const array *found = find_array(file, name);
-        if (!found) fail("%s has no array named '%s'; it holds %s", path, name, list_names(file->arrays));
+        if (!found) fail("%s has no array named '%s'; it holds %s", path, name, names_in(file->arrays));
         return (array_list){(array *)found, 1};
     }
     if (!file->is_ordered && file->arrays.count > 1)
         fail("the arrays in %s have no order, so choose each as %s:NAME; it holds %s", path, path,
-             list_names(file->arrays));
+             names_in(file->arrays));
     return file->arrays;
 }

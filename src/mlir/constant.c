@@ -3,7 +3,6 @@
 #include "mlir/translate.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 enum { RESOURCE_PREFIX_BYTES = 4 }; /* a blob starts with its alignment */
@@ -189,38 +188,19 @@ tw_integers tw_dense_integers(tw_translator *t, const tw_mlir_op *op, const tw_a
     return (tw_integers){items, (int)count};
 }
 
-/* dense_resource<...> */
-
-/* Values that keep a network's activations finite and its indices in range: a matrix is scaled by its fan-in, a
- * vector is positive since it may be a variance, and an integer is 0 or 1. */
-static void *random_elements(tw_translator *t, const tw_attribute *resource, int64_t count) {
-    const tw_mlir_type *type = resource->type;
-    void *elements = allocate_elements(t, resource, count);
-    const uint64_t seed = tw_hash_mix(1, t->shared->constant_data.count);
-    const double width = type->rank > 1 && count ? 2 * sqrt((double)type->sizes[0] / (double)count) : 1;
-    const double least = type->rank > 1 ? -width / 2 : 0.5;
-    for (int64_t i = 0; i < count; i++) {
-        const uint64_t bits = tw_hash_mix(tw_hash_mix(seed, (uint64_t)i), seed);
-        tw_value value = {.integer = (int64_t)(bits >> 63)};
-        if (tw_type_is_float(type->element)) value.real = least + width * 0x1p-53 * (double)(bits >> 11);
-        tw_value_store(type->element, elements, i, value);
-    }
-    return elements;
-}
-
+/* NULL for a weight that the text only names. */
 static const void *elements_of(tw_translator *t, const tw_attribute *constant, int64_t count) {
     const void *elements = tw_map_get(&t->shared->constant_data, constant);
-    const bool is_dense = constant->kind == TW_ATTRIBUTE_DENSE;
-    const tw_span *blob = is_dense ? NULL : tw_map_get(&t->file->resources, constant->text);
-    t->elided_count += !is_dense && !blob;
     if (elements) return elements;
-    if (is_dense)
+    const tw_span *blob =
+        constant->kind == TW_ATTRIBUTE_RESOURCE ? tw_map_get(&t->file->resources, constant->text) : NULL;
+    if (constant->kind == TW_ATTRIBUTE_DENSE)
         elements = dense_elements(t, constant, count);
     else if (blob)
         elements = hex_elements(t, constant, hex_digits(t->ctx, *blob, RESOURCE_PREFIX_BYTES, constant->loc), count);
-    else
-        elements = random_elements(t, constant, count);
-    tw_map_put(t->ctx, &t->shared->constant_data, constant, elements);
+    else if (constant->kind == TW_ATTRIBUTE_RESOURCE && count == 0)
+        elements = allocate_elements(t, constant, 0);
+    if (elements) tw_map_put(t->ctx, &t->shared->constant_data, constant, elements);
     return elements;
 }
 
@@ -246,14 +226,19 @@ static const char *parameter_name(tw_translator *t, const tw_attribute *paramete
     return key;
 }
 
-/* Tied weights name one blob several times, and should be one tensor. */
+/* Tied weights name one blob several times, and should be one tensor. Elided ones share a name and nothing else. */
 static const tw_attribute *first_mention(tw_translator *t, const tw_attribute *constant) {
-    const tw_span *blob =
-        constant->kind == TW_ATTRIBUTE_RESOURCE ? tw_map_get(&t->file->resources, constant->text) : NULL;
-    if (!blob) return constant;
-    const tw_attribute *first = tw_map_get(&t->shared->blob_mentions, blob);
-    if (!first) tw_map_put(t->ctx, &t->shared->blob_mentions, blob, constant);
+    if (constant->kind != TW_ATTRIBUTE_RESOURCE || !strcmp(constant->text, "__elided__")) return constant;
+    const tw_attribute *first = tw_map_get(&t->shared->blob_mentions, constant->text);
+    if (!first) tw_map_put(t->ctx, &t->shared->blob_mentions, constant->text, constant);
     return first && tw_mlir_same_type(first->type, constant->type) ? first : constant;
+}
+
+/* Where a missing blob's name would not tell it from another weight, its place is added. */
+static const char *weight_name(tw_translator *t, const tw_attribute *weight) {
+    if (is_parameter(weight)) return parameter_name(t, weight);
+    if (tw_map_get(&t->shared->blob_mentions, weight->text) == weight) return weight->text;
+    return tw_format(t->ctx, "%s@%" PRIu32 ":%" PRIu32, weight->text, weight->loc.line, weight->loc.column);
 }
 
 static const tw_tensor *tensor_constant(tw_translator *t, const tw_attribute *constant, const tw_mlir_type *type) {
@@ -263,10 +248,9 @@ static const tw_tensor *tensor_constant(tw_translator *t, const tw_attribute *co
     const tw_scalar *splat = constant->kind == TW_ATTRIBUTE_DENSE ? splat_value(t, constant) : NULL;
     /* A splat is an op in the current block, so it is not remembered. */
     if (splat) return tw_filled(t, type->rank, tw_constant_shape(t, type->rank, type->sizes), splat);
-    const bool is_named = is_parameter(constant);
-    tensor = tw_build_constant(t->b, type->element, type->rank, type->sizes,
-                               is_named ? NULL : elements_of(t, constant, count),
-                               is_named ? parameter_name(t, constant) : NULL);
+    const void *elements = elements_of(t, constant, count);
+    tensor = tw_build_constant(t->b, type->element, type->rank, type->sizes, elements,
+                               elements ? NULL : weight_name(t, constant));
     tw_map_put(t->ctx, &t->constants, constant, tensor);
     return tensor;
 }

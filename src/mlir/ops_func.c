@@ -107,11 +107,6 @@ static const tw_declared *declare(tw_context *ctx, tw_mlir_types types) {
 
 static void add_warnings(const tw_translator *t) {
     tw_function *function = t->b->function;
-    if (t->elided_count)
-        TW_PUSH(t->ctx, function->warnings,
-                tw_format(t->ctx,
-                          "the file lacks the data of %d of its weights; seeded random values stand in for them",
-                          t->elided_count));
     if (t->stored.count)
         TW_PUSH(t->ctx, function->warnings, "what is stored in a global lasts for one run; the next starts afresh");
 }

@@ -26,7 +26,7 @@ typedef struct {
     tw_built *values;     /* by slot; one place each is enough, since nothing is recursive */
     tw_map reached;       /* functions that have been translated or inlined */
     tw_map constant_data; /* from an attribute to its elements */
-    tw_map blob_mentions; /* from a resource to the first attribute that names it */
+    tw_map blob_mentions; /* from a resource's name to the first attribute that has it */
     tw_map weight_scopes; /* from the key of a named weight to its scope */
     int64_t constant_bytes;
     int op_count;
@@ -44,7 +44,6 @@ struct tw_translator {
     tw_map callers;   /* the functions that are being inlined */
     tw_map constants; /* from an attribute to its tensor */
     tw_map stored;    /* from a global to the tw_built that was last stored in it */
-    int elided_count;
 };
 
 /* Operands and results */

@@ -70,7 +70,7 @@ enum { TW_DL_BOOL = 6, TW_DL_FLOAT8_E4M3FN = 10, TW_DL_FLOAT8_E5M2 = 12 };
 /* An argument, a result or a named weight, as the program declares it. */
 typedef struct {
     const char *name;      /* of a weight, else NULL */
-    const char *type_name; /* of an element, as MLIR spells it: "f32", "i1", "index" */
+    const char *type_name; /* of an element, as MLIR spells it: "f32", "i1", "ui8", "index" */
     /* How an element is stored. An integer takes the next width of 8, 16, 32 or 64 bits, sign-extended, and may be
      * given as signed or unsigned. An i1 is a TW_DL_BOOL, and may be given as 8-bit integers that are 0 or 1. */
     DLDataType dtype;
@@ -389,6 +389,8 @@ TW_API tw_status tw_tune_serve(tw_error **error);
 
 /* The store, which lies in TILEWRIGHT_CACHE_DIR or else the XDG cache. Threads and processes may use it at once. */
 
+/* The store's file, which need not exist yet; NULL when the environment gives it no place. */
+TW_API tw_status tw_store_path(char **out, tw_error **error);
 /* The tuning records, as lines of JSON. */
 TW_API tw_status tw_store_export(char **out, tw_error **error);
 /* Merges all of such lines or none, keeping the faster of two records for one kernel. `taken`, unless NULL, receives

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { NOBODY = 65534 };
@@ -218,6 +219,29 @@ static void a_store_that_cannot_be_made_or_grow_only_warns(tw_context *ctx) {
     finish(store, directory);
 }
 
+static void an_open_reader_holds_up_neither_hits_nor_saves_of_code(tw_context *ctx) {
+    enum { KERNELS = 20, MOST_SECONDS = 5 };
+    const char *directory = scratch_directory(ctx);
+    tw_store_file *store = tw_store_open(directory);
+    const tw_binary binary = {"code", 4};
+    tw_store_save_binary(store, "cc", "old", &binary);
+    run_sql(store, "UPDATE binaries SET used = used - 86400");
+    sqlite3 *reader;
+    CU_ASSERT_FATAL(!sqlite3_open(path_in(ctx, directory), &reader));
+    CU_ASSERT_FATAL(!sqlite3_exec(reader, "BEGIN; SELECT * FROM binaries", NULL, NULL, NULL));
+
+    const time_t start = time(NULL);
+    CU_ASSERT(has_binary(store, "cc", "old") && !tw_store_warning(store));
+    for (int i = 0; i < KERNELS && time(NULL) - start < MOST_SECONDS; i++)
+        tw_store_save_binary(store, "cc", "new", &binary);
+    CU_ASSERT(time(NULL) - start < MOST_SECONDS && warns(store, "locked"));
+
+    sqlite3_close(reader);
+    tw_store_save_binary(store, "cc", "new", &binary);
+    CU_ASSERT(has_binary(store, "cc", "new"));
+    finish(store, directory);
+}
+
 static void eight_processes_share_one_new_store(tw_context *ctx) {
     enum { PROCESSES = 8, EACH = 25 };
     const char *directory = scratch_directory(ctx);
@@ -291,5 +315,6 @@ TEST_MAIN(CONTEXT_TEST(code_is_compiled_once_and_again_when_its_bytes_are_damage
           CONTEXT_TEST(a_damaged_store_is_set_aside_whole), CONTEXT_TEST(a_newer_store_is_left_untouched),
           CONTEXT_TEST(a_read_only_store_is_read_and_left_untouched),
           CONTEXT_TEST(a_store_that_cannot_be_made_or_grow_only_warns),
+          CONTEXT_TEST(an_open_reader_holds_up_neither_hits_nor_saves_of_code),
           CONTEXT_TEST(eight_processes_share_one_new_store), CONTEXT_TEST(kill_9_loses_no_finished_record),
           CONTEXT_TEST(a_store_of_version_1_is_still_read))

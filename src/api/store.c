@@ -64,6 +64,15 @@ static tw_status describe_store(void (*format)(tw_context *, void *), char **out
     return status;
 }
 
+tw_status tw_store_path(char **out, tw_error **error) {
+    tw_store_file *store = tw_store_open(NULL);
+    const char *path = store ? tw_store_file_path(store) : NULL;
+    *out = path ? strdup(path) : NULL;
+    const bool lacks_memory = !store || (path && !*out);
+    tw_store_close(store);
+    return lacks_memory ? tw_fail_no_memory(error) : TW_OK;
+}
+
 tw_status tw_store_export(char **out, tw_error **error) { return describe_store(format_export, out, error); }
 tw_status tw_store_list(char **out, tw_error **error) { return describe_store(format_list, out, error); }
 

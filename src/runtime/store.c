@@ -142,11 +142,16 @@ static tw_status report(tw_store_file *store, int result, tw_error **error) {
     return tw_fail(error, TW_UNAVAILABLE, "cannot update the store %s: %s", store->path, cause);
 }
 
+void tw_store_wait_at_most(tw_store_file *store, int milliseconds) {
+    if (store->database) sqlite3_busy_timeout(store->database, milliseconds);
+}
+
 tw_status tw_store_unlock(tw_store_file *store, int result, tw_error **error) {
     if (store->database && !sqlite3_get_autocommit(store->database)) {
         if (!result) result = tw_sql_run(store->database, "COMMIT", "");
         if (result) tw_sql_run(store->database, "ROLLBACK", "");
     }
+    tw_store_wait_at_most(store, BUSY_MILLISECONDS);
     if (!store->database) warn(store, "the store %s cannot be used", store->path);
     tw_status status = report(store, result, error);
     pthread_mutex_unlock(&store->lock);
@@ -209,6 +214,8 @@ void tw_store_close(tw_store_file *store) {
     free(store->path);
     free(store);
 }
+
+const char *tw_store_file_path(const tw_store_file *store) { return store->path; }
 
 const char *tw_store_warning(tw_store_file *store) {
     pthread_mutex_lock(&store->lock);

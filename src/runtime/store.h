@@ -14,6 +14,8 @@ typedef struct tw_store_file tw_store_file;
 tw_store_file *tw_store_open(const char *directory);
 void tw_store_close(tw_store_file *store); /* accepts NULL */
 
+const char *tw_store_file_path(const tw_store_file *store); /* NULL when there is no place for a store */
+
 /* The first trouble that the store met, such as being damaged, read-only or newer; or NULL. It lives as long as
  * `store`. */
 const char *tw_store_warning(tw_store_file *store);

@@ -8,6 +8,9 @@
 
 /* A hit is written down only when the last one is this old, so that a warm start writes nothing. */
 enum { RESTAMP_SECONDS = 3600 };
+/* Our own readers are done well within this. One that is not may stay open for hours, and code can be compiled again.
+ */
+enum { READER_MILLISECONDS = 500 };
 
 static XXH128_canonical_t make_key(const char *compiler, const char *source) {
     XXH128_hash_t parts[] = {XXH3_128bits(compiler, strlen(compiler)), XXH3_128bits(source, strlen(source))};
@@ -42,6 +45,7 @@ bool tw_store_find_binary(tw_store_file *store, const char *compiler, const char
                               "SELECT bytes, checksum, id, used FROM binaries JOIN images USING(id) WHERE key = ?", "b",
                               &(tw_binary){&key, sizeof key});
     int64_t now = time(NULL);
+    tw_store_wait_at_most(store, 0); /* a later hit can write the time as well */
     if (found.binary.bytes && now - found.used > RESTAMP_SECONDS)
         tw_sql_run(database, "UPDATE binaries SET used = ? WHERE id = ?", "ii", now, found.id);
     tw_store_unlock(store, result, NULL);
@@ -64,7 +68,9 @@ void tw_store_save_binary(tw_store_file *store, const char *compiler, const char
     if ((int64_t)binary->size > cap) return;
     XXH128_canonical_t key = make_key(compiler, source);
     sqlite3 *database = tw_store_lock(store);
+    if (store->was_busy) tw_store_wait_at_most(store, 0);
     int result = tw_sql_run(database, "BEGIN IMMEDIATE", "");
+    if (!store->was_busy) tw_store_wait_at_most(store, READER_MILLISECONDS);
     if (!result)
         result = tw_sql_run(database, "REPLACE INTO binaries(key, size, used) VALUES(?, ?, ?)", "bii",
                             &(tw_binary){&key, sizeof key}, (int64_t)binary->size, (int64_t)time(NULL));
@@ -72,6 +78,8 @@ void tw_store_save_binary(tw_store_file *store, const char *compiler, const char
         result = tw_sql_run(database, "REPLACE INTO images VALUES(last_insert_rowid(), ?, ?)", "ib",
                             checksum(binary->bytes, binary->size), binary);
     if (!result) result = evict(database, cap);
+    if (!result) result = tw_sql_run(database, "COMMIT", "");
+    store->was_busy = result == SQLITE_BUSY;
     tw_store_unlock(store, result, NULL);
 }
 

@@ -13,11 +13,14 @@ struct tw_store_file {
     pthread_mutex_t lock; /* of the rest */
     pid_t process;        /* that last tried to connect */
     sqlite3 *database;
+    bool was_busy; /* the last code was not saved, since another connection held the file */
     tw_error *warning;
 };
 
 /* Gives this thread the connection, which is NULL if the store cannot be used. */
 sqlite3 *tw_store_lock(tw_store_file *store);
+/* Until the connection is taken back, shortens the time that it waits for other connections. */
+void tw_store_wait_at_most(tw_store_file *store, int milliseconds);
 /* Takes it back. An open transaction is committed if SQLite's `result` is success, and else undone. A failure becomes
  * the store's warning as well as the error. */
 tw_status tw_store_unlock(tw_store_file *store, int result, tw_error **error);

@@ -87,8 +87,16 @@ static void a_run_needs_no_cache_but_says_when_it_cannot_compile(void) {
     const command_result result =
         run_shell("TILEWRIGHT_CACHE_DIR=m.mlir/cache tilewright run m.mlir --device cpu --check");
     CU_ASSERT(result.status == 0 && strstr(result.err, "warning: ") && strstr(result.err, "m.mlir/cache"));
-    CU_ASSERT(command_fails(3, "m.mlir/tmp",
-                            "TILEWRIGHT_CACHE_DIR=new TMPDIR=m.mlir/tmp tilewright run m.mlir --device cpu"));
+    CU_ASSERT(command_fails(3, "'false' made no code", "CC=false tilewright run m.mlir --device cpu"));
+    CU_ASSERT(command_fails(3, "'true' made no code", "CC=true tilewright run m.mlir --device cpu"));
+}
+
+static void a_run_that_is_killed_while_it_compiles_leaves_no_file(void) {
+    write_matmul();
+    write_scratch_text("killing-cc", "cc \"$@\" && kill -KILL $PPID\n");
+    const command_result result = run_shell("mkdir tmp; TMPDIR=$PWD/tmp CC='sh killing-cc' tilewright run m.mlir "
+                                            "--device cpu; echo $?; ls -A tmp");
+    CU_ASSERT_STRING_EQUAL(result.out, "137\n");
 }
 
 static void run_says_what_it_did(void) {
@@ -193,7 +201,8 @@ static void completion_offers_commands_options_and_values(void) {
 TEST_MAIN(TEST(help_and_version_go_to_standard_output), TEST(bad_usage_is_named),
           TEST(a_missing_device_is_a_device_failure), TEST(an_error_shows_its_line_with_a_caret),
           TEST(a_huge_line_is_shown_through_a_window), TEST(lost_output_is_an_error),
-          TEST(a_run_needs_no_cache_but_says_when_it_cannot_compile), TEST(run_says_what_it_did),
+          TEST(a_run_needs_no_cache_but_says_when_it_cannot_compile),
+          TEST(a_run_that_is_killed_while_it_compiles_leaves_no_file), TEST(run_says_what_it_did),
           TEST(run_reports_as_json), TEST(bench_names_its_clock_and_writes_a_timeline),
           TEST(bench_repeats_as_asked_and_ranks_kernels), TEST(emit_prints_each_dialect_without_a_device),
           TEST(a_tiled_program_gives_the_same_result), TEST(devices_lists_every_backend),

@@ -5,6 +5,7 @@
 #include "support/environment.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -20,18 +21,23 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+/* The output is a file in memory, so nothing is left behind however the process ends. GNU ld writes to it in place,
+ * where lld and mold would need a folder to make a file beside it. */
+enum { OUTPUT_DESCRIPTOR = 3 };
+#define OUTPUT_OPTIONS "-fuse-ld=bfd -o /proc/self/fd/3"
+
 /* Start-up files, libc and the linker's plug-in take longer than a small kernel does, so they are left out. Jump
  * threading copies whole loops of products, and gains nothing. */
 #define OPTIONS                                                                                            \
     "-std=gnu11 -O2 -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-strict-aliasing -w -pipe "  \
     "-fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -shared -nostdlib -fno-use-linker-plugin " \
-    "--param max-jump-thread-duplication-stmts=0 -x c - -lm -lgcc"
+    "--param max-jump-thread-duplication-stmts=0 -x c - -lm -lgcc " OUTPUT_OPTIONS
 
 enum { MAX_COMMAND_BYTES = 4096, MAX_WORDS = 128 };
 
 typedef struct {
     char text[MAX_COMMAND_BYTES];
-    char *words[MAX_WORDS + 3]; /* with room for -o, a path and NULL */
+    char *words[MAX_WORDS + 1]; /* ending in NULL */
     int count;
 } command;
 
@@ -51,6 +57,7 @@ static tw_status make_command(command *c, const tw_architecture *architecture, t
     c->count = 0;
     for (char *word; c->count < MAX_WORDS && (word = strsep(&rest, " \t"));)
         if (*word) c->words[c->count++] = word;
+    c->words[c->count] = NULL;
     return rest || size >= MAX_COMMAND_BYTES ? tw_fail(error, TW_INVALID, "the variable CC is too long") : TW_OK;
 }
 
@@ -110,14 +117,19 @@ static bool read_whole(int file, tw_binary *out) {
     return true;
 }
 
+typedef struct {
+    int source, log, output;
+} compiler_files;
+
 /* Returns 0 or an errno value. */
-static int spawn(char *const *words, int input, int log, pid_t *child) {
+static int spawn(char *const *words, compiler_files files, pid_t *child) {
     posix_spawn_file_actions_t actions;
     int failure = posix_spawn_file_actions_init(&actions);
     if (failure) return failure;
-    failure = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    if (!failure) failure = posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
-    if (!failure) failure = posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
+    failure = posix_spawn_file_actions_adddup2(&actions, files.source, STDIN_FILENO);
+    if (!failure) failure = posix_spawn_file_actions_adddup2(&actions, files.log, STDOUT_FILENO);
+    if (!failure) failure = posix_spawn_file_actions_adddup2(&actions, files.log, STDERR_FILENO);
+    if (!failure) failure = posix_spawn_file_actions_adddup2(&actions, files.output, OUTPUT_DESCRIPTOR);
     if (!failure) failure = posix_spawnp(child, words[0], &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
     return failure;
@@ -133,36 +145,34 @@ static tw_status fail_with_log(const char *program, int ending, int log, tw_erro
     return status;
 }
 
-static tw_status run(char *const *words, int input, int log, const char *output, tw_binary *out, tw_error **error) {
+static tw_status run(char *const *words, compiler_files files, tw_binary *out, tw_error **error) {
     pid_t child;
-    errno = spawn(words, input, log, &child);
+    errno = spawn(words, files, &child);
     if (errno) return errno == ENOENT ? fail_no_compiler(error, words[0]) : fail_system(error, "run", words[0]);
-    int ending = 0; /* A host that ignores SIGCHLD hides this; then the output's presence tells. */
+    int ending = 0; /* A host that ignores SIGCHLD hides this; then the output tells. */
     while (waitpid(child, &ending, 0) < 0 && errno == EINTR) continue;
-    int file = ending ? -1 : open(output, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return fail_with_log(words[0], ending, log, error);
-    tw_status status = read_whole(file, out) ? TW_OK : fail_system(error, "read", output);
-    close(file);
-    return status;
+    char magic[SELFMAG];
+    if (ending || pread(files.output, magic, SELFMAG, 0) != SELFMAG || memcmp(magic, ELFMAG, SELFMAG) != 0)
+        return fail_with_log(words[0], ending, files.log, error);
+    return read_whole(files.output, out) ? TW_OK : fail_system(error, "read the output of", words[0]);
+}
+
+static tw_status require_proc(tw_error **error) {
+    if (access("/proc/self/fd", F_OK) == 0) return TW_OK;
+    return tw_fail(error, TW_UNAVAILABLE, "compiled code is passed through /proc, which is not mounted");
 }
 
 tw_status tw_cc_compile(const tw_architecture *architecture, const char *source, tw_binary *out, tw_error **error) {
     command c;
-    tw_status status = make_command(&c, architecture, error);
+    tw_status status = require_proc(error);
+    if (!status) status = make_command(&c, architecture, error);
     if (status) return status;
-    const char *temporary = tw_setting("TMPDIR", P_tmpdir);
-    char directory[PATH_MAX], output[PATH_MAX + 16];
-    snprintf(directory, sizeof directory, "%s/tilewright-XXXXXX", temporary);
-    if (!mkdtemp(directory)) return fail_system(error, "make a folder for the C compiler in", temporary);
-    snprintf(output, sizeof output, "%s/kernels.so", directory);
-    memcpy(c.words + c.count, (char *[]){"-o", output, NULL}, sizeof(char *[3]));
-
-    int input = memory_file(source, strlen(source)), log = input < 0 ? -1 : memory_file("", 0);
-    status = log < 0 ? fail_system(error, "make a file for", c.words[0]) : run(c.words, input, log, output, out, error);
-    if (input >= 0) close(input);
-    if (log >= 0) close(log);
-    unlink(output);
-    rmdir(directory);
+    const compiler_files files = {memory_file(source, strlen(source)), memory_file("", 0), memory_file("", 0)};
+    status = files.source < 0 || files.log < 0 || files.output < 0 ? fail_system(error, "make a file for", c.words[0])
+                                                                   : run(c.words, files, out, error);
+    if (files.source >= 0) close(files.source);
+    if (files.log >= 0) close(files.log);
+    if (files.output >= 0) close(files.output);
     return status;
 }
 
@@ -176,12 +186,12 @@ static void *open_by_unique_path(int file, uint64_t inode) {
 }
 
 tw_status tw_cc_load(const tw_binary *binary, void **library, tw_error **error) {
-    if (access("/proc/self/fd", F_OK) != 0)
-        return tw_fail(error, TW_UNAVAILABLE, "compiled code is loaded through /proc, which is not mounted");
+    tw_status status = require_proc(error);
+    if (status) return status;
     int file = memory_file(binary->bytes, binary->size);
     if (file < 0) return fail_system(error, "make a file for", "compiled code");
     struct stat facts;
-    tw_status status = fstat(file, &facts) ? fail_system(error, "examine", "compiled code") : TW_OK;
+    status = fstat(file, &facts) ? fail_system(error, "examine", "compiled code") : TW_OK;
     if (!status && !(*library = open_by_unique_path(file, facts.st_ino)))
         status = tw_fail(error, TW_DEVICE_FAILED, "cannot load compiled code: %s", dlerror());
     close(file);

@@ -1,6 +1,7 @@
 /* The tokens of MLIR text. Nothing here depends on the locale. */
 #include "mlir/lex.h"
 
+#include "mlir/foreign.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,19 +70,10 @@ static void advance(tw_lexer *in, const char *token_end) {
     }
 }
 
-static const char *foreign_encoding(const tw_lexer *in) {
-    if (starts_with(in, "ML\xEFR"))
-        return "this is MLIR bytecode; convert it to text with: mlir-opt FILE -o model.mlir";
-    const bool has_zero_byte = in->end - in->at >= 2 && !in->at[0] != !in->at[1];
-    if (starts_with(in, "\xFF\xFE") || starts_with(in, "\xFE\xFF") || has_zero_byte)
-        return "this text is in UTF-16; save it as UTF-8, or convert it with: iconv -f UTF-16 -t UTF-8 FILE";
-    return NULL;
-}
-
 tw_lexer tw_lex_start(tw_context *ctx, const char *text, size_t size) {
     if (!size) text = "";
     tw_lexer in = {ctx, text, text + size, text, 1};
-    const char *refusal = foreign_encoding(&in);
+    const char *refusal = tw_foreign_format(text, size);
     if (refusal) tw_raise(ctx, TW_UNSUPPORTED, TW_NOWHERE, "%s", refusal);
     if (starts_with(&in, "\xEF\xBB\xBF")) in.line_start += 3;
     advance(&in, in.line_start);

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define SUM_SCAN(inclusive)                                                                                   \
     "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {\n"                                                 \
@@ -64,17 +65,27 @@ static void expect_stable_sort(tw_context *ctx, int length) {
     load[3] = NAN;
     run_program(&r);
     CU_ASSERT(result_is(&r, 0, count, sorted_keys));
-    for (int i = 64; i < 128; i++) keys[i] = NAN; /* a whole run, which is in order by itself */
-    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "these values have no order");
+    load[3] = 3;
+    for (int i = 0; i < count; i++)
+        if (keys[i] >= DISTINCT - 10) keys[i] = keys[i] > DISTINCT - 5 ? NAN : INFINITY;
+    for (int start = 0, next = 0; start < count; start += length) {
+        for (int i = start; i < start + length; i++)
+            if (isnan(keys[i])) sorted_load[next++] = load[i];
+        for (int i = start; i < start + length; i++)
+            if (isinf(keys[i])) sorted_load[next++] = load[i];
+        next = start + length;
+    }
+    run_program(&r);
+    CU_ASSERT(result_is(&r, 1, count, sorted_load));
     finish_program(&r);
 }
 
-static void a_sort_is_stable_and_reports_nan_at_any_length(tw_context *ctx) {
+static void a_sort_is_stable_and_takes_nan_as_greatest_at_any_length(tw_context *ctx) {
     static const int lengths[] = {200, 513, 1024, 2301};
     for (int i = 0; i < TW_COUNT(lengths); i++) expect_stable_sort(ctx, lengths[i]);
 }
 
-static void a_long_sort_uses_a_second_key_and_reports_nan_in_it(void) {
+static void a_long_sort_uses_a_second_key_even_with_nan(void) {
     enum { LENGTH = 600 };
     runner r = start_program("!t = tensor<600xf32>\nfunc.func @main(%x: !t, %y: !t) -> !t {\n"
                              "  %r:2 = tm_tensor.sort dimension(0) outs(%x, %y : !t, !t) {\n"
@@ -92,8 +103,29 @@ static void a_long_sort_uses_a_second_key_and_reports_nan_in_it(void) {
     set_input(&r, 1, FLOATS(y, LENGTH));
     run_program(&r);
     CU_ASSERT(result_is(&r, 0, LENGTH, expected));
-    y[7] = NAN;
-    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "these values have no order");
+    y[7] = NAN; /* the greater of its pair before, too */
+    y[LENGTH / 2 + 8] = NAN;
+    run_program(&r);
+    const float *got = host_result(&r, 0)->data;
+    CU_ASSERT(got[14] == y[LENGTH / 2 + 7] && isnan(got[15]) && got[16] == y[8] && isnan(got[17]));
+    CU_ASSERT(!memcmp(got + 18, expected + 18, (LENGTH - 18) * sizeof *got));
+    finish_program(&r);
+}
+
+static void a_comparison_that_places_nan_is_obeyed(void) {
+    enum { LENGTH = 600 };
+    runner r = start_program("!t = tensor<600xf32>\nfunc.func @main(%x: !t) -> !t {\n"
+                             "  %r = tm_tensor.sort dimension(0) outs(%x : !t) {\n"
+                             "  ^bb0(%a: f32, %b: f32):\n    %is_nan = arith.cmpf uno, %a, %a : f32\n"
+                             "    %is_less = arith.cmpf olt, %a, %b : f32\n"
+                             "    %first = arith.ori %is_nan, %is_less : i1\n    tm_tensor.yield %first : i1\n"
+                             "  } -> !t\n  return %r : !t\n}");
+    float x[LENGTH];
+    for (int i = 0; i < LENGTH; i++) x[i] = i % 100 == 7 ? NAN : (float)-i;
+    set_input(&r, 0, FLOATS(x, LENGTH));
+    run_program(&r);
+    const float *got = host_result(&r, 0)->data;
+    CU_ASSERT(isnan(got[0]) && isnan(got[5]) && got[6] == 1 - LENGTH && got[LENGTH - 1] == 0);
     finish_program(&r);
 }
 
@@ -172,6 +204,6 @@ static void many_slices_are_accumulated_in_order(tw_context *ctx) {
     finish_program(&r);
 }
 
-TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), CONTEXT_TEST(a_sort_is_stable_and_reports_nan_at_any_length),
-          TEST(a_long_sort_uses_a_second_key_and_reports_nan_in_it),
+TEST_MAIN(TEST(a_sum_is_scanned_at_any_length), CONTEXT_TEST(a_sort_is_stable_and_takes_nan_as_greatest_at_any_length),
+          TEST(a_long_sort_uses_a_second_key_even_with_nan), TEST(a_comparison_that_places_nan_is_obeyed),
           TEST(a_scatter_applies_each_update_once_and_in_order), CONTEXT_TEST(many_slices_are_accumulated_in_order))

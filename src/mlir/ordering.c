@@ -2,7 +2,9 @@
 
 #include "ir/sequence.h"
 
-enum { FIRST_RUN = 64 };
+#include <math.h>
+
+enum { FIRST_RUN = 64, GREATEST_F8E4M3FN = 448 };
 
 typedef struct {
     tw_translator *t;
@@ -43,16 +45,50 @@ static const tw_scalar **keys_at(const sorter *s, const tw_walk *w, const tw_ix 
 }
 
 /* Whether the region puts the two elements one way round and not the other; *forward says which. */
-static const tw_scalar *are_ordered(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
+static const tw_scalar *region_orders(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
     const int count = 2 * s->o.key_count;
-    if (!count) {
-        *forward = tw_scalar_binary(s->t->ctx, TW_OP_SLT, keys[0], keys[1]);
-        return tw_scalar_binary(s->t->ctx, TW_OP_NE, keys[0], keys[1]);
-    }
     const tw_scalar **swapped = TW_NEW(s->t->ctx, const tw_scalar *, count);
     for (int i = 0; i < count; i++) swapped[i] = keys[i ^ 1];
     *forward = tw_run_comparison(s->t, s->op, count, keys);
     return tw_scalar_binary(s->t->ctx, TW_OP_XORI, *forward, tw_run_comparison(s->t, s->op, count, swapped));
+}
+
+/* Whether the region, given two elements that differ only in one key, ties NaN with a number. */
+static const tw_scalar *ties_nan(const sorter *s, const tw_scalar *const *keys, int key) {
+    tw_context *ctx = s->t->ctx;
+    const tw_scalar **probe = TW_NEW(ctx, const tw_scalar *, 2 * (size_t)s->o.key_count), *forward;
+    for (int i = 0; i < 2 * s->o.key_count; i++)
+        probe[i] = tw_type_is_float(keys[i]->type) ? tw_scalar_float(ctx, keys[i]->type, i == 2 * key ? NAN : 1)
+                                                   : keys[i & ~1];
+    return tw_test_not(ctx, region_orders(s, probe, &forward));
+}
+
+/* Unless the region gives NaN a place, NaN counts as greater than any number, as in NumPy and PyTorch. No value is, so
+ * the region is shown the greatest one for NaN and zero for a number that meets it. */
+static const tw_scalar **with_nan_greatest(const sorter *s, const tw_scalar *const *keys) {
+    tw_context *ctx = s->t->ctx;
+    const tw_scalar **shown = TW_COPY(ctx, keys, 2 * (size_t)s->o.key_count);
+    for (int i = 0; i < 2 * s->o.key_count; i += 2) {
+        const tw_type type = keys[i]->type;
+        if (!tw_type_is_float(type)) continue;
+        const tw_scalar *ties = ties_nan(s, keys, i / 2), *lacks_place[2];
+        for (int side = 0; side < 2; side++) {
+            const tw_scalar *is_nan = tw_scalar_binary(ctx, TW_OP_FUNO, keys[i + side], keys[i + side]);
+            lacks_place[side] = tw_is_true(ties) ? is_nan : tw_scalar_if(ctx, is_nan, ties, tw_scalar_bool(ctx, false));
+        }
+        const tw_scalar *greatest = tw_scalar_float(ctx, type, type == TW_F8E4M3FN ? GREATEST_F8E4M3FN : INFINITY);
+        for (int side = 0; side < 2; side++)
+            shown[i + side] =
+                tw_scalar_select(ctx, lacks_place[side], greatest,
+                                 tw_scalar_select(ctx, lacks_place[!side], tw_scalar_zero(ctx, type), keys[i + side]));
+    }
+    return shown;
+}
+
+static const tw_scalar *are_ordered(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
+    if (s->o.key_count) return region_orders(s, with_nan_greatest(s, keys), forward);
+    *forward = tw_scalar_binary(s->t->ctx, TW_OP_SLT, keys[0], keys[1]);
+    return tw_scalar_binary(s->t->ctx, TW_OP_NE, keys[0], keys[1]);
 }
 
 static const tw_scalar *goes_before(const sorter *s, const tw_scalar *const *keys, const tw_scalar *is_earlier) {
@@ -62,24 +98,6 @@ static const tw_scalar *goes_before(const sorter *s, const tw_scalar *const *key
         is_earlier = tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_EQ, keys[2], keys[3]), is_earlier,
                                       tw_scalar_binary(ctx, TW_OP_SLT, keys[2], keys[3]));
     return tw_scalar_select(ctx, is_decided, forward, is_earlier);
-}
-
-/* Whether the element has a NaN that the region looks at, and ties with a number. Merging would not notice. */
-static const tw_scalar *has_no_place(const sorter *s, const tw_walk *w) {
-    tw_context *ctx = s->t->ctx;
-    const tw_ix *own = w->loops[w->dimension];
-    const tw_scalar *found = tw_scalar_bool(ctx, false), *with_itself, *with_zero;
-    are_ordered(s, keys_at(s, w, own, own), &with_itself);
-    for (int i = 0; i < 2 * s->o.key_count; i += 2) {
-        const tw_scalar **keys = keys_at(s, w, own, own);
-        if (!tw_type_is_float(keys[i]->type)) continue;
-        keys[i + 1] = tw_scalar_zero(ctx, keys[i]->type);
-        const tw_scalar *ties = tw_test_not(ctx, are_ordered(s, keys, &with_zero));
-        if (with_zero == with_itself) continue;
-        found = tw_scalar_binary(ctx, TW_OP_ORI, found,
-                                 tw_test_and(ctx, ties, tw_scalar_binary(ctx, TW_OP_FUNO, keys[i], keys[i])));
-    }
-    return found;
 }
 
 /* Moves each tensor's elements to where `origin` has their positions. One outside the row is a fault. */
@@ -115,7 +133,6 @@ static const tw_tensor *places(const sorter *s, const tw_ix *run, tw_type type) 
     const tw_scalar *place = tw_end_walk(ctx, &w, as_integer(ctx, start, type),
                                          tw_scalar_binary(ctx, TW_OP_ADDI, tw_scalar_carried(ctx, type, w.token, 0),
                                                           tw_convert_scalar(ctx, counts, type, true)));
-    if (run != s->length) place = tw_scalar_select(ctx, has_no_place(s, &w), tw_scalar_int(ctx, type, -1), place);
     return build(s, &w, place);
 }
 
@@ -222,7 +239,7 @@ tw_tensor_list tw_build_ordered(tw_translator *t, const tw_mlir_op *op, const tw
     tw_context *ctx = t->ctx;
     const tw_ix *const *whole = o->tensors.items[0]->shape;
     sorter s = {t, op, *o, whole[o->dimension],
-                tw_build_check(t->b, tw_format(ctx, "%s: these values have no order; is one NaN?", op->kind->name))};
+                tw_build_check(t->b, tw_format(ctx, "%s: its comparison gives these values no order", op->kind->name))};
     const bool is_narrow = s.length->hi <= INT32_MAX;
     const bool merges = tw_is_merged(s.length);
     const tw_ix *first_run = merges ? tw_ix_const(ctx, FIRST_RUN) : s.length;

@@ -42,7 +42,7 @@ static dimension slide(tw_context *ctx, dimension pixels, dimension taps, int64_
                        uint64_t *seed) {
     const int64_t size = (pixels.size - 1) * stride + (taps.size - 1) * dilation + 1;
     return (dimension){tw_format(ctx, "%s * %d + %s * %d", pixels.index, (int)stride, taps.index, (int)dilation), size,
-                       random_between(seed, 0, tw_min((size - 1) / 2, 2)), pixels.is_dynamic};
+                       random_between(seed, -1, tw_min((size - 1) / 2, 2)), pixels.is_dynamic};
 }
 
 /* Writes program.mlir and returns the options that give its inputs. The window along x always overlaps. */

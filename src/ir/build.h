@@ -95,7 +95,8 @@ const tw_tensor *tw_build_cast(tw_graph_builder *b, const tw_tensor *source, con
 /* Result dimension i is source dimension permutation[i]. */
 const tw_tensor *tw_build_transpose(tw_graph_builder *b, const tw_tensor *source, const int64_t *permutation);
 const tw_tensor *tw_build_concat(tw_graph_builder *b, int dimension, int count, const tw_tensor *const *sources);
-/* A pad in two calls, since its value may depend on the position: the loops over the result, then the op. */
+/* A pad in two calls, since its value may depend on the position: the loops over the result, then the op. A
+ * negative amount crops. */
 const tw_ix **tw_build_pad_loops(tw_graph_builder *b, const tw_tensor *source, const tw_ix *const *low,
                                  const tw_ix *const *high);
 const tw_tensor *tw_build_pad(tw_graph_builder *b, const tw_tensor *source, const tw_ix *const *low,

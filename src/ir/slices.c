@@ -144,16 +144,27 @@ const tw_tensor *tw_build_insert_slice(tw_graph_builder *b, const tw_tensor *sou
 
 /* Pads */
 
+static const tw_scalar *is_amount(tw_context *ctx, const tw_ix *padding) {
+    const tw_ix *most = tw_ix_const(ctx, TW_MAX_SIZE);
+    return tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_add(ctx, most, padding)),
+                       tw_test_nonnegative(ctx, tw_ix_sub(ctx, most, padding)));
+}
+
 const tw_ix **tw_build_pad_loops(tw_graph_builder *b, const tw_tensor *source, const tw_ix *const *low,
                                  const tw_ix *const *high) {
     tw_context *ctx = b->ctx;
-    const tw_ix *shape[TW_MAX_RANK], *limit = tw_ix_const(ctx, TW_MAX_SIZE + 1);
+    const tw_ix *shape[TW_MAX_RANK];
     for (int d = 0; d < source->rank; d++) {
+        const tw_ix *shown[] = {low[d], high[d], source->shape[d]};
         tw_build_require(
-            b, tw_test_and(ctx, tw_test_within(ctx, low[d], limit), tw_test_within(ctx, high[d], limit)),
-            tw_build_message(b, "the padding of dimension %d must be from 0 to 2^48, but is {0} and {1}", d), 2,
-            (const tw_ix *[]){low[d], high[d]});
+            b, tw_test_and(ctx, is_amount(ctx, low[d]), is_amount(ctx, high[d])),
+            tw_build_message(b, "the padding of dimension %d must be within 2^48 of 0, but is {0} and {1}", d), 2,
+            shown);
         shape[d] = tw_ix_add(ctx, tw_ix_add(ctx, low[d], source->shape[d]), high[d]);
+        tw_build_require(
+            b, tw_test_nonnegative(ctx, shape[d]),
+            tw_build_message(b, "a padding of {0} and {1} crops more than all of dimension %d, of size {2}", d), 3,
+            shown);
     }
     return tw_build_loops(b, source->rank, shape);
 }

@@ -135,8 +135,8 @@ const value *convolve(writer *w, const value *x) {
         if (op->image[d] != 'h' && op->image[d] != 'w') continue;
         const int stride = strides[spatial] = chance(w, 60) ? 1 : pick(w, 2, 3), size = pick(w, 1, 3);
         const int reach = (size - 1) * (dilations[spatial++] = chance(w, 80) ? 1 : 2) + 1;
-        low[d] = pads ? pick(w, 0, 2) : 0;
-        high[d] = (int)tw_max(pads ? pick(w, 0, 2) : 0, reach - low[d] - image.size);
+        low[d] = pads ? pick(w, -1, 2) : 0;
+        high[d] = (int)tw_max(pads ? pick(w, -1, 2) : 0, reach - low[d] - image.size);
         pads |= high[d] > 0;
         const int extra = low[d] + high[d] - reach;
         window[letter] = fixed(size);

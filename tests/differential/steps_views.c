@@ -113,6 +113,8 @@ const value *pad(writer *w, const value *x) {
         if (chance(w, 30) || !is_affordable(w, element_count(s) / 2)) continue;
         low[d] = pick(w, 0, most);
         high[d] = pick(w, 0, most);
+        if (chance(w, 25)) low[d] = -pick(w, 0, (int)s.dims[d].size + high[d] - (s.dims[d].size + high[d] > 0));
+        if (chance(w, 25) && s.dims[d].size + low[d] > 0) high[d] = -pick(w, 0, (int)s.dims[d].size + low[d] - 1);
         s.dims[d].size += low[d] + high[d];
     }
     return padded(w, x, low, high);

@@ -73,6 +73,11 @@ static void eight_bit_floats_are_raw_bytes(void) {
     write_identity("tensor<3xf8E5M2>");
     write_npy("|V1", "(3,)", "\x3e\xfc\x7b", 3);
     CU_ASSERT(command_prints("[1.5, -inf, 57344]", SAME "x.npy --expect x.npy"));
+    write_npy("<f1", "(3,)", "\x3e\xfc\x7b", 3);
+    CU_ASSERT(command_prints("[1.5, -inf, 57344]", SAME "x.npy --expect x.npy"));
+    write_identity("tensor<1xf8E4M3FN>");
+    write_npy("<f1", "(1,)", "\x3e", 1);
+    CU_ASSERT(command_prints("[1.5]", SAME "x.npy"));
 }
 
 static void a_damaged_npy_is_refused_with_the_cause(void) {
@@ -125,6 +130,37 @@ static void a_value_that_would_be_lost_is_refused(void) {
     CU_ASSERT(command_fails(2, "the value -9 at [0] is out of range", SAME "2xi8=-9,0"));
     write_identity("tensor<2xi1>");
     CU_ASSERT(command_fails(2, "the value 2 at [1] is out of range", SAME "2xi64=1,2"));
+}
+
+static void a_declared_sign_decides_the_range(void) {
+    write_identity("tensor<2xui8>");
+    CU_ASSERT(command_fails(2, "argument 0 is 2xui8: the value -1 at [1] is out of range", SAME "2xi8=5,-1"));
+    CU_ASSERT(command_prints("2xui8 = [0, 255]", SAME "2xi64=0,255"));
+    CU_ASSERT(command_fails(2, "the value 256", SAME "2xi64=0,256"));
+    CU_ASSERT(command_prints("2xui8 = [0, 255]", "tilewright compile same.mlir --target cpu -o u.twb && "
+                                                 "tilewright run u.twb --input 2xi64=0,255"));
+    write_identity("tensor<2xsi8>");
+    CU_ASSERT(command_fails(2, "the value 128", SAME "2xui8=127,128"));
+    CU_ASSERT(command_fails(1, "it is -1, not 255", SAME "2xi8=-1 --expect 2xui8=255"));
+    write_identity("tensor<?xui4>");
+    CU_ASSERT(command_prints("[0, 15]", SAME "2xi8=0,15 --expect 2xi8=0,15"));
+    CU_ASSERT(command_fails(2, "the value -1", SAME "2xi8=0,-1"));
+    CU_ASSERT(command_prints("from 0 to 15", SAME "500xi8"));
+    write_identity("ui64");
+    CU_ASSERT(command_fails(2, "the value -1", SAME "i64=-1"));
+    CU_ASSERT(command_fails(1, "not -1", SAME "18446744073709551615 --expect i64=-1"));
+}
+
+/* It has strings as `labels`, then `y`, pickled objects as `meta`, `x`, and a text file. */
+#define MIXED DATA "mixed.npz"
+
+static void an_npz_may_hold_what_no_program_takes(void) {
+    write_difference();
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "sub.mlir --input " MIXED ":y --input " MIXED ":x"));
+    CU_ASSERT(command_prints("[9, 18, 27, 36, 45, 54]", RUN "sub.mlir --input " MIXED));
+    CU_ASSERT(
+        command_prints("mixed.npz:labels is passed over: it holds strings", RUN "sub.mlir --input " MIXED " 2>&1"));
+    CU_ASSERT(command_fails(2, "mixed.npz:meta: it holds pickled", RUN "sub.mlir --input " MIXED ":meta"));
 }
 
 static void an_npz_gives_its_arrays_in_order_or_by_name(void) {
@@ -249,12 +285,51 @@ static void outputs_appear_whole_or_not_at_all(void) {
     CU_ASSERT_STRING_EQUAL(run_shell("ls -A kept; cat kept/a.npy").out, "a.npy\nold\n");
 }
 
-static void an_output_may_replace_an_input_or_go_through_a_link(void) {
-    write_difference();
+static void no_output_replaces_a_file_that_the_command_uses(void) {
+    write_identity("tensor<2x3xf32>");
     write_npy("<f4", "(2, 3)", one_to_six, sizeof one_to_six);
-    CU_ASSERT(command_prints("[-1, 0, 1, 2, 3, 4]",
-                             "ln -s x.npy 'é link.npy' && for i in 1 2; do " RUN "sub.mlir --input x.npy "
-                             "--input 2x3xf32=1 -o 'é link.npy'; done && test -L 'é link.npy'"));
+    static const char sums[] = "cksum same.mlir x.npy data.npz cache/store.sqlite";
+    run_shell("cp " DATA "pair.npz data.npz; ln -s same.mlir soft; ln same.mlir hard; ln -s . here; "
+              "TILEWRIGHT_CACHE_DIR=cache tilewright store list; %s >sums",
+              sums);
+    static const char *const cases[][2] = {
+        {RUN "same.mlir -o ./same.mlir", "--output ./same.mlir and the program same.mlir are the same file"},
+        {RUN "- -o same.mlir <same.mlir", "the program -"},
+        {SAME "x.npy -o here/x.npy", "--input x.npy"},
+        {SAME "data.npz:x -o data.npz", "--input data.npz:x"},
+        {RUN "same.mlir --expect x.npy -o x.npy", "--expect x.npy"},
+        {"TILEWRIGHT_CACHE_DIR=here/cache " RUN "same.mlir -o cache/store.sqlite", "the store"},
+        {"tilewright bench same.mlir --weights data.npz -o data.npz", "--weights data.npz"},
+        {"tilewright compile same.mlir --target cpu --weights data.npz -o data.npz", "--weights data.npz"},
+        {"tilewright emit same.mlir --target cpu -o soft", "the program"},
+        {"tilewright tile soft -o hard", "the program"},
+        {"tilewright tile same.mlir >>hard", "standard output and the program"},
+        {"tilewright explain same.mlir --html soft", "--html soft and the program"},
+    };
+    for (int i = 0; i < TW_COUNT(cases); i++) CU_ASSERT(command_fails(2, cases[i][1], cases[i][0]));
+    CU_ASSERT_EQUAL(run_shell("%s | cmp - sums", sums).status, 0);
+}
+
+static void two_outputs_cannot_share_a_file(void) {
+    write_scratch_text("two.mlir", "func.func @main(%x: f32) -> (f32, f32) { return %x, %x : f32, f32 }");
+    run_shell("mkdir folder; ln -s ../new.npy folder/link");
+    CU_ASSERT(command_fails(2, "the same file", RUN "two.mlir -o new.npy -o folder/../new.npy"));
+    CU_ASSERT(command_fails(2, "the same file", RUN "two.mlir -o folder/link -o new.npy"));
+    CU_ASSERT(command_fails(2, "and standard output", RUN "two.mlir -o new.npy -o report >report"));
+    CU_ASSERT_NOT_EQUAL(run_shell("test -e new.npy").status, 0);
+    CU_ASSERT(command_prints("result 1", RUN "two.mlir -o /dev/null -o /dev/null"));
+    CU_ASSERT(command_prints("result 1", RUN "two.mlir -o new.npy -o folder/new.npy"));
+}
+
+static void an_output_goes_through_links_and_descriptors(void) {
+    write_identity("f32");
+    run_shell("mkdir links; ln -s ../made.npy links/last; ln -s links/last 'é link'; ln -s loop loop");
+    CU_ASSERT(command_prints("f32 = 1", SAME "1 -o 'é link' >/dev/null && " SAME "made.npy"));
+    CU_ASSERT(command_prints("f32 = 2", SAME "2 -o 'é link' >/dev/null && " SAME "made.npy"));
+    CU_ASSERT(command_fails(2, "Too many levels of symbolic links", SAME "1 -o loop"));
+    CU_ASSERT_EQUAL(run_shell("test -L 'é link' -a -L links/last -a -L loop").status, 0);
+    CU_ASSERT(command_prints("first\nfunc.func", "echo first >log; tilewright tile same.mlir -o /dev/stdout >>log; "
+                                                 "grep -o -e first -e func.func log"));
 }
 
 TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_big_endian_are_put_right),
@@ -267,4 +342,6 @@ TEST_MAIN(TEST(every_npy_version_and_key_order_is_read), TEST(fortran_order_and_
           TEST(missing_blobs_are_given_by_name_or_made_up_on_request),
           TEST(random_inputs_follow_the_seed_and_the_range), TEST(a_bad_literal_is_refused_with_the_cause),
           TEST(expect_names_the_first_difference), TEST(one_huge_expected_value_does_not_hide_the_others),
-          TEST(outputs_appear_whole_or_not_at_all), TEST(an_output_may_replace_an_input_or_go_through_a_link))
+          TEST(outputs_appear_whole_or_not_at_all), TEST(no_output_replaces_a_file_that_the_command_uses),
+          TEST(two_outputs_cannot_share_a_file), TEST(an_output_goes_through_links_and_descriptors),
+          TEST(a_declared_sign_decides_the_range), TEST(an_npz_may_hold_what_no_program_takes))

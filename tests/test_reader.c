@@ -77,6 +77,21 @@ static void utf16_is_named_with_or_without_its_mark(tw_context *ctx) {
     for (int i = 0; i < TW_COUNT(starts); i++) CU_ASSERT_PTR_NOT_NULL(strstr(outcome_of(ctx, starts[i], 4), "UTF-16"));
 }
 
+static void a_model_in_another_format_is_named(tw_context *ctx) {
+    static const char cases[][2][16] = {
+        {"\x08\x0a\x12\x07pytorch", "ONNX"},
+        {"\x08\x07\x3a\x40\x0a", "ONNX"},
+        {"PK\3\4", "PyTorch"},
+        {"\x80\x02}q", "pickle"},
+        {"\x1c\0\0\0TFL3", "TensorFlow Lite"},
+        {"GGUF\3", "GGUF"},
+        {"\x08\0\0\0\0\0\0\0{\"a\"", "safetensors"},
+        {"\x93NUMPY\1", "NumPy"},
+    };
+    for (int i = 0; i < TW_COUNT(cases); i++)
+        CU_ASSERT_PTR_NOT_NULL(strstr(outcome_of(ctx, cases[i][0], sizeof cases[i][0]), cases[i][1]));
+}
+
 static void the_function_is_the_named_one_or_the_obvious_one(tw_context *ctx) {
     static const char two[] = "func.func @a() { return }\nfunc.func @b() { return }\nfunc.func private @c() { return }";
     CU_ASSERT_STRING_EQUAL(tw_mlir_read(ctx, two, strlen(two), "b")->name, "b");
@@ -145,7 +160,7 @@ static void one_key_in_two_scopes_is_refused(tw_context *ctx) {
 static void an_unsigned_result_is_declared_so(tw_context *ctx) {
     const tw_function *function =
         read_text(ctx, "func.func @f(%a: ui8, %b: i8) -> (ui8, i8) { return %a, %b : ui8, i8 }");
-    CU_ASSERT(function->declared_results[0].is_unsigned && !function->declared_results[1].is_unsigned);
+    CU_ASSERT(function->declared_results[0].sign == 'u' && function->declared_results[1].sign != 'u');
 }
 
 static void a_shape_tensor_folds_while_it_is_read(tw_context *ctx) {
@@ -207,7 +222,7 @@ static void inlining_has_limits(tw_context *ctx) {
 
 TEST_MAIN(CONTEXT_TEST(a_wrong_op_is_named_with_its_place),
           CONTEXT_TEST(a_file_in_another_form_gets_the_command_that_converts_it),
-          CONTEXT_TEST(utf16_is_named_with_or_without_its_mark),
+          CONTEXT_TEST(utf16_is_named_with_or_without_its_mark), CONTEXT_TEST(a_model_in_another_format_is_named),
           CONTEXT_TEST(the_function_is_the_named_one_or_the_obvious_one),
           CONTEXT_TEST(a_function_that_is_not_called_is_verified_too),
           CONTEXT_TEST(a_missing_blob_is_a_weight_of_its_name),

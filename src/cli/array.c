@@ -146,6 +146,17 @@ array declared_array(const tw_parameter *parameter) {
     return a;
 }
 
+char declared_sign(const tw_parameter *parameter) {
+    const char first = *parameter->type_name;
+    return first == 's' || first == 'u' ? first : '\0';
+}
+
+const element_type *type_of_values(const tw_parameter *parameter) {
+    DLDataType dtype = parameter->dtype;
+    if (declared_sign(parameter) == 'u' && dtype.code == kDLInt) dtype.code = kDLUInt;
+    return element_type_of(dtype);
+}
+
 array array_of(const DLTensor *tensor) {
     array a = {.type = element_type_of(tensor->dtype), .rank = tensor->ndim};
     if (tensor->data) a.data = (const char *)tensor->data + tensor->byte_offset;

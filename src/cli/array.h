@@ -51,6 +51,10 @@ void store_integer(const element_type *type, void *data, int64_t position, int64
 /* It points into `a`, which must be row-major and in the host's byte order. */
 DLTensor tensor_of(const array *a);
 array declared_array(const tw_parameter *parameter); /* without data */
-array array_of(const DLTensor *tensor);              /* of a dense one on the host */
+/* 's' for si8, 'u' for ui8, and 0 for i8 or a float. */
+char declared_sign(const tw_parameter *parameter);
+/* The type in which its values read as the program means them: a ui4 is stored as an i8, but its values are ui8. */
+const element_type *type_of_values(const tw_parameter *parameter);
+array array_of(const DLTensor *tensor); /* of a dense one on the host */
 
 #endif

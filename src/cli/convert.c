@@ -45,6 +45,19 @@ static const char *describe_parameter(const tw_parameter *parameter) {
     return describe_type(&declared);
 }
 
+array result_array(const DLTensor *tensor, const tw_parameter *parameter) {
+    array a = array_of(tensor);
+    const element_type *type = type_of_values(parameter);
+    if (type->dtype.code == kDLUInt && parameter->bits < type->dtype.bits) {
+        void *data = allocate((size_t)element_count(&a), element_size(type));
+        for (int64_t i = 0, count = element_count(&a); i < count; i++)
+            store_integer(type, data, i, load_integer(a.type, a.data, i) & (INT64_MAX >> (63 - parameter->bits)));
+        a.data = data;
+    }
+    a.type = type;
+    return a;
+}
+
 static _Noreturn void refuse(const array *a, const tw_parameter *parameter, const char *role, const char *reason) {
     fail("%s is %s, but %s is %s: %s", a->origin, describe_type(a), role, describe_parameter(parameter), reason);
 }
@@ -67,14 +80,20 @@ static int64_t convert_floats(const array *a, const element_type *type, void *to
     return -1;
 }
 
-/* MLIR's integers have no sign, so the array's own type says which range applies. */
-static int64_t convert_integers(const array *a, const element_type *type, int bits, void *to) {
-    const bool is_unsigned = a->type->dtype.code != kDLInt || bits == 1;
-    const uint64_t sign = UINT64_C(1) << (bits - 1), mask = sign | (sign - 1);
+/* A type such as i8 has no sign, and takes the range of the array's own kind. */
+static bool takes_unsigned(const array *a, const tw_parameter *parameter) {
+    if (parameter->bits == 1 || declared_sign(parameter) == 'u') return true;
+    return !declared_sign(parameter) && a->type->dtype.code != kDLInt;
+}
+
+static int64_t convert_integers(const array *a, const tw_parameter *parameter, const element_type *type, void *to) {
+    const bool is_signed = a->type->dtype.code == kDLInt, to_unsigned = takes_unsigned(a, parameter);
+    const uint64_t sign = UINT64_C(1) << (parameter->bits - 1), mask = sign | (sign - 1);
     for (int64_t i = 0, count = element_count(a); i < count; i++) {
         const uint64_t value = (uint64_t)load_integer(a->type, a->data, i);
-        if ((is_unsigned ? value : value + sign) > mask) return i;
-        store_integer(type, to, i, (int64_t)(bits == 1 ? value : ((value & mask) ^ sign) - sign));
+        const bool is_negative = is_signed && (int64_t)value < 0;
+        if (is_negative ? to_unsigned || -value > sign : value > (to_unsigned ? mask : sign - 1)) return i;
+        store_integer(type, to, i, (int64_t)(parameter->bits == 1 ? value : ((value & mask) ^ sign) - sign));
     }
     return -1;
 }
@@ -95,8 +114,7 @@ array convert_for(const array *given, const tw_parameter *parameter, const char 
                is_float(type) ? "integers are not taken for floats" : "floats are not taken for integers");
 
     void *data = allocate((size_t)element_count(&a), element_size(type));
-    const int64_t lost =
-        is_float(type) ? convert_floats(&a, type, data) : convert_integers(&a, type, parameter->bits, data);
+    const int64_t lost = is_float(type) ? convert_floats(&a, type, data) : convert_integers(&a, parameter, type, data);
     if (lost >= 0)
         refuse(&a, parameter, role,
                format_text("the value %s at %s %s", describe_element(&a, lost), describe_position(&a, lost),

@@ -15,4 +15,7 @@ void require_shape(const array *a, const tw_parameter *parameter, const char *ro
  * a finite one made infinite, an integer out of range, or integers given for floats and the reverse. */
 array convert_for(const array *given, const tw_parameter *parameter, const char *role);
 
+/* A dense result on the host, in the parameter's type_of_values. */
+array result_array(const DLTensor *tensor, const tw_parameter *parameter);
+
 #endif

@@ -29,19 +29,23 @@ static double typical_magnitude(const array *a) {
     return total ? ldexp(1, bin + LEAST) : 0;
 }
 
-static bool elements_agree(const array *result, const array *expected, int64_t i, double rtol, double atol) {
-    if (!is_float(result->type)) { /* a result has no sign, so it is read as the expected array is */
-        const bool is_unsigned = expected->type->dtype.code == kDLUInt;
-        const uint64_t mask = is_unsigned ? UINT64_MAX >> (64 - result->type->dtype.bits) : UINT64_MAX;
-        return ((uint64_t)load_integer(result->type, result->data, i) & mask) ==
-               (uint64_t)load_integer(expected->type, expected->data, i);
-    }
+/* A result that has no sign is read as the expected array is. */
+static bool integers_agree(const array *result, bool has_sign, const array *expected, int64_t i) {
+    const int64_t got = load_integer(result->type, result->data, i),
+                  want = load_integer(expected->type, expected->data, i);
+    const bool wants_unsigned = expected->type->dtype.code == kDLUInt;
+    if (has_sign) return got == want && (got >= 0 || wants_unsigned == (result->type->dtype.code == kDLUInt));
+    const uint64_t mask = wants_unsigned ? UINT64_MAX >> (64 - result->type->dtype.bits) : UINT64_MAX;
+    return ((uint64_t)got & mask) == (uint64_t)want;
+}
+
+static bool floats_agree(const array *result, const array *expected, int64_t i, double rtol, double atol) {
     const double got = load_real(result->type, result->data, i), want = load_real(expected->type, expected->data, i);
     if (!isfinite(want)) return isnan(want) ? isnan(got) : got == want;
     return fabs(got - want) <= atol + rtol * fabs(want);
 }
 
-const char *compare_with_expected(const array *result, const array *expected, double rtol, double atol) {
+const char *compare_with_expected(const array *result, bool has_sign, const array *expected, double rtol, double atol) {
     bool is_comparable = result->rank == expected->rank && is_float(result->type) == is_float(expected->type);
     for (int d = 0; d < result->rank && is_comparable; d++) is_comparable = result->shape[d] == expected->shape[d];
     if (!is_comparable) return format_text("it is %s, not %s", describe_type(result), describe_type(expected));
@@ -50,8 +54,11 @@ const char *compare_with_expected(const array *result, const array *expected, do
     if (atol < 0) atol = rtol * typical_magnitude(expected);
     const int64_t count = element_count(result);
     int64_t wrong = 0, first = 0;
-    for (int64_t i = 0; i < count; i++)
-        if (!elements_agree(result, expected, i, rtol, atol) && wrong++ == 0) first = i;
+    for (int64_t i = 0; i < count; i++) {
+        const bool agree = is_float(result->type) ? floats_agree(result, expected, i, rtol, atol)
+                                                  : integers_agree(result, has_sign, expected, i);
+        if (!agree && wrong++ == 0) first = i;
+    }
     if (!wrong) return NULL;
     return format_text("at %s it is %s, not %s; %" PRId64 " of %" PRId64 " elements differ%s",
                        describe_position(result, first), describe_element(result, first),

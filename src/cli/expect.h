@@ -4,7 +4,8 @@
 
 #include "array.h"
 
-/* NULL when they agree, else how they differ. A negative tolerance stands for its default. */
-const char *compare_with_expected(const array *result, const array *expected, double rtol, double atol);
+/* NULL when they agree, else how they differ. `has_sign` is true for a result declared as ui8 or si8, and false
+ * for an i8. A negative tolerance stands for its default. */
+const char *compare_with_expected(const array *result, bool has_sign, const array *expected, double rtol, double atol);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <math.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -14,6 +15,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { MAX_LINKS = 40 }; /* in a chain, as for Linux */
 
 typedef struct output {
     struct output *next;
@@ -118,15 +121,28 @@ static void discard_outputs_on_signals(void) {
     }
 }
 
-static FILE *open_temporary(output *out, const struct stat *existing) {
-    char *resolved = existing ? realpath(out->path, NULL) : NULL;
-    out->destination = format_text("%s", resolved ? resolved : out->path);
-    free(resolved);
-    if (existing && access(out->destination, W_OK) != 0) return NULL;
+const char *folder_of(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? format_text("%.*s", (int)(slash + 1 - path), path) : "./";
+}
 
-    const char *slash = strrchr(out->destination, '/');
-    char *name =
-        format_text("%.*s.tilewright-XXXXXX", slash ? (int)(slash + 1 - out->destination) : 0, out->destination);
+/* NULL when `path` is no link. */
+static const char *link_target(const char *path) {
+    char target[PATH_MAX];
+    const ssize_t size = readlink(path, target, sizeof target);
+    return size > 0 ? format_text("%s%.*s", *target == '/' ? "" : folder_of(path), (int)size, target) : NULL;
+}
+
+const char *follow_links(const char *path) {
+    const char *target;
+    for (int links = 0; links < MAX_LINKS && (target = link_target(path)); links++) path = target;
+    return path;
+}
+
+static FILE *open_temporary(output *out, const struct stat *existing) {
+    out->destination = follow_links(out->path);
+    if (existing && access(out->destination, W_OK) != 0) return NULL;
+    char *name = format_text("%s.tilewright-XXXXXX", folder_of(out->destination));
     discard_outputs_on_signals();
     const int descriptor = mkostemp(name, O_CLOEXEC);
     if (descriptor < 0) return NULL;
@@ -135,15 +151,32 @@ static FILE *open_temporary(output *out, const struct stat *existing) {
     return fdopen(descriptor, "wb");
 }
 
+/* The descriptor of ours that `path` names, as /dev/stdout and /dev/fd/3 do, or -1. */
+static int named_descriptor(const char *path) {
+    struct stat descriptors, folder;
+    if (stat("/proc/self/fd", &descriptors) != 0) return -1;
+    for (int links = 0; path && links < MAX_LINKS; links++, path = link_target(path))
+        if (stat(folder_of(path), &folder) == 0 && folder.st_dev == descriptors.st_dev &&
+            folder.st_ino == descriptors.st_ino)
+            return (int)strtol(basename(path), NULL, 10);
+    return -1;
+}
+
+/* A descriptor is written where it stands: whoever opened it may be appending, and would not see a new file. */
+static FILE *open_stream(output *out) {
+    struct stat status;
+    if (stat(out->path, &status) != 0) return errno == ENOENT ? open_temporary(out, NULL) : NULL;
+    if (!S_ISREG(status.st_mode)) return fopen(out->path, "wbe");
+    const int descriptor = named_descriptor(out->path);
+    return descriptor < 0 ? open_temporary(out, &status) : fdopen(fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "wb");
+}
+
 FILE *open_output(const char *path) {
     if (strcmp(path, "-") == 0) return stdout;
     output *out = allocate(1, sizeof *out);
     *out = (output){.next = outputs, .path = path};
     outputs = out;
-    struct stat status;
-    const bool exists = stat(path, &status) == 0;
-    out->stream =
-        exists && !S_ISREG(status.st_mode) ? fopen(path, "wbe") : open_temporary(out, exists ? &status : NULL);
+    out->stream = open_stream(out);
     if (!out->stream) fail_to_write(out);
     return out->stream;
 }

@@ -21,7 +21,12 @@ void refuse_stand_in(file_contents file);
 /* Lets the system take back the memory of a mapped file that will seldom be looked at again. */
 void set_file_aside(file_contents file);
 
-/* A stream whose contents reach `path` at commit_outputs. "-", a device or a pipe is written directly. */
+const char *folder_of(const char *path); /* it ends in a slash */
+/* Where the chain of symbolic links from `path` ends, whether or not a file is there. */
+const char *follow_links(const char *path);
+
+/* A stream whose contents reach `path` at commit_outputs. "-", a device, a pipe or an open descriptor is written
+ * directly. The path must have been claimed: see claims.h. */
 FILE *open_output(const char *path);
 /* Finishes every open output. None replaces its file unless all were written in full. */
 void commit_outputs(void);

@@ -74,6 +74,8 @@ void load_inputs(session *s) {
         const tw_parameter *parameter = s->interface->arguments[i];
         if (!inputs[i].data) {
             require_shape(&inputs[i], parameter, argument_role(i));
+            if (declared_sign(parameter) && !is_float(inputs[i].type) && !strchr(inputs[i].origin, '='))
+                inputs[i].type = type_of_values(parameter); /* so that what is drawn lies in its range */
             fill_literal(&inputs[i], parameter->bits, seed_for(s, i));
         }
         inputs[i] = convert_for(&inputs[i], parameter, argument_role(i));

@@ -1,8 +1,10 @@
 /* The tilewright command: finds the command that was named, and prints the help. */
+#include "claims.h"
 #include "command.h"
 #include "files.h"
 #include "report.h"
 #include "session.h"
+#include "tensor_file.h"
 
 #include <string.h>
 
@@ -47,6 +49,7 @@ static int run_command_line(int argc, char **argv) {
     if (s.operands.count > c->most_operands)
         fail("%s does not expect '%s'; see 'tilewright %s --help'", c->name, s.operands.items[c->most_operands],
              c->name);
+    claim_files(&s, c->options & OPTIONS_PROGRAM ? s.operands.items[0] : NULL);
     return c->run(&s);
 }
 
@@ -74,6 +77,7 @@ int main(int argc, char **argv) {
     else
         exit_status = run_command_line(argc - 1, argv + 1);
     flush_output();
+    close_tensor_files();
     release_memory();
     return exit_status;
 }

@@ -24,6 +24,11 @@ static PRINTF_LIKE(2) bool refuse(npy_problem *problem, const char *format, ...)
     return false;
 }
 
+static bool refuse_type(const cursor *c, const char *cause) {
+    c->problem->is_of_type = true;
+    return refuse(c->problem, "%s", cause);
+}
+
 static bool expected(const cursor *c, const char *what) {
     return refuse(c->problem, "its header is damaged: expected %s", what);
 }
@@ -48,15 +53,20 @@ static bool take_string(cursor *c, char word[MAX_WORD]) {
 
 static bool parse_descr(cursor *c, array *out) {
     char descr[MAX_WORD];
-    if (take(c, "[")) return refuse(c->problem, "it holds records; save each field as an array of its own");
+    if (take(c, "[")) return refuse_type(c, "it holds records; save each field as an array of its own");
     if (!take_string(c, descr)) return false;
     const char *code = descr + (*descr && strchr("<>|=", *descr));
-    if (*code == 'O') return refuse(c->problem, "it holds pickled Python objects; save an array of numbers");
+    if (*code == 'O') return refuse_type(c, "it holds pickled Python objects; save an array of numbers");
+    if (*code == 'U' || *code == 'S') return refuse_type(c, "it holds strings; save an array of numbers");
     out->is_big_endian = *descr == '>';
     out->is_raw = *code == 'V';
+    if (strcmp(code, "f1") == 0) { /* the one f8 that ml_dtypes does not save as raw bytes */
+        out->type = element_type_of((DLDataType){TW_DL_FLOAT8_E5M2, 8, 1});
+        return true;
+    }
     for (out->type = element_types; out->type->mlir; out->type++)
         if (out->type->numpy && strcmp(out->type->numpy, code) == 0) return true;
-    return refuse(c->problem, "its element type '%s' is not supported", descr);
+    return refuse_type(c, format_text("its element type '%s' is not supported", descr));
 }
 
 static bool parse_order(cursor *c, array *out) {
@@ -107,6 +117,7 @@ static bool parse_header(cursor *c, array *out) {
 bool is_npy(const char *bytes, size_t size) { return size >= MAGIC_SIZE && memcmp(bytes, magic, MAGIC_SIZE) == 0; }
 
 bool parse_npy(const char *bytes, size_t size, array *out, npy_problem *problem) {
+    problem->is_of_type = false;
     if (!is_npy(bytes, size)) return refuse(problem, "it is not a .npy file");
     const int version = size > MAGIC_SIZE ? (unsigned char)bytes[MAGIC_SIZE] : 1;
     if (version < 1 || version > 3) return refuse(problem, "version %d of the .npy format is not supported", version);

@@ -8,6 +8,7 @@
 
 typedef struct {
     char text[200];
+    bool is_of_type; /* the file may be sound, but no program takes such elements */
 } npy_problem;
 
 bool is_npy(const char *bytes, size_t size);

@@ -22,11 +22,8 @@ static void require_usable_outputs(const session *s) {
     if (outputs.count && outputs.count != count)
         fail("@%s has %d result%s, but --output gives %d", s->interface->name, count, count == 1 ? "" : "s",
              outputs.count);
-    for (int i = 0; i < outputs.count; i++) {
+    for (int i = 0; i < outputs.count; i++)
         if (strcmp(outputs.items[i], "-") == 0) fail("results cannot go to standard output, which has the report");
-        for (int j = 0; j < i && strcmp(outputs.items[i], "/dev/null") != 0; j++)
-            if (strcmp(outputs.items[i], outputs.items[j]) == 0) fail("--output names %s twice", outputs.items[i]);
-    }
 }
 
 static const array *load_expected(const session *s) {
@@ -87,11 +84,12 @@ static void handle_results(session *s, const array *expected, outcome *o) {
     for (int i = 0; i < s->interface->result_count; i++) {
         const DLTensor *tensor;
         require(s, tw_call_result(s->call, i, TW_ON_HOST, &tensor, &s->error));
-        const array result = array_of(tensor);
+        const array result = result_array(tensor, s->interface->results[i]);
         if (given->outputs.count) write_npy(open_output(given->outputs.items[i]), &result);
         if (!given->json) o->results[i] = summarise(&result);
-        const char *difference =
-            expected ? compare_with_expected(&result, &expected[i], given->rtol, given->atol) : NULL;
+        const char *difference = expected ? compare_with_expected(&result, declared_sign(s->interface->results[i]),
+                                                                  &expected[i], given->rtol, given->atol)
+                                          : NULL;
         if (!difference) continue;
         fprintf(stderr, "tilewright: error: result %d differs from %s: %s\n", i, expected[i].origin, difference);
         o->expectations_met = false;

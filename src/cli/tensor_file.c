@@ -22,49 +22,65 @@ static array read_npy(file_contents file) {
     return a;
 }
 
-static zip_stat_t describe_member(zip_t *archive, size_t number, file_contents file) {
-    zip_stat_t member;
-    if (zip_stat_index(archive, number, 0, &member) != 0) fail("cannot read %s: %s", file.name, zip_strerror(archive));
-    if (member.size / MAX_DEFLATE_RATIO > file.size)
-        fail("cannot read %s: the recorded size of %s is impossible", file.name, member.name);
-    return member;
-}
+/* An archive stays open, and a member is unpacked only when it is asked for. */
+struct npz_archive {
+    file_contents file;
+    zip_t *zip;
+    zip_stat_t *members; /* one for each array */
+};
 
-static array read_npz_member(zip_t *archive, size_t number, file_contents file) {
-    const zip_stat_t member = describe_member(archive, number, file);
-    const size_t length = strlen(member.name);
-    const bool has_suffix = length >= 4 && strcmp(member.name + length - 4, ".npy") == 0;
-    const char *name = format_text("%.*s", (int)(has_suffix ? length - 4 : length), member.name);
-    const char *origin = format_text("%s:%s", file.name, name);
-    if (!has_suffix) fail("cannot read %s: this zip archive is not a .npz file, since it holds %s", file.name, name);
-
-    zip_file_t *stream = zip_fopen_index(archive, number, 0);
-    if (!stream) fail("cannot read %s: %s", origin, zip_strerror(archive));
-    char *bytes = allocate(member.size + 1, 1);
-    const zip_int64_t size = zip_fread(stream, bytes, member.size);
+/* False, with the cause, when no program could take its elements. */
+static bool unpack(const tensor_file *file, size_t number, npy_problem *problem) {
+    array *a = &file->arrays.items[number];
+    if (!file->archive || a->data) return true;
+    const npz_archive *archive = file->archive;
+    const zip_stat_t *member = &archive->members[number];
+    if (member->size / MAX_DEFLATE_RATIO > archive->file.size)
+        fail("cannot read %s: the recorded size of %s is impossible", archive->file.name, member->name);
+    require_memory((double)member->size, a->origin);
+    zip_file_t *stream = zip_fopen_index(archive->zip, member->index, 0);
+    if (!stream) fail("cannot read %s: %s", a->origin, zip_strerror(archive->zip));
+    char *bytes = allocate(member->size + 1, 1);
+    const zip_int64_t size = zip_fread(stream, bytes, member->size);
     if (size < 0 || zip_fread(stream, bytes + size, 1) != 0) /* the checksum is tested at the end */
-        fail("cannot read %s: it is damaged (%s)", origin, zip_file_strerror(stream));
+        fail("cannot read %s: it is damaged (%s)", a->origin, zip_file_strerror(stream));
     zip_fclose(stream);
-    array a = read_npy((file_contents){origin, bytes, (size_t)size});
-    a.name = name;
-    return a;
+    set_file_aside(archive->file);
+
+    array unpacked;
+    if (!parse_npy(bytes, (size_t)size, &unpacked, problem)) {
+        if (!problem->is_of_type) fail("cannot read %s: %s", a->origin, problem->text);
+        return false;
+    }
+    unpacked.name = a->name;
+    unpacked.origin = a->origin;
+    *a = unpacked;
+    return true;
 }
 
-static array_list read_npz(file_contents file) {
+/* Members that are not .npy files, such as notes, are no part of it. */
+static tensor_file open_npz(file_contents file) {
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t *source = zip_source_buffer_create(file.bytes, file.size, 0, &error);
-    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
-    if (!archive) fail("cannot read %s: it is cut short or damaged (%s)", file.name, zip_error_strerror(&error));
-    array_list list = {.count = (size_t)zip_get_num_entries(archive, 0)};
-    double bytes = 0;
-    for (size_t i = 0; i < list.count; i++) bytes += (double)describe_member(archive, i, file).size;
-    require_memory(bytes, file.name);
-    list.items = allocate(list.count, sizeof(array));
-    for (size_t i = 0; i < list.count; i++) list.items[i] = read_npz_member(archive, i, file);
-    zip_discard(archive);
-    set_file_aside(file);
-    return list;
+    zip_t *zip = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+    if (!zip) fail("cannot read %s: it is cut short or damaged (%s)", file.name, zip_error_strerror(&error));
+    const size_t count = (size_t)zip_get_num_entries(zip, 0);
+    npz_archive *archive = allocate(1, sizeof *archive);
+    *archive = (npz_archive){file, zip, allocate(count, sizeof(zip_stat_t))};
+    array_list list = {allocate(count, sizeof(array)), 0};
+    for (size_t i = 0; i < count; i++) {
+        zip_stat_t *member = &archive->members[list.count];
+        if (zip_stat_index(zip, i, 0, member) != 0) fail("cannot read %s: %s", file.name, zip_strerror(zip));
+        const char *suffix = strrchr(member->name, '.');
+        if (!suffix || strcmp(suffix, ".npy") != 0) continue;
+        const char *name = format_text("%.*s", (int)(suffix - member->name), member->name);
+        list.items[list.count++] = (array){.name = name, .origin = format_text("%s:%s", file.name, name)};
+    }
+    if (count && !list.count)
+        fail("cannot read %s: this zip archive is not a .npz file, since it holds %s and no .npy file", file.name,
+             archive->members[0].name);
+    return (tensor_file){list, true, archive};
 }
 
 /* `data` is the part of the file after the index. */
@@ -125,17 +141,18 @@ tensor_file parse_tensor_file(file_contents file) {
     }
     if (file.size > LENGTH_SIZE && file.bytes[LENGTH_SIZE] == '{' && file.bytes[LENGTH_SIZE - 1] == 0)
         return (tensor_file){read_safetensors(file), false};
-    if (file.size >= 2 && memcmp(file.bytes, "PK", 2) == 0) return (tensor_file){read_npz(file), true};
+    if (file.size >= 2 && memcmp(file.bytes, "PK", 2) == 0) return open_npz(file);
     refuse_stand_in(file);
     fail("cannot read %s: it is not a .npy, .npz or safetensors file", file.name);
 }
 
+static struct known_file {
+    struct known_file *next;
+    const char *path;
+    tensor_file file;
+} * known;
+
 const tensor_file *read_tensor_file(const char *path) {
-    static struct known_file {
-        struct known_file *next;
-        const char *path;
-        tensor_file file;
-    } * known;
     for (const struct known_file *k = known; k; k = k->next)
         if (strcmp(k->path, path) == 0) return &k->file;
     struct known_file *fresh = allocate(1, sizeof *fresh);
@@ -144,10 +161,32 @@ const tensor_file *read_tensor_file(const char *path) {
     return &fresh->file;
 }
 
+void close_tensor_files(void) {
+    for (; known; known = known->next)
+        if (known->file.archive) zip_discard(known->file.archive->zip);
+}
+
 const array *find_array(const tensor_file *file, const char *name) {
-    for (size_t i = 0; i < file->arrays.count; i++)
-        if (file->arrays.items[i].name && strcmp(file->arrays.items[i].name, name) == 0) return &file->arrays.items[i];
+    for (size_t i = 0; i < file->arrays.count; i++) {
+        const array *a = &file->arrays.items[i];
+        if (!a->name || strcmp(a->name, name) != 0) continue;
+        npy_problem problem;
+        if (!unpack(file, i, &problem)) fail("cannot read %s: %s", a->origin, problem.text);
+        return a;
+    }
     return NULL;
+}
+
+static array_list usable_arrays(const tensor_file *file) {
+    array_list usable = {allocate(file->arrays.count, sizeof(array)), 0};
+    for (size_t i = 0; i < file->arrays.count; i++) {
+        npy_problem problem;
+        if (unpack(file, i, &problem))
+            usable.items[usable.count++] = file->arrays.items[i];
+        else
+            note("%s is passed over: %s", file->arrays.items[i].origin, problem.text);
+    }
+    return usable;
 }
 
 static const char *names_in(array_list list) {
@@ -158,7 +197,7 @@ static const char *names_in(array_list list) {
 }
 
 /* Both a path and a name may hold colons, so the path is the longest start of `place` that exists. */
-static const char *path_in(const char *place) {
+const char *path_in(const char *place) {
     char *path = format_text("%s", place);
     while (strcmp(path, "-") != 0 && access(path, F_OK) != 0) {
         char *colon = strrchr(path, ':');
@@ -179,5 +218,5 @@ array_list read_arrays(const char *place) {
     if (!file->is_ordered && file->arrays.count > 1)
         fail("the arrays in %s have no order, so choose each as %s:NAME; it holds %s", path, path,
              names_in(file->arrays));
-    return file->arrays;
+    return usable_arrays(file);
 }

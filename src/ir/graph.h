@@ -105,7 +105,7 @@ typedef struct {
     int rank;
     const int64_t *sizes; /* -1 for a dynamic one */
     bool is_scalar;       /* f32, as opposed to tensor<f32> */
-    bool is_unsigned;     /* ui8, ui16, ui32 or ui64 */
+    char sign;            /* 's' for si8, 'u' for ui8, 0 for i8 */
 } tw_declared;
 
 typedef struct tw_function {

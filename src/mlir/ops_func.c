@@ -99,8 +99,7 @@ static const tw_declared *declare(tw_context *ctx, tw_mlir_types types) {
     for (int i = 0; i < types.count; i++) {
         const tw_mlir_type *type = types.items[i];
         declared[i] =
-            (tw_declared){type->element, (int)tw_max(type->rank, 0), type->sizes, !tw_is_tensor_type(type),
-                          type->sign == 'u' && tw_type_bits(type->element) == 8 * tw_type_size(type->element)};
+            (tw_declared){type->element, (int)tw_max(type->rank, 0), type->sizes, !tw_is_tensor_type(type), type->sign};
     }
     return declared;
 }

@@ -39,14 +39,16 @@ static void walk_loc(tw_codec *s, tw_loc *loc) {
 
 /* Types and ops go by name, so that their tables may grow. */
 
-static tw_type walk_type_name(tw_codec *s, const char *name) {
+static tw_type type_named(tw_codec *s, const char *name) {
     tw_type type;
-    if (!tw_type_named(required(s, tw_codec_text(s, name), "type"), &type)) tw_codec_refuse(s, "type");
+    if (!tw_type_named(name, &type)) tw_codec_refuse(s, "type");
     return type;
 }
 
+static const char *walk_type_name(tw_codec *s, const char *name) { return required(s, tw_codec_text(s, name), "type"); }
+
 static void walk_type(tw_codec *s, tw_type *type) {
-    MEMBER(s, *type, walk_type_name(s, s->is_reading ? NULL : tw_type_name(*type)));
+    MEMBER(s, *type, type_named(s, walk_type_name(s, s->is_reading ? NULL : tw_type_name(*type))));
 }
 
 static int walk_op(tw_codec *s, int op) {
@@ -60,11 +62,14 @@ static int walk_op(tw_codec *s, int op) {
 
 static const tw_parameter *walk_parameter(tw_codec *s, const tw_parameter *given) {
     tw_parameter p = given ? *given : (tw_parameter){0};
-    const tw_type type = walk_type_name(s, p.type_name);
+    const char *type_name = walk_type_name(s, p.type_name);
+    const bool has_sign = *type_name == 's' || *type_name == 'u';
+    const tw_type type = type_named(s, type_name + has_sign);
     int64_t sizes[TW_MAX_RANK];
     NUMBER(s, p.rank, 0, TW_MAX_RANK);
     for (int d = 0; d < p.rank; d++) sizes[d] = tw_codec_number(s, given ? p.sizes[d] : 0, -1, TW_MAX_SIZE, "size");
     tw_parameter *made = tw_new_parameter(s->ctx, type, p.rank, sizes);
+    if (has_sign) tw_give_sign(s->ctx, made, *type_name);
     made->name = tw_codec_text(s, p.name);
     made->is_scalar = tw_codec_number(s, p.is_scalar, 0, 1, "flag");
     made->is_bound = tw_codec_number(s, p.is_bound, 0, 1, "flag");

@@ -13,12 +13,19 @@ tw_parameter *tw_new_parameter(tw_context *ctx, tw_type type, int rank, const in
     return parameter;
 }
 
+void tw_give_sign(tw_context *ctx, tw_parameter *parameter, char sign) {
+    if (!sign) return;
+    parameter->type_name = tw_format(ctx, "%c%s", sign, parameter->type_name);
+    if (sign == 'u' && parameter->bits == parameter->dtype.bits && parameter->dtype.code == kDLInt)
+        parameter->dtype.code = kDLUInt;
+}
+
 static const tw_parameter *const *describe_declared(tw_context *ctx, int count, const tw_declared *declared) {
     const tw_parameter **parameters = TW_NEW(ctx, const tw_parameter *, count);
     for (int i = 0; i < count; i++) {
         tw_parameter *parameter = tw_new_parameter(ctx, declared[i].type, declared[i].rank, declared[i].sizes);
         parameter->is_scalar = declared[i].is_scalar;
-        if (declared[i].is_unsigned) parameter->dtype.code = kDLUInt;
+        tw_give_sign(ctx, parameter, declared[i].sign);
         parameters[i] = parameter;
     }
     return parameters;

@@ -26,5 +26,7 @@ tw_module *tw_module_of(tw_context *ctx, const tw_function *function);
 
 /* `sizes` is copied. Raises. */
 tw_parameter *tw_new_parameter(tw_context *ctx, tw_type type, int rank, const int64_t *sizes);
+/* Makes an i8 an si8 with 's' and a ui8 with 'u', and leaves it with 0. Raises. */
+void tw_give_sign(tw_context *ctx, tw_parameter *parameter, char sign);
 
 #endif

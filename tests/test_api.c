@@ -21,6 +21,18 @@ static const char weighted[] = "util.global private @w = #stream.parameter.named
 
 static float tens[] = {10, 20, 30, 40, 50, 60}, ones[] = {1, 2, 3, 4, 5, 6};
 
+static void a_text_that_lacks_its_blobs_does_not_compile(void) {
+    runner r = parse_program("!t = tensor<3xf32> func.func @main() -> (!t, !t, !t) {\n"
+                             "  %a = arith.constant dense_resource<a> : !t\n"
+                             "  %b = arith.constant dense_resource<b> : !t\n"
+                             "  %c = arith.constant dense_resource<__elided__> : !t\n"
+                             "  return %a, %b, %c : !t, !t, !t\n}\n");
+    CU_ASSERT_FATAL(open_device(&r, "cpu"));
+    REFUSED(tw_compile(r.module, r.device, r.options, &r.program, &last_error), TW_INVALID,
+            "'a', a tensor of 3xf32, which was not given; it also lacks b, __elided__@4:23");
+    finish_program(&r);
+}
+
 static void the_interface_gives_types_and_sizes(void) {
     runner r = parse_program("func.func @f(%a: tensor<?x7xbf16>, %n: index, %m: tensor<2xi1>) -> index {\n"
                              "  return %n : index\n}\n");
@@ -340,9 +352,10 @@ static void source_is_emitted_with_no_device(void) {
     finish_program(&r);
 }
 
-TEST_MAIN(TEST(the_interface_gives_types_and_sizes), TEST(devices_are_chosen_and_refused_by_name),
-          TEST(strides_and_offsets_are_followed_on_the_cpu), TEST(strides_and_offsets_are_followed_by_the_reference),
-          TEST(device_tensors_work_on_the_cpu), TEST(device_tensors_work_on_opencl), TEST(device_tensors_work_on_cuda),
+TEST_MAIN(TEST(a_text_that_lacks_its_blobs_does_not_compile), TEST(the_interface_gives_types_and_sizes),
+          TEST(devices_are_chosen_and_refused_by_name), TEST(strides_and_offsets_are_followed_on_the_cpu),
+          TEST(strides_and_offsets_are_followed_by_the_reference), TEST(device_tensors_work_on_the_cpu),
+          TEST(device_tensors_work_on_opencl), TEST(device_tensors_work_on_cuda),
           TEST(dense_tensors_are_used_in_place_on_the_cpu), TEST(an_input_is_read_anew_and_an_upload_is_not),
           TEST(an_output_may_overlap_an_input), TEST(a_result_may_feed_the_next_run),
           TEST(a_result_that_became_an_input_stays_as_it_was_on_the_cpu),

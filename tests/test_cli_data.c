@@ -300,6 +300,7 @@ static void no_output_replaces_a_file_that_the_command_uses(void) {
         {RUN "same.mlir --expect x.npy -o x.npy", "--expect x.npy"},
         {"TILEWRIGHT_CACHE_DIR=here/cache " RUN "same.mlir -o cache/store.sqlite", "the store"},
         {"tilewright bench same.mlir --weights data.npz -o data.npz", "--weights data.npz"},
+        {"tilewright bench same.mlir --trace hard", "--trace hard and the program"},
         {"tilewright compile same.mlir --target cpu --weights data.npz -o data.npz", "--weights data.npz"},
         {"tilewright emit same.mlir --target cpu -o soft", "the program"},
         {"tilewright tile soft -o hard", "the program"},

@@ -70,7 +70,7 @@ static void claim_for_writing(identity file, const char *description) {
     add_claim(file, description);
 }
 
-void claim_output(const char *path, const char *option) {
+static void claim_output(const char *path, const char *option) {
     if (!path || strcmp(path, "-") == 0) return;
     identity file;
     if (!identify(path, &file) || access(*file.entry ? folder_of(follow_links(path)) : path, W_OK) != 0)
@@ -105,4 +105,5 @@ void claim_files(const settings *given, const char *program) {
     for (int i = 0; i < given->outputs.count; i++) claim_output(given->outputs.items[i], "--output");
     claim_output(given->text_output, "--output");
     claim_output(given->html, "--html");
+    claim_output(given->trace, "--trace");
 }

@@ -4,11 +4,8 @@
 
 #include "settings.h"
 
-/* Claims the store, the program, which may be NULL, and every file that the options name. */
+/* Fails if an output that the options name cannot be written, or is the same file as the store, the program (which may
+ * be NULL), anything else that they name, or standard output. An option that names a file needs a line there. */
 void claim_files(const settings *given, const char *program);
-
-/* Fails unless `path` could be written, and is no file that has been claimed under any name. `option` is for the
- * message. NULL and "-" are passed over. */
-void claim_output(const char *path, const char *option);
 
 #endif

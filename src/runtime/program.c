@@ -1,9 +1,25 @@
 /* A program's life, its interface and its cells. */
 #include "runtime/program.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
+
+static tw_status fail_for_weights(const tw_program *program, int first, tw_error **error) {
+    enum { MOST_NAMED = 8, LONGEST_NAME = 100 };
+    const tw_interface *declared = &program->module->interface;
+    char others[MOST_NAMED * (LONGEST_NAME + 16)] = "", *end = others;
+    for (int i = first + 1, named = 1; i < declared->weight_count && named <= MOST_NAMED; i++) {
+        if (tw_options_find(&program->options, TW_NONE, declared->weights[i]->name)) continue;
+        end += snprintf(end, LONGEST_NAME + 16, "%s%.*s", named == 1 ? "; it also lacks " : ", ", LONGEST_NAME - 1,
+                        named < MOST_NAMED ? declared->weights[i]->name : "and more");
+        named++;
+    }
+    const tw_parameter *weight = declared->weights[first];
+    return tw_fail(error, TW_INVALID, "the program needs the weight '%s', a tensor of %s, which was not given%s",
+                   weight->name, tw_name_shape(weight->rank, weight->sizes, weight->type_name).text, others);
+}
 
 static tw_status check_bindings(const tw_program *program, tw_error **error) {
     const tw_interface *declared = &program->module->interface;
@@ -26,8 +42,7 @@ static tw_status check_bindings(const tw_program *program, tw_error **error) {
         if (binding)
             TW_TRY(tw_view_check(&binding->view, weight, program->device, weight->name, TW_NONE, error));
         else if (program->device)
-            return tw_fail(error, TW_INVALID, "the program needs the weight '%s', a tensor of %s, which was not given",
-                           weight->name, tw_name_shape(weight->rank, weight->sizes, weight->type_name).text);
+            return fail_for_weights(program, i, error);
     }
     return TW_OK;
 }

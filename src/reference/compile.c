@@ -11,6 +11,7 @@
 #define WORK_PER_ADDITION 0.5
 
 typedef struct {
+    const tw_reference *r;
     tw_context *ctx;
     tw_formula *formula;
     tw_map nodes; /* by tw_scalar or tw_ix */
@@ -62,6 +63,7 @@ static bool is_free(const tw_scalar *s, const tw_fold *fold) { return !tw_leaves
 typedef struct {
     const tw_scalar *term, *factor, *guard;
     double sign;
+    bool multiplies; /* the fold is a product of the terms */
 } summand;
 
 /* What each step adds to the fold's one float; `term` is NULL if it does anything else. */
@@ -85,17 +87,31 @@ static summand find_plain_summand(const tw_fold *fold) {
                      is_add ? 1 : -1};
 }
 
-/* A device may reorder a masked sum too, or one that adds several terms at each step. */
+/* A device may also reorder a product, a masked sum, or one that adds several terms at each step. */
 static summand find_summand(tw_context *ctx, const tw_fold *fold) {
     const summand plain = find_plain_summand(fold);
     tw_reduction other;
-    if (plain.term || fold->count != 1 || fold->condition || fold->inits[0]->type < TW_F16) return plain;
-    const bool is_sum = tw_match_update(ctx, fold->updates[0], fold->token, &other) && other.op == TW_OP_ADDF;
-    return is_sum ? (summand){other.term, .sign = 1} : plain;
+    if (plain.term || fold->count != 1 || fold->condition ||
+        !tw_match_update(ctx, fold->updates[0], fold->token, &other))
+        return plain;
+    if (other.op != TW_OP_ADDF && other.op != TW_OP_MULF) return plain;
+    return (summand){other.term, .sign = 1, .multiplies = other.op == TW_OP_MULF};
 }
 
 static bool is_widened(const tw_scalar *s) {
     return s && tw_is_op(s, TW_OP_EXTF) && tw_type_bits(s->args[0]->type) < 32;
+}
+
+static tw_sums *new_sums(const compiler *c, const summand *sum, tw_type type) {
+    const tw_reference_call *call = &c->r->call;
+    const bool has_narrow_factors = is_widened(sum->term) && is_widened(sum->factor);
+    tw_sums *sums = TW_NEW(c->ctx, tw_sums, 1);
+    sums->traits =
+        (tw_sum_traits){.type = type,
+                        .has_factors = sum->factor,
+                        .may_use_tensor_cores = call->has_tensor_cores,
+                        .may_use_tf32 = call->allows_tf32 && type == TW_F32 && sum->factor && !has_narrow_factors};
+    return sums;
 }
 
 static tw_node *compile_optional(compiler *c, const tw_scalar *s) { return s ? compile_scalar(c, s) : NULL; }
@@ -130,10 +146,12 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
         c->formula->has_sum = true;
         nest->sign = sum.sign;
         nest->type = fold.inits[0]->type;
-        nest->sums = TW_NEW(c->ctx, tw_sums, 1);
+        if (sum.multiplies)
+            nest->products = TW_NEW(c->ctx, tw_product, TW_LANES);
+        else
+            nest->sums = new_sums(c, &sum, nest->type);
         for (int i = 0; i < s->leaves.count; i++)
             if (s->leaves.items[i]->kind == TW_IX_VAR) TW_PUSH(c->ctx, nest->outer, compile_ix(c, s->leaves.items[i]));
-        nest->has_narrow_factors = is_widened(sum.term) && is_widened(sum.factor);
     } else {
         nest->condition = compile_optional(c, fold.condition);
         nest->updates = compile_all(c, fold.count, fold.updates);
@@ -169,14 +187,15 @@ static tw_node *compile_node(compiler *c, const tw_scalar *s) {
     }
     tw_node *node = add_node(c, TW_NODE_FOLD, 0);
     node->nest = compile_nest(c, s);
-    node->work = SUM_WORK;
+    node->work = node->nest->products ? OP_WORK : SUM_WORK;
     return node;
 }
 
 static tw_node *compile_scalar(compiler *c, const tw_scalar *s) {
-    /* These leave a tw_value as it is. */
+    /* These leave a tw_value as it is. A widening to f64 is arithmetic, which may flush a denormal. */
     if (s->kind == TW_SCALAR_INDEX) return compile_ix(c, s->index[0]);
-    if (tw_is_op(s, TW_OP_EXTF) || tw_is_op(s, TW_OP_EXTSI)) return compile_scalar(c, s->args[0]);
+    if ((tw_is_op(s, TW_OP_EXTF) && s->type != TW_F64) || tw_is_op(s, TW_OP_EXTSI))
+        return compile_scalar(c, s->args[0]);
     tw_node *node = tw_map_get(&c->nodes, s);
     if (node) return node;
     node = compile_node(c, s);
@@ -187,7 +206,7 @@ static tw_node *compile_scalar(compiler *c, const tw_scalar *s) {
 }
 
 tw_formula *tw_formula_compile(tw_reference *r, const tw_scalar *value, int rank, const tw_ix *const *dims) {
-    compiler c = {r->ctx, TW_NEW(r->ctx, tw_formula, 1)};
+    compiler c = {r, r->ctx, TW_NEW(r->ctx, tw_formula, 1)};
     c.formula->root = compile_scalar(&c, value);
     c.formula->depth = value->depth;
     for (int d = 0; d < rank; d++)

@@ -199,7 +199,7 @@ static void estimate_errors(tw_node *node, tw_lanes lanes) {
     const double *operand_errors[3];
     bool is_exact = true;
     for (int k = 0; k < node->count; k++) is_exact &= node->args[k]->is_exact;
-    if (is_exact && !tw_type_is_float(node->scalar->type)) return;
+    if (is_exact && !tw_type_is_float(node->scalar->type) && !tw_type_is_float(node->scalar->args[0]->type)) return;
     for (int k = 0; k < node->count; k++) operand_errors[k] = tw_node_errors(node->args[k]);
     TW_EACH_LANE (i, lanes) {
         tw_value x[3];

@@ -7,8 +7,7 @@ typedef struct {
     tw_loop_nest *nest;
     tw_lanes running;
     tw_lanes doubtful; /* where a device may take other steps */
-    int64_t steps;
-    /* A sum for one element alone has lanes to spare, and computes the terms of its last loop in them. */
+    /* A sum or product for one element alone has lanes to spare, and computes the terms of its last loop in them. */
     bool has_steps_in_lanes;
 } folding;
 
@@ -34,82 +33,52 @@ static void update(folding *f, tw_lanes lanes) {
     if (lanes) replace_state(f, f->nest->updates, lanes);
 }
 
-/* Float sums */
+/* Float sums and products */
 
-/* The products in `lanes`, and -0, which adds nothing, in the others up to the end of the last group. */
-static void multiply(tw_lanes lanes, double sign, const double *a, const double *b, double *restrict out) {
-    const int end = (int)tw_round_up(tw_lane_end(lanes), TW_LANE_GROUP);
-    if (b)
-        TW_EACH_LANE_BELOW (i, end) out[i] = sign * a[i] * b[i];
+static tw_operand operand_of(folding *f, tw_node *node, tw_lanes lanes) {
+    if (!node) return (tw_operand){0};
+    tw_demand(f->r, node, lanes);
+    return (tw_operand){&tw_node_values(node)->real, node->is_exact ? NULL : tw_node_errors(node)};
+}
+
+static void take_factors(folding *f, tw_lanes lanes, tw_operand x) {
+    TW_EACH_LANE (i, lanes)
+        tw_product_take(&f->nest->products[f->has_steps_in_lanes ? 0 : i], x.values[i], x.errors ? x.errors[i] : 0);
+}
+
+static void take_terms(folding *f, tw_lanes lanes) {
+    const tw_loop_nest *nest = f->nest;
+    tw_demand(f->r, nest->term, lanes);
+    const tw_operand factor = operand_of(f, nest->factor, lanes), term = operand_of(f, nest->term, lanes);
+    if (nest->products)
+        take_factors(f, lanes, term);
     else
-        TW_EACH_LANE_BELOW (i, end) out[i] = sign * a[i];
-    for (tw_lanes idle = tw_first_lanes(end) & ~lanes; idle; idle &= idle - 1) out[tw_first_lane(idle)] = -0.0;
+        tw_sums_add(nest->sums, lanes, f->has_steps_in_lanes, nest->sign, term, factor);
 }
 
-static inline void add_term(tw_sums *sums, int lane, double term) {
-    sums->total[lane] += term;
-    sums->squared_partials[lane] += sums->total[lane] * sums->total[lane];
-    sums->squared_terms[lane] += term * term;
-}
-
-static inline void add_error(tw_sums *sums, int lane, double error) {
-    sums->errors[lane] += error;
-    sums->squared_errors[lane] += error * error;
-}
-
-static void add_errors(folding *f, tw_lanes lanes, double sign, tw_node *inexact, const double *scales) {
-    double errors[TW_LANES];
-    multiply(lanes, sign, tw_node_errors(inexact), scales, errors);
-    tw_sums *sums = f->nest->sums;
-    const int end = tw_lane_end(lanes);
-    if (f->has_steps_in_lanes)
-        for (int i = 0; i < end; i++) add_error(sums, 0, errors[i]);
-    else
-        TW_EACH_LANE_BELOW (i, end) add_error(sums, i, errors[i]);
-}
-
-static const double *reals_of(tw_node *node) { return node ? &tw_node_values(node)->real : NULL; }
-
-static void add_terms(folding *f, tw_lanes lanes, double sign, tw_node *term, tw_node *factor) {
-    tw_demand(f->r, term, lanes);
-    if (factor) tw_demand(f->r, factor, lanes);
-    double terms[TW_LANES];
-    multiply(lanes, sign, reals_of(term), reals_of(factor), terms);
-    tw_sums *sums = f->nest->sums;
-    const int end = tw_lane_end(lanes);
-    if (factor && f->nest->type == TW_F32)
-        TW_EACH_LANE_BELOW (i, end) terms[i] = (float)terms[i];
-    if (f->has_steps_in_lanes)
-        for (int i = 0; i < end; i++) add_term(sums, 0, terms[i]);
-    else
-        TW_EACH_LANE_BELOW (i, end) add_term(sums, i, terms[i]);
-    if (!term->is_exact) add_errors(f, lanes, sign, term, reals_of(factor));
-    if (factor && !factor->is_exact) add_errors(f, lanes, sign, factor, reals_of(term));
-}
-
-static void start_sums(folding *f, tw_lanes lanes) {
+static void start_totals(folding *f, tw_lanes lanes) {
     tw_loop_nest *nest = f->nest;
-    *nest->sums = (tw_sums){0};
-    TW_EACH_LANE (i, lanes) nest->sums->total[i] = -0.0;
-    add_terms(f, lanes, 1, nest->inits[0], NULL);
+    const tw_operand init = operand_of(f, nest->inits[0], lanes);
+    if (nest->products) {
+        TW_EACH_LANE (i, lanes) nest->products[i] = tw_product_start(nest->type);
+        take_factors(f, lanes, init);
+    } else {
+        tw_sums_start(nest->sums, lanes, init, f->r->tracks_errors);
+    }
     f->has_steps_in_lanes = lanes == 1;
     TW_EACH (variable, nest->outer) /* a token has a nest, and stands for values that vary */
         f->has_steps_in_lanes &= tw_node_is_uniform(*variable) && !(*variable)->nest;
 }
 
-static void finish_sums(folding *f, tw_lanes lanes) {
+static void finish_totals(folding *f, tw_lanes lanes) {
     const tw_loop_nest *nest = f->nest;
-    const bool is_f32_product = nest->type == TW_F32 && nest->factor && !nest->has_narrow_factors;
-    const tw_sum_traits traits = {nest->type, f->steps, nest->has_narrow_factors,
-                                  is_f32_product && f->r->call.allows_tf32};
-    const tw_sums *s = nest->sums;
     tw_node *state = nest->state[0];
     TW_EACH_LANE (i, lanes) {
-        const tw_sum sum = {s->total[i], s->squared_partials[i], s->squared_terms[i], s->squared_errors[i],
-                            s->errors[i]};
-        state->lanes->values[i] = tw_value_narrow(nest->type, (tw_value){.real = sum.total});
+        const double total = nest->products ? tw_product_value(&nest->products[i]) : nest->sums->state.total[i];
+        const tw_value result = state->lanes->values[i] = tw_value_narrow(nest->type, (tw_value){.real = total});
         if (f->r->tracks_errors)
-            tw_node_errors_to_write(state)[i] = tw_sum_error(&sum, &traits, state->lanes->values[i]);
+            tw_node_errors_to_write(state)[i] = nest->products ? tw_product_error(&nest->products[i], result.real)
+                                                               : tw_sums_error(nest->sums, (int)i, result.real);
     }
 }
 
@@ -119,10 +88,9 @@ static void take_step(folding *f, tw_lanes lanes) {
     const tw_loop_nest *nest = f->nest;
     if (nest->guard) lanes = lanes_where(f, nest->guard, lanes);
     if (!lanes) return;
-    f->steps += f->has_steps_in_lanes ? __builtin_popcountll(lanes) : 1;
     f->r->work += TW_NODE_OVERHEAD + f->node->work * tw_lane_end(lanes);
     if (nest->term)
-        add_terms(f, lanes, nest->sign, nest->term, nest->factor);
+        take_terms(f, lanes);
     else
         update(f, lanes);
 }
@@ -171,11 +139,11 @@ void tw_compute_fold(tw_reference *r, tw_node *node, tw_lanes lanes) {
     for (int k = 0; k < nest->count; k++) tw_node_set_varying(nest->state[k]);
     nest->token->nest = nest;
     if (nest->term) {
-        start_sums(&f, lanes);
+        start_totals(&f, lanes);
     } else {
         replace_state(&f, nest->inits, lanes);
     }
     run_loop(&f, 0, lanes);
-    if (nest->term) finish_sums(&f, lanes);
+    if (nest->term) finish_totals(&f, lanes);
     for (int k = 0; k < nest->count; k++) tw_node_give_up(nest->state[k], f.doubtful);
 }

@@ -7,26 +7,9 @@
 #ifndef TW_REFERENCE_MACHINE_H
 #define TW_REFERENCE_MACHINE_H
 
+#include "reference/product.h"
 #include "reference/reference.h"
-#include "reference/tolerance.h"
-
-enum { TW_LANES = 64 };
-typedef uint64_t tw_lanes; /* a bit for each */
-#define TW_ALL_LANES UINT64_MAX
-
-static inline int tw_first_lane(tw_lanes lanes) { return __builtin_ctzll(lanes); }
-static inline int tw_lane_end(tw_lanes lanes) { return TW_LANES - __builtin_clzll(lanes); }
-static inline tw_lanes tw_first_lanes(int64_t count) { return TW_ALL_LANES >> (TW_LANES - tw_min(count, TW_LANES)); }
-
-#define TW_EACH_LANE(lane, lanes)                                                  \
-    for (tw_lanes tw_left = (lanes), (lane) = 0; tw_left; tw_left >>= 1, (lane)++) \
-        if (tw_left & 1)
-
-/* Where computing a few lanes too many does no harm, a loop over whole groups is one that compilers vectorise. */
-enum { TW_LANE_GROUP = 4 };
-#define TW_EACH_LANE_BELOW(lane, end)                                   \
-    for (int tw_group = 0; tw_group < (end); tw_group += TW_LANE_GROUP) \
-        for (int tw_member = 0, (lane) = tw_group; tw_member < TW_LANE_GROUP; tw_member++, (lane)++)
+#include "reference/sum.h"
 
 /* Formulas */
 
@@ -49,12 +32,6 @@ typedef enum {
     TW_NODE_RESULT
 } tw_node_kind;
 
-/* A tw_sum for each lane. */
-typedef struct {
-    double total[TW_LANES], squared_partials[TW_LANES], squared_terms[TW_LANES];
-    double squared_errors[TW_LANES], errors[TW_LANES];
-} tw_sums;
-
 typedef struct tw_node tw_node;
 typedef TW_LIST(tw_node *) tw_node_list;
 
@@ -62,13 +39,14 @@ typedef struct {
     int loop_count, count;
     tw_node **loops, **extents, *token, *condition;
     tw_node **inits, **updates, **state;
-    /* A float sum has no `updates`. Where `guard` holds it adds sign * term * factor; guard and factor may be NULL. */
+    /* A float sum or product has no `updates`. Where `guard` holds, a sum adds sign * term * factor, and a product
+     * takes `term`. The guard and the factor may be NULL. */
     tw_node *term, *factor, *guard;
     double sign;
     tw_type type;
-    tw_sums *sums;
-    tw_node_list outer; /* the loops and tokens that it depends on */
-    bool has_narrow_factors;
+    tw_sums *sums;        /* either these, */
+    tw_product *products; /* or one of these for each lane */
+    tw_node_list outer;   /* the loops and tokens that it depends on */
 } tw_loop_nest;
 
 struct tw_node {

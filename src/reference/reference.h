@@ -1,7 +1,8 @@
 /* The reference interpreter. It runs an unfused function on host memory and knows nothing of fusion or tiles.
  *
- * Each op rounds to its type, except that a float sum is carried in f64 and rounded once. A failed check or a fault is
- * TW_INVALID at its place in the source. The function is only read, so any number of runs may share it. */
+ * Each op rounds to its type, except that a float sum or product is carried in f64 and rounded once. Denormals are
+ * kept, whatever mode the calling thread is in. A failed check or a fault is TW_INVALID at its place in the source. The
+ * function is only read, so any number of runs may share it. */
 #ifndef TW_REFERENCE_REFERENCE_H
 #define TW_REFERENCE_REFERENCE_H
 
@@ -19,7 +20,8 @@ typedef struct {
     /* Gives the elements of a CONSTANT that has no data of its own, or NULL if there are none. May be NULL. */
     const void *(*find_weight)(const tw_tensor *constant, void *data);
     void *data;
-    bool allows_tf32; /* widens the tolerances of f32 contractions */
+    bool allows_tf32;      /* widens the tolerances of f32 contractions */
+    bool has_tensor_cores; /* widens those of the sums that they could take, since they round towards zero */
 } tw_reference_call;
 
 /* Runs the whole function and fills in one tensor for each result. The caller frees each `data`, which is not NULL.

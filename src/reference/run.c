@@ -3,6 +3,7 @@
 #include "reference/machine.h"
 
 #include <assert.h>
+#include <fenv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,8 +143,14 @@ static void perform(tw_context *ctx, void *data) {
     t->body(t->r, t->data);
 }
 
+/* The caller's thread may flush denormals, as it does once any library built with -ffast-math is loaded. */
 static tw_status protect(tw_reference *r, void (*body)(tw_reference *, void *), void *data, tw_error **error) {
-    return tw_protect(r->ctx, perform, &(task){r, body, data}, error);
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    const tw_status status = tw_protect(r->ctx, perform, &(task){r, body, data}, error);
+    fesetenv(&callers);
+    return status;
 }
 
 static void prepare(tw_reference *r, void *data) {

@@ -1,23 +1,16 @@
 /* The error model; tolerance.h explains it. */
 #include "reference/tolerance.h"
 
-#include <float.h>
-#include <math.h>
-
-/* The standard deviation of one rounding, and of the library functions, in halves of a unit in the last place. */
-#define ROUNDING 0.5
+/* The standard deviations of other operations, in the unit of TW_ROUNDING. */
 #define QUOTIENT 1.0 /* OpenCL allows 2.5 ULP for a division and 3 for a square root */
 #define FUNCTION 2.0
 #define HARD_FUNCTION 4.0
 
 /* Terms share an error when their errors add up to this many times what chance would give. */
 #define SHARED 4.0
-/* From about this many steps on, the bias of rounding towards zero outgrows chance. */
-#define BIAS_STEPS 1024.0
 /* Where a network's paths meet again, as at a residual connection, their errors are not quite independent. The variance
  * is allowed to grow by its own size over this many layers. */
 #define DRIFT_LAYERS 16.0
-#define TF32_ROUNDING 0x1p-10 /* it may truncate */
 
 typedef enum { SMOOTH, PERIODIC, STEPPED } shape;
 
@@ -29,10 +22,10 @@ typedef struct {
 
 /* Float ops that are not listed are smooth library functions. */
 static const behaviour behaviours[TW_OP_COUNT] = {
-    [TW_OP_ADDF] = {ROUNDING, SMOOTH, true},
-    [TW_OP_SUBF] = {ROUNDING, SMOOTH, true},
-    [TW_OP_MULF] = {ROUNDING, SMOOTH, true},
-    [TW_OP_FMA] = {ROUNDING, SMOOTH, true},
+    [TW_OP_ADDF] = {TW_ROUNDING, SMOOTH, true},
+    [TW_OP_SUBF] = {TW_ROUNDING, SMOOTH, true},
+    [TW_OP_MULF] = {TW_ROUNDING, SMOOTH, true},
+    [TW_OP_FMA] = {TW_ROUNDING, SMOOTH, true},
     [TW_OP_DIVF] = {QUOTIENT, SMOOTH, true},
     [TW_OP_SQRT] = {QUOTIENT, SMOOTH, true},
     [TW_OP_RSQRT] = {QUOTIENT, SMOOTH, true},
@@ -53,43 +46,79 @@ static const behaviour behaviours[TW_OP_COUNT] = {
     [TW_OP_TRUNC] = {0, STEPPED, true},
 };
 
-static double reach(double error) { return TW_MARGIN * fabs(error); }
 static double larger(double a, double b) { return fabs(a) > fabs(b) ? a : b; }
 static double unit_roundoff(tw_type type) { return 1 / (double)((int64_t)1 << tw_type_precision(type)); }
 static bool is_narrow(tw_type type) { return tw_type_bits(type) < 32; }
 static double as_number(tw_type type, tw_value x) { return tw_type_is_float(type) ? x.real : (double)x.integer; }
 
-static double combine(double a, double b) {
+double tw_combine_errors(double a, double b) {
     if (a == 0 || b == 0) return a + b;
     const double squares = a * a + b * b;
     return copysign(isnormal(squares) ? sqrt(squares) : hypot(a, b), a + b);
 }
 
-/* Equal values round alike, and different ones by chance. */
-static double with_sign_of_rounding(double error, double value) {
+double tw_with_sign_of_rounding(double error, double value) {
     return tw_hash_mix(0, (uint64_t)(tw_value){.real = value}.integer) >> 63 ? -error : error;
 }
 
-/* Adds the rounding of `exact` to `result` to the error that it came with. */
-static double after_rounding(tw_type type, double rounding, double exact, double error, double result) {
-    if (isnan(error) || isinf(error)) return INFINITY;
-    if (!isfinite(exact)) return 0;
-    if (rounding > 0 && exact != 0) {
-        const double least = type == TW_F64 ? DBL_MIN : is_narrow(type) ? tw_type_smallest_normal(type) : FLT_MIN;
-        double fresh = (is_narrow(type) ? ROUNDING : rounding) * unit_roundoff(type) * fabs(larger(exact, least));
-        if (fabs(exact) < FLT_MIN && type != TW_F64) fresh = larger(fresh, tw_jump_error(FLT_MIN)); /* may be flushed */
-        error = combine(error, with_sign_of_rounding(fresh, exact));
-    }
-    const double across = fabs(exact) + (isfinite(result) ? reach(error) : -reach(error));
+/* Equal terms have equal errors, however few they are. */
+double tw_total_error(tw_term_errors errors) {
+    const double chance = sqrt(errors.squares), sum = fabs(errors.sum);
+    if (!isfinite(chance)) return INFINITY;
+    if (sum > SHARED * chance) return errors.sum;
+    return copysign(fmax(chance, fmin(sum, chance * sqrt(1 + 2 * errors.repeats))), errors.sum);
+}
+
+/* Roundings */
+
+/* What a flush loses is counted as one whole deviation, so that any sum of such losses is within the margin. */
+double tw_operand_error(tw_type type, double value, double error) {
+    return fabs(value) < tw_flush_limit(type) ? copysign(fabs(error) + fabs(value), larger(error, -value)) : error;
+}
+
+static double with_flush(tw_type type, double exact, double error) {
+    const double limit = tw_flush_limit(type);
+    if (exact == 0 || fabs(exact) - tw_reach(error) >= limit) return error;
+    return tw_combine_errors(error, copysign(fmin(fmax(fabs(exact), tw_jump_error(limit)), limit), -exact));
+}
+
+static double fresh_error(tw_type type, double rounding, double exact, double result) {
+    if (!is_narrow(type)) return tw_with_sign_of_rounding(rounding * unit_roundoff(type) * fabs(exact), exact);
+    const double size = TW_ROUNDING * unit_roundoff(type) * fmax(fabs(exact), tw_type_smallest_normal(type));
+    /* A device that carries the value in f32 keeps what the reference has lost. */
+    return exact == result ? tw_with_sign_of_rounding(size, exact) : copysign(size, exact - result);
+}
+
+static double unless_it_may_overflow(tw_type type, double exact, double error, double result) {
+    const double across = fabs(exact) + (isfinite(result) ? tw_reach(error) : -tw_reach(error));
     const bool may_cross_overflow =
-        !isfinite(tw_value_narrow(type, (tw_value){.real = across}).real) != !isfinite(result);
+        !isfinite(tw_value_narrow(type, (tw_value){.real = fmax(across, 0)}).real) != !isfinite(result);
     return may_cross_overflow ? INFINITY : isfinite(result) ? error : 0;
 }
 
-/* Arithmetic on a narrow type may be carried in f32, where it does not overflow so soon. */
-static double after_arithmetic(tw_type type, double rounding, double exact, double error, double result) {
-    if (is_narrow(type) && !isfinite(result) && fabs(exact) <= FLT_MAX) return INFINITY;
-    return after_rounding(type, rounding, exact, error, result);
+static double after_rounding(tw_type type, double rounding, double exact, double error, double result) {
+    if (isnan(error) || isinf(error)) return INFINITY;
+    if (!isfinite(exact)) return 0;
+    if (rounding > 0 && exact != 0)
+        error = with_flush(type, exact, tw_combine_errors(error, fresh_error(type, rounding, exact, result)));
+    return unless_it_may_overflow(type, exact, error, result);
+}
+
+double tw_rounded_error(tw_type type, double exact, double error, double result) {
+    return after_rounding(type, TW_ROUNDING, exact, error, result);
+}
+
+/* Arithmetic on a narrow type may be carried in f32, where it does not overflow so soon and keeps what is lost here.
+ * With exact operands that loss is the whole error. Along a chain, as when a constant is added again and again or a
+ * shrinking value sticks at a subnormal, the losses may all go one way. */
+static double after_narrow_arithmetic(const tw_scalar *s, const double *e, double rounding, double exact, double error,
+                                      double result) {
+    if (!isfinite(result) && fabs(exact) <= FLT_MAX) return INFINITY;
+    const double rounded = after_rounding(s->type, rounding, exact, error, result), lost = exact - result;
+    if (rounding != TW_ROUNDING || !isfinite(rounded) || !isfinite(lost) || lost == 0) return rounded;
+    if (error == 0) return with_flush(s->type, exact, lost);
+    const bool is_chain = e[0] == 0 || e[1] == 0 || tw_scalar_contains(s, TW_SCALAR_CARRIED);
+    return is_chain ? copysign(fmax(fabs(rounded), fabs(error) + tw_bias_error(fabs(lost))), rounded) : rounded;
 }
 
 /* Float ops */
@@ -123,7 +152,7 @@ static double probed_error(const tw_scalar *s, const tw_value *x, const double *
         double change = swing(s, x, i, TW_MARGIN * e[i], centre);
         if (form == PERIODIC) change = larger(change, swing(s, x, i, 2 * e[i], centre));
         const bool is_jump = form == STEPPED || fabs(change) > fabs(centre) / 2;
-        error = combine(error, is_jump ? tw_jump_error(change) : change / TW_MARGIN);
+        error = tw_combine_errors(error, is_jump ? tw_jump_error(change) : change / TW_MARGIN);
     }
     return error;
 }
@@ -134,8 +163,10 @@ static double scaled(double error, double slope) {
 
 static double linear_error(const tw_scalar *s, const double *e, double first_slope, double second_slope) {
     const double first = scaled(e[0], first_slope), second = scaled(e[1], second_slope);
-    return s->args[0] == s->args[1] ? first + second : combine(first, second);
+    return s->args[0] == s->args[1] || first == second ? first + second : tw_combine_errors(first, second);
 }
+
+static bool may_be_zero(double value, double error) { return error != 0 && tw_reach(error) >= fabs(value); }
 
 static double float_error(const tw_scalar *s, const tw_value *x, const double *e, double result) {
     const behaviour op = behaviours[s->op].is_listed ? behaviours[s->op] : (behaviour){FUNCTION, SMOOTH};
@@ -144,24 +175,31 @@ static double float_error(const tw_scalar *s, const tw_value *x, const double *e
     switch (s->op) {
     case TW_OP_ADDF: exact = a + b, error = linear_error(s, e, 1, 1); break;
     case TW_OP_SUBF: exact = a - b, error = linear_error(s, e, 1, -1); break;
-    case TW_OP_MULF: exact = a * b, error = combine(linear_error(s, e, b, a), scaled(e[0], reach(e[1]))); break;
+    case TW_OP_MULF:
+        if ((isinf(a) && may_be_zero(b, e[1])) || (isinf(b) && may_be_zero(a, e[0]))) return INFINITY;
+        exact = a * b, error = tw_combine_errors(linear_error(s, e, b, a), scaled(e[0], tw_reach(e[1])));
+        break;
     case TW_OP_DIVF: {
-        const double nearest = copysign(fabs(b) - reach(e[1]), b);
+        const double nearest = copysign(fabs(b) - tw_reach(e[1]), b);
         exact = a / b;
-        error = e[1] != 0 && reach(e[1]) >= fabs(b) ? INFINITY : linear_error(s, e, 1 / nearest, -exact / nearest);
+        error = may_be_zero(b, e[1]) || (b == 0 && may_be_zero(a, e[0]))
+                    ? INFINITY
+                    : linear_error(s, e, 1 / nearest, -exact / nearest);
         break;
     }
     default: exact = apply_wide(s, x), error = probed_error(s, x, e, exact, op.shape); break;
     }
-    if (s->op == TW_OP_FPOWI) rounding += ROUNDING * fabs((double)x[1].integer); /* by repeated multiplication */
-    return after_arithmetic(s->type, rounding, exact, error, result);
+    if (s->op == TW_OP_FPOWI) rounding += TW_ROUNDING * fabs((double)x[1].integer); /* by repeated multiplication */
+    if (s->op == TW_OP_REMF) error = with_flush(s->type, exact, error); /* the one that shrinks without rounding */
+    return is_narrow(s->type) ? after_narrow_arithmetic(s, e, rounding, exact, error, result)
+                              : after_rounding(s->type, rounding, exact, error, result);
 }
 
 /* Choices */
 
 static bool is_near_tie(const tw_scalar *s, const tw_value *x, const double *e) {
     const tw_type type = s->args[0]->type;
-    const double slack = reach(e[0]) + reach(e[1]);
+    const double slack = tw_reach(e[0]) + tw_reach(e[1]);
     return isinf(slack) || (slack > 0 && fabs(as_number(type, x[0]) - as_number(type, x[1])) <= slack);
 }
 
@@ -173,17 +211,17 @@ static double select_error(const tw_scalar *s, const tw_value *x, const double *
     if (e[0] == 0) return x[0].integer ? e[1] : e[2];
     const double distance =
         x[1].integer == x[2].integer ? 0 : fabs(as_number(s->type, x[1]) - as_number(s->type, x[2]));
-    return isnan(distance) ? INFINITY : combine(larger(e[1], e[2]), tw_jump_error(distance));
+    return isnan(distance) ? INFINITY : tw_combine_errors(larger(e[1], e[2]), tw_jump_error(distance));
 }
 
 /* Integer ops. Their operands are exact unless a float was near a tie or a whole number. */
 
 static bool may_change_sign(tw_value x, double error) {
-    return error != 0 && fabs((double)x.integer + 0.5) <= reach(error);
+    return error != 0 && fabs((double)x.integer + 0.5) <= tw_reach(error);
 }
 
 static double unless_it_may_wrap(tw_type type, tw_value result, double error) {
-    return fabs((double)result.integer) + reach(error) >= ldexp(1, tw_type_bits(type) - 1) ? INFINITY : error;
+    return fabs((double)result.integer) + tw_reach(error) >= ldexp(1, tw_type_bits(type) - 1) ? INFINITY : error;
 }
 
 static double truth_error(const tw_scalar *s, const tw_value *x, const double *e, tw_value result) {
@@ -212,7 +250,8 @@ static double integer_error(const tw_scalar *s, const tw_value *x, const double 
     case TW_OP_SUBI: return unless_it_may_wrap(s->type, result, linear_error(s, e, 1, -1));
     case TW_OP_MULI:
         return unless_it_may_wrap(s->type, result,
-                                  linear_error(s, e, (double)x[1].integer + copysign(reach(e[1]), (double)x[1].integer),
+                                  linear_error(s, e,
+                                               (double)x[1].integer + copysign(tw_reach(e[1]), (double)x[1].integer),
                                                (double)x[0].integer));
     case TW_OP_MAXSI:
     case TW_OP_MINSI: return extremum_error(s, x, e, result);
@@ -229,14 +268,24 @@ static double integer_error(const tw_scalar *s, const tw_value *x, const double 
 
 /* A conversion of an exact value rounds alike everywhere. Fused attention may narrow a multiple of an inexact one. */
 static double conversion_error(const tw_scalar *s, tw_value x, double error, double result) {
-    if (error == 0) return 0;
+    if (error == 0) return s->op == TW_OP_TRUNCF && result != 0 ? with_flush(s->type, result, 0) : 0;
     if (s->op == TW_OP_BITCAST) return INFINITY;
     if (s->op == TW_OP_UITOFP) error = zero_extension_error(s, x, error);
-    return after_rounding(s->type, ROUNDING, s->op == TW_OP_TRUNCF ? x.real : result, error, result);
+    return after_rounding(s->type, TW_ROUNDING, s->op == TW_OP_TRUNCF ? x.real : result, error, result);
 }
 
-double tw_op_error(const tw_scalar *s, const tw_value *x, const double *e, tw_value result) {
-    if (s->op == TW_OP_SELECT) return select_error(s, x, e);
+static bool only_moves_bits(tw_opcode op) {
+    return op == TW_OP_BITCAST || op == TW_OP_NEGF || op == TW_OP_ABSF || op == TW_OP_COPYSIGN;
+}
+
+double tw_op_error(const tw_scalar *s, const tw_value *x, const double *given, tw_value result) {
+    if (s->op == TW_OP_SELECT) return select_error(s, x, given);
+    double e[3] = {0};
+    for (int i = 0; i < s->arg_count; i++) {
+        const tw_type type = s->args[i]->type;
+        e[i] =
+            tw_type_is_float(type) && !only_moves_bits(s->op) ? tw_operand_error(type, x[i].real, given[i]) : given[i];
+    }
     if (!tw_type_is_float(s->type)) {
         if (e[0] == 0 && e[s->arg_count - 1] == 0) return 0;
         return s->type == TW_I1 ? truth_error(s, x, e, result) : integer_error(s, x, e, result);
@@ -247,22 +296,4 @@ double tw_op_error(const tw_scalar *s, const tw_value *x, const double *e, tw_va
     return float_error(s, x, e, result.real);
 }
 
-/* Sums */
-
-double tw_sum_error(const tw_sum *sum, const tw_sum_traits *traits, tw_value result) {
-    if (!traits->steps) return sum->errors;
-    if (!isfinite(sum->total)) return isinf(sum->squared_errors) ? INFINITY : 0;
-    const double chance = sqrt(sum->squared_errors), steps = (double)traits->steps;
-    double error = fabs(sum->errors) > SHARED * chance ? sum->errors : copysign(chance, sum->errors);
-
-    /* Each addition rounds a partial sum: those of the source's order, or those to be expected in any other. */
-    double squares = sum->squared_partials + (1 + steps / 6) * sum->squared_terms;
-    if (traits->has_narrow_factors) squares *= 1 + steps / BIAS_STEPS;
-    double fresh = ROUNDING * unit_roundoff(traits->type == TW_F64 ? TW_F64 : TW_F32) * sqrt(squares);
-    if (traits->may_use_tf32) fresh = combine(fresh, TF32_ROUNDING * hypot(sqrt(sum->squared_terms), sum->total / 2));
-    if (sum->total != 0 && squares < DBL_MIN) fresh = sqrt(DBL_MIN * steps); /* the squares have underflowed */
-    error = combine(error, with_sign_of_rounding(fresh, sum->total));
-    return after_rounding(traits->type, ROUNDING, sum->total, error, result.real);
-}
-
-double tw_tolerance(double error, int64_t layers) { return reach(error) * sqrt(1 + (double)layers / DRIFT_LAYERS); }
+double tw_tolerance(double error, int64_t layers) { return tw_reach(error) * sqrt(1 + (double)layers / DRIFT_LAYERS); }

@@ -1,0 +1,226 @@
+/* Float sums and their errors; sum.h explains them. */
+#include "reference/sum.h"
+
+#include <string.h>
+
+enum {
+    FIRST_MEASUREMENT = 32, /* steps; before that, no drift outgrows the allowance for chance */
+    SHORT_SUM = 12          /* the same, when the init is far larger than the terms */
+};
+
+/* A rehearsal has drifted by as much as it strays past this many deviations of chance. */
+#define CHANCE 3.0
+/* Equal terms make a sum that starts at zero lose up to this share of the bound on all of its roundings. */
+#define EQUAL_TERMS 0.65
+/* Tensor cores round towards zero, once for every 8 terms or more. This share of the bound is a sixth of a unit in the
+ * last place for each term, which leaves room for hardware that also cuts products as it aligns them. Any more would
+ * hide a lost term in 10,000. */
+#define TRUNCATION 0.2
+/* Two f16 or bf16 factors leave these bits of their f32 product clear. */
+#define WIDE_PRODUCT_BITS 3U
+#define TF32_ROUNDOFF 0x1p-11
+
+/* Measuring. Each function describes one lane's sum so far. */
+
+/* Each addition rounds a partial sum. These are their squares: in the source's order, and in other likely ones. */
+static double squared_partials(const tw_sums *sums, int lane) {
+    const double terms = sums->state.squared_terms[lane], steps = (double)sums->state.steps;
+    double strands = 0; /* far more than `terms` when the signs have a period */
+    for (int k = 0; k < TW_STRANDS; k++) strands += (double)sums->state.strands[k][lane] * sums->state.strands[k][lane];
+    return sums->state.squared_partials[lane] + terms + steps / 6 * (isfinite(strands) ? fmax(terms, strands) : terms);
+}
+
+static double chance_error(const tw_sums *sums, double squares) {
+    return TW_ROUNDING * tw_carried_roundoff(sums->traits.type) * sqrt(squares);
+}
+
+/* An order that cuts the sum into chains as long as this one drifts at this rate, as far as the terms are alike.
+ * It is infinite when a rehearsal has overflowed. */
+static double drift_rate(const tw_sums *sums, int lane, double chance) {
+    const double total = sums->state.total[lane];
+    double strands = 0;
+    for (int k = 0; k < TW_STRANDS; k++) strands += sums->state.strands[k][lane];
+    if (!isfinite(strands + sums->state.in_order[lane])) return INFINITY;
+    const double drift = fmax(fabs(sums->state.in_order[lane] - total), fabs(strands - total));
+    return fmax(sums->state.drift_rate[lane], (drift - CHANCE * chance) / (double)sums->state.steps);
+}
+
+static void measure_drift(tw_sums *sums, int end) {
+    for (int i = 0; i < end; i++)
+        sums->state.drift_rate[i] = drift_rate(sums, i, chance_error(sums, squared_partials(sums, i)));
+    sums->state.next_measurement = sums->state.steps + sums->state.steps / 2;
+}
+
+/* Adding */
+
+/* Loops run to the end of the last group, so idle lanes get -0, which adds nothing. */
+static void clear_idle(tw_lanes lanes, double *values) {
+    const tw_lanes all = tw_first_lanes(tw_round_up(tw_lane_end(lanes), TW_LANE_GROUP));
+    for (tw_lanes idle = all & ~lanes; idle; idle &= idle - 1) values[tw_first_lane(idle)] = -0.0;
+}
+
+static void multiply(tw_lanes lanes, double sign, const double *a, const double *b, double *restrict out) {
+    const int end = tw_lane_end(lanes);
+    if (b)
+        TW_EACH_LANE_BELOW (i, end) out[i] = sign * a[i] * b[i];
+    else
+        TW_EACH_LANE_BELOW (i, end) out[i] = sign * a[i];
+    clear_idle(lanes, out);
+}
+
+static void accumulate(double *restrict totals, tw_lanes lanes, bool to_first, const double *restrict values) {
+    const int end = tw_lane_end(lanes);
+    if (to_first)
+        for (int i = 0; i < end; i++) totals[0] += values[i];
+    else
+        TW_EACH_LANE_BELOW (i, end) totals[i] += values[i];
+}
+
+static inline void add_term(tw_sums *restrict sums, int lane, int strand, double term) {
+    const union {
+        float real;
+        uint32_t bits;
+    } single = {(float)term};
+    sums->state.total[lane] += term;
+    sums->state.squared_partials[lane] += sums->state.total[lane] * sums->state.total[lane];
+    sums->state.squared_terms[lane] += term * term;
+    sums->state.in_order[lane] += single.real;
+    sums->state.strands[strand][lane] += single.real;
+    sums->state.term_bits[lane] |= single.bits;
+}
+
+static void add_terms(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms) {
+    if (to_first) {
+        TW_EACH_LANE (i, lanes) add_term(sums, 0, (int)(sums->state.steps++ % TW_STRANDS), terms[i]);
+        return;
+    }
+    const int end = tw_lane_end(lanes), strand = (int)(sums->state.steps++ % TW_STRANDS);
+    TW_EACH_LANE_BELOW (i, end) add_term(sums, i, strand, terms[i]);
+}
+
+static void add_errors(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, const double *errors,
+                       const double *scales) {
+    double scaled[TW_LANES], squares[TW_LANES];
+    multiply(lanes, sign, errors, scales, scaled);
+    multiply(lanes, 1, scaled, scaled, squares);
+    accumulate(sums->state.errors, lanes, to_first, scaled);
+    accumulate(sums->state.squared_errors, lanes, to_first, squares);
+}
+
+static inline void count_repeat(tw_sums *restrict sums, int lane, double term) {
+    const double last = sums->state.last_term[lane];
+    sums->state.repeats[lane] += ((term == last) & (term != 0)) ? 1 : 0;
+    sums->state.last_term[lane] = term != 0 ? term : last;
+}
+
+static void count_repeats(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms) {
+    const int end = tw_lane_end(lanes);
+    if (to_first)
+        for (int i = 0; i < end; i++) count_repeat(sums, 0, terms[i]);
+    else
+        TW_EACH_LANE_BELOW (i, end) count_repeat(sums, i, terms[i]);
+}
+
+static void add_flushable(tw_sums *sums, tw_lanes lanes, bool to_first, const double *a, const double *b,
+                          const double *terms) {
+    const double limit = tw_flush_limit(sums->traits.type);
+    const int end = tw_lane_end(lanes);
+    double lost[TW_LANES];
+    TW_EACH_LANE_BELOW (i, end) {
+        const double x = fabs(a[i]), y = fabs(b[i]), size = fabs(terms[i]);
+        lost[i] = (x < y ? x : y) < limit ? size : 0;
+    }
+    accumulate(sums->state.flushable, lanes, to_first, lost);
+}
+
+/* To nearest, with ties away from zero, as kernels do before they multiply. */
+static double as_tf32(double x) {
+    const uint64_t half = (uint64_t)1 << (DBL_MANT_DIG - 12), bits = (uint64_t)(tw_value){.real = x}.integer;
+    return (tw_value){.integer = (int64_t)((bits + half) & ~(2 * half - 1))}.real;
+}
+
+static void add_tf32_shifts(tw_sums *sums, tw_lanes lanes, bool to_first, const double *a, const double *b) {
+    const int end = tw_lane_end(lanes);
+    double shifts[TW_LANES];
+    TW_EACH_LANE_BELOW (i, end) shifts[i] = as_tf32(a[i]) * as_tf32(b[i]) - a[i] * b[i];
+    clear_idle(lanes, shifts);
+    accumulate(sums->state.tf32_shift, lanes, to_first, shifts);
+}
+
+void tw_sums_add(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, tw_operand term, tw_operand factor) {
+    const int end = tw_lane_end(lanes);
+    double terms[TW_LANES];
+    multiply(lanes, sign, term.values, factor.values, terms);
+    if (factor.values && sums->traits.type == TW_F32)
+        TW_EACH_LANE_BELOW (i, end) terms[i] = (float)terms[i];
+    if (!sums->state.tracks_errors) {
+        accumulate(sums->state.total, lanes, to_first, terms);
+        return;
+    }
+    add_terms(sums, lanes, to_first, terms);
+    if (term.errors) add_errors(sums, lanes, to_first, sign, term.errors, factor.values);
+    if (factor.errors) add_errors(sums, lanes, to_first, sign, factor.errors, term.values);
+    if (term.errors || factor.errors) count_repeats(sums, lanes, to_first, terms);
+    if (factor.values) add_flushable(sums, lanes, to_first, term.values, factor.values, terms);
+    if (factor.values && sums->traits.may_use_tf32) add_tf32_shifts(sums, lanes, to_first, term.values, factor.values);
+    if (sums->state.steps >= sums->state.next_measurement) measure_drift(sums, to_first ? 1 : end);
+}
+
+void tw_sums_start(tw_sums *sums, tw_lanes lanes, tw_operand init, bool tracks_errors) {
+    memset(&sums->state, 0, sizeof sums->state);
+    sums->state.tracks_errors = tracks_errors;
+    sums->state.next_measurement = FIRST_MEASUREMENT;
+    TW_EACH_LANE (i, lanes) sums->state.total[i] = -0.0;
+    tw_sums_add(sums, lanes, false, 1, init, (tw_operand){0});
+    /* The init is no step, and no product. */
+    sums->state.steps = 0;
+    memset(sums->state.term_bits, 0, sizeof sums->state.term_bits);
+}
+
+/* The error */
+
+/* How far roundings that all go one way may take a device that rounds to nearest. `bound` is the most that they can. */
+static double drift_of(const tw_sums *sums, int lane, double chance, double bound) {
+    const double steps = (double)sums->state.steps;
+    if (steps <= SHORT_SUM) return 0;
+    /* f64 has bits to spare for the worst case of any order. */
+    if (sums->traits.type == TW_F64) return DBL_EPSILON / 4 * steps * sqrt(steps * sums->state.squared_terms[lane]);
+    /* Fused attention adds up multiples of its inexact terms, and equal ones then round as no rehearsal did. */
+    const double unrehearsed = sums->traits.has_factors ? sums->state.repeats[lane] / steps : 0;
+    return fmax(drift_rate(sums, lane, chance) * steps, EQUAL_TERMS * unrehearsed * bound);
+}
+
+/* The terms tell whether the factors are narrow, since they may have been widened or multiplied by an earlier op. */
+static bool may_truncate(const tw_sums *sums, int lane) {
+    const tw_sum_traits *traits = &sums->traits;
+    if (!traits->may_use_tensor_cores || traits->type == TW_F64) return false;
+    const bool may_be_products = traits->has_factors || sums->state.squared_errors[lane] > 0;
+    return traits->may_use_tf32 || (may_be_products && !(sums->state.term_bits[lane] & WIDE_PRODUCT_BITS));
+}
+
+/* Exact factors round on a device as they did here. Inexact ones round by chance, or all one way. */
+static double tf32_error(const tw_sums *sums, int lane) {
+    if (sums->state.squared_errors[lane] == 0) return sums->state.tf32_shift[lane];
+    return 2 * TF32_ROUNDOFF * hypot(sqrt(sums->state.squared_terms[lane]), sums->state.total[lane] / 2);
+}
+
+double tw_sums_error(const tw_sums *sums, int lane, double result) {
+    const tw_type type = sums->traits.type;
+    const double total = sums->state.total[lane], steps = (double)sums->state.steps;
+    const double given = tw_total_error(
+        (tw_term_errors){sums->state.errors[lane], sums->state.squared_errors[lane], sums->state.repeats[lane]});
+    if (steps == 0) return given;
+    if (!isfinite(total)) return isinf(given) || sums->state.flushable[lane] > 0 ? INFINITY : 0;
+
+    const double squares = squared_partials(sums, lane), chance = chance_error(sums, squares);
+    const double bound = tw_carried_roundoff(type) * sqrt(steps * squares);
+    const double drift = isfinite(result) ? drift_of(sums, lane, chance, bound) : 0;
+    const double truncation = may_truncate(sums, lane) ? TRUNCATION * bound / TW_MARGIN : 0;
+    /* Each term and each partial sum may be flushed. */
+    const double flush = sums->state.flushable[lane] + (squares > 0 ? 2 * steps * tw_flush_limit(type) : 0);
+    double own = chance + fmax(tw_bias_error(drift), truncation) + tw_bias_error(flush);
+    if (total != 0 && squares < DBL_MIN) own = sqrt(DBL_MIN * steps); /* the squares have underflowed */
+    own = truncation > chance ? copysign(own, -total) : tw_with_sign_of_rounding(own, total);
+    if (sums->traits.may_use_tf32) own = tw_combine_errors(own, tf32_error(sums, lane));
+    return tw_rounded_error(type, total, tw_combine_errors(given, own), result);
+}

@@ -98,19 +98,20 @@ static summand find_summand(tw_context *ctx, const tw_fold *fold) {
     return (summand){other.term, .sign = 1, .multiplies = other.op == TW_OP_MULF};
 }
 
-static bool is_widened(const tw_scalar *s) {
-    return s && tw_is_op(s, TW_OP_EXTF) && tw_type_bits(s->args[0]->type) < 32;
+static bool is_narrow(const tw_scalar *s) {
+    return tw_type_bits((tw_is_op(s, TW_OP_EXTF) ? s->args[0] : s)->type) < 32;
 }
 
 static tw_sums *new_sums(const compiler *c, const summand *sum, tw_type type) {
     const tw_reference_call *call = &c->r->call;
-    const bool has_narrow_factors = is_widened(sum->term) && is_widened(sum->factor);
+    const bool has_narrow_terms = is_narrow(sum->term) && (!sum->factor || is_narrow(sum->factor));
     tw_sums *sums = TW_NEW(c->ctx, tw_sums, 1);
     sums->traits =
         (tw_sum_traits){.type = type,
                         .has_factors = sum->factor,
+                        .has_narrow_terms = has_narrow_terms,
                         .may_use_tensor_cores = call->has_tensor_cores,
-                        .may_use_tf32 = call->allows_tf32 && type == TW_F32 && sum->factor && !has_narrow_factors};
+                        .may_use_tf32 = call->allows_tf32 && type == TW_F32 && sum->factor && !has_narrow_terms};
     return sums;
 }
 

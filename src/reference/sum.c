@@ -40,8 +40,9 @@ static double drift_rate(const tw_sums *sums, int lane, double chance) {
     const double total = sums->state.total[lane];
     double strands = 0;
     for (int k = 0; k < TW_STRANDS; k++) strands += sums->state.strands[k][lane];
-    if (!isfinite(strands + sums->state.in_order[lane])) return INFINITY;
-    const double drift = fmax(fabs(sums->state.in_order[lane] - total), fabs(strands - total));
+    const double low = sums->state.low[lane], high = sums->state.high[lane];
+    if (!isfinite(strands + low + high)) return INFINITY;
+    const double drift = fmax(fmax(total - low, high - total), fabs(strands - total));
     return fmax(sums->state.drift_rate[lane], (drift - CHANCE * chance) / (double)sums->state.steps);
 }
 
@@ -76,7 +77,7 @@ static void accumulate(double *restrict totals, tw_lanes lanes, bool to_first, c
         TW_EACH_LANE_BELOW (i, end) totals[i] += values[i];
 }
 
-static inline void add_term(tw_sums *restrict sums, int lane, int strand, double term) {
+static inline void add_term(tw_sums *restrict sums, int lane, int strand, double term, double doubt) {
     const union {
         float real;
         uint32_t bits;
@@ -84,18 +85,20 @@ static inline void add_term(tw_sums *restrict sums, int lane, int strand, double
     sums->state.total[lane] += term;
     sums->state.squared_partials[lane] += sums->state.total[lane] * sums->state.total[lane];
     sums->state.squared_terms[lane] += term * term;
-    sums->state.in_order[lane] += single.real;
+    sums->state.low[lane] = (float)(sums->state.low[lane] + term - doubt);
+    sums->state.high[lane] = (float)(sums->state.high[lane] + term + doubt);
     sums->state.strands[strand][lane] += single.real;
     sums->state.term_bits[lane] |= single.bits;
 }
 
-static void add_terms(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms) {
+static void add_terms(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms,
+                      const double *restrict doubts) {
     if (to_first) {
-        TW_EACH_LANE (i, lanes) add_term(sums, 0, (int)(sums->state.steps++ % TW_STRANDS), terms[i]);
+        TW_EACH_LANE (i, lanes) add_term(sums, 0, (int)(sums->state.steps++ % TW_STRANDS), terms[i], doubts[i]);
         return;
     }
     const int end = tw_lane_end(lanes), strand = (int)(sums->state.steps++ % TW_STRANDS);
-    TW_EACH_LANE_BELOW (i, end) add_term(sums, i, strand, terms[i]);
+    TW_EACH_LANE_BELOW (i, end) add_term(sums, i, strand, terms[i], doubts[i]);
 }
 
 static void add_errors(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, const double *errors,
@@ -149,15 +152,24 @@ static void add_tf32_shifts(tw_sums *sums, tw_lanes lanes, bool to_first, const 
 
 void tw_sums_add(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, tw_operand term, tw_operand factor) {
     const int end = tw_lane_end(lanes);
-    double terms[TW_LANES];
+    double terms[TW_LANES], doubts[TW_LANES];
     multiply(lanes, sign, term.values, factor.values, terms);
-    if (factor.values && sums->traits.type == TW_F32)
-        TW_EACH_LANE_BELOW (i, end) terms[i] = (float)terms[i];
+    /* A term that was rounded may leave a tie, where a device that fuses the multiply and the add has none. */
+    const double share = (term.errors || factor.errors) && !sums->traits.has_narrow_terms ? FLT_EPSILON / 4 : 0;
+    if (factor.values && sums->traits.type == TW_F32) {
+        TW_EACH_LANE_BELOW (i, end) {
+            const double exact = terms[i];
+            terms[i] = (float)exact;
+            doubts[i] = fabs(exact - terms[i]) + share * fabs(exact);
+        }
+    } else {
+        TW_EACH_LANE_BELOW (i, end) doubts[i] = share * fabs(terms[i]);
+    }
     if (!sums->state.tracks_errors) {
         accumulate(sums->state.total, lanes, to_first, terms);
         return;
     }
-    add_terms(sums, lanes, to_first, terms);
+    add_terms(sums, lanes, to_first, terms, doubts);
     if (term.errors) add_errors(sums, lanes, to_first, sign, term.errors, factor.values);
     if (factor.errors) add_errors(sums, lanes, to_first, sign, factor.errors, term.values);
     if (term.errors || factor.errors) count_repeats(sums, lanes, to_first, terms);

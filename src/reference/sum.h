@@ -18,7 +18,8 @@ typedef struct {
 
 typedef struct {
     tw_type type;
-    bool has_factors, may_use_tensor_cores, may_use_tf32;
+    bool has_factors, has_narrow_terms; /* the latter: of a narrow type, or with such factors */
+    bool may_use_tensor_cores, may_use_tf32;
 } tw_sum_traits;
 
 typedef struct {
@@ -28,8 +29,9 @@ typedef struct {
         int64_t steps, next_measurement;
         double total[TW_LANES], squared_partials[TW_LANES], squared_terms[TW_LANES];
 
-        float in_order[TW_LANES], strands[TW_STRANDS][TW_LANES]; /* the rehearsals */
-        double drift_rate[TW_LANES];                             /* the most for each step that they have shown */
+        /* The rehearsals. The two in the source's order break doubtful ties downwards and upwards. */
+        float low[TW_LANES], high[TW_LANES], strands[TW_STRANDS][TW_LANES];
+        double drift_rate[TW_LANES]; /* the most for each step that they have shown */
 
         uint32_t term_bits[TW_LANES]; /* the OR of the terms as f32 */
         double flushable[TW_LANES];   /* the magnitudes of the terms that have a denormal factor */

@@ -22,12 +22,19 @@ enum {
 
 /* Measuring. Each function describes one lane's sum so far. */
 
-/* Each addition rounds a partial sum. These are their squares: in the source's order, and in other likely ones. */
+/* Each addition rounds a partial sum. These are their squares: in the source's order and a random one, or in strands,
+ * whose sums are far larger when the signs have a period. */
 static double squared_partials(const tw_sums *sums, int lane) {
-    const double terms = sums->state.squared_terms[lane], steps = (double)sums->state.steps;
-    double strands = 0; /* far more than `terms` when the signs have a period */
-    for (int k = 0; k < TW_STRANDS; k++) strands += (double)sums->state.strands[k][lane] * sums->state.strands[k][lane];
-    return sums->state.squared_partials[lane] + terms + steps / 6 * (isfinite(strands) ? fmax(terms, strands) : terms);
+    const double steps = (double)sums->state.steps;
+    double squares = sums->state.squared_partials[lane] + (1 + steps / 6) * sums->state.squared_terms[lane];
+    if (steps <= SHORT_SUM || sums->traits.type == TW_F64) return squares;
+    for (int width = 2; width <= TW_STRANDS; width *= 2) {
+        double ends = 0;
+        for (int k = width; k < 2 * width; k++)
+            ends += (double)sums->state.strands[k][lane] * sums->state.strands[k][lane];
+        if (isfinite(ends)) squares = fmax(squares, steps / 3 * ends / width);
+    }
+    return squares;
 }
 
 static double chance_error(const tw_sums *sums, double squares) {
@@ -38,11 +45,13 @@ static double chance_error(const tw_sums *sums, double squares) {
  * It is infinite when a rehearsal has overflowed. */
 static double drift_rate(const tw_sums *sums, int lane, double chance) {
     const double total = sums->state.total[lane];
-    double strands = 0;
-    for (int k = 0; k < TW_STRANDS; k++) strands += sums->state.strands[k][lane];
-    const double low = sums->state.low[lane], high = sums->state.high[lane];
-    if (!isfinite(strands + low + high)) return INFINITY;
-    const double drift = fmax(fmax(total - low, high - total), fabs(strands - total));
+    double drift = fmax(total - sums->state.low[lane], sums->state.high[lane] - total);
+    for (int width = 2; width <= TW_STRANDS; width *= 2) {
+        double found = 0;
+        for (int k = width; k < 2 * width; k++) found += sums->state.strands[k][lane];
+        if (!isfinite(found + sums->state.low[lane] + sums->state.high[lane])) return INFINITY;
+        drift = fmax(drift, fabs(found - total));
+    }
     return fmax(sums->state.drift_rate[lane], (drift - CHANCE * chance) / (double)sums->state.steps);
 }
 
@@ -77,7 +86,7 @@ static void accumulate(double *restrict totals, tw_lanes lanes, bool to_first, c
         TW_EACH_LANE_BELOW (i, end) totals[i] += values[i];
 }
 
-static inline void add_term(tw_sums *restrict sums, int lane, int strand, double term, double doubt) {
+static inline void add_term(tw_sums *restrict sums, int lane, double term, double doubt) {
     const union {
         float real;
         uint32_t bits;
@@ -87,18 +96,33 @@ static inline void add_term(tw_sums *restrict sums, int lane, int strand, double
     sums->state.squared_terms[lane] += term * term;
     sums->state.low[lane] = (float)(sums->state.low[lane] + term - doubt);
     sums->state.high[lane] = (float)(sums->state.high[lane] + term + doubt);
-    sums->state.strands[strand][lane] += single.real;
     sums->state.term_bits[lane] |= single.bits;
+}
+
+static inline float *strand_of(tw_sums *sums, uint64_t width, uint64_t step) {
+    return sums->state.strands[width + (step & (width - 1))];
 }
 
 static void add_terms(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms,
                       const double *restrict doubts) {
     if (to_first) {
-        TW_EACH_LANE (i, lanes) add_term(sums, 0, (int)(sums->state.steps++ % TW_STRANDS), terms[i], doubts[i]);
+        TW_EACH_LANE (i, lanes) {
+            const uint64_t step = (uint64_t)sums->state.steps++;
+            add_term(sums, 0, terms[i], doubts[i]);
+            for (uint64_t width = 2; width <= TW_STRANDS; width *= 2)
+                strand_of(sums, width, step)[0] += (float)terms[i];
+        }
         return;
     }
-    const int end = tw_lane_end(lanes), strand = (int)(sums->state.steps++ % TW_STRANDS);
-    TW_EACH_LANE_BELOW (i, end) add_term(sums, i, strand, terms[i], doubts[i]);
+    const uint64_t step = (uint64_t)sums->state.steps++;
+    const int end = tw_lane_end(lanes);
+    float singles[TW_LANES];
+    TW_EACH_LANE_BELOW (i, end) singles[i] = (float)terms[i];
+    TW_EACH_LANE_BELOW (i, end) add_term(sums, i, terms[i], doubts[i]);
+    for (uint64_t width = 2; width <= TW_STRANDS; width *= 2) {
+        float *strand = strand_of(sums, width, step);
+        TW_EACH_LANE_BELOW (i, end) strand[i] += singles[i];
+    }
 }
 
 static void add_errors(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, const double *errors,

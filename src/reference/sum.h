@@ -29,8 +29,9 @@ typedef struct {
         int64_t steps, next_measurement;
         double total[TW_LANES], squared_partials[TW_LANES], squared_terms[TW_LANES];
 
-        /* The rehearsals. The two in the source's order break doubtful ties downwards and upwards. */
-        float low[TW_LANES], high[TW_LANES], strands[TW_STRANDS][TW_LANES];
+        /* The rehearsals. The two in the source's order break doubtful ties downwards and upwards. The one with
+         * `width` strands, a power of two from 2 on, has strands[width] and those after it. */
+        float low[TW_LANES], high[TW_LANES], strands[2 * TW_STRANDS][TW_LANES];
         double drift_rate[TW_LANES]; /* the most for each step that they have shown */
 
         uint32_t term_bits[TW_LANES]; /* the OR of the terms as f32 */

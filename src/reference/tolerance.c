@@ -128,17 +128,19 @@ static double apply_wide(const tw_scalar *s, const tw_value *x) {
     return as_number(type, tw_op_apply(s->op, type, s->args[0]->type, x));
 }
 
-/* What moving operand `i` by `step` either way does to the result: the larger change, signed as the slope is. */
+/* What moving operand `i` by up to `step` either way does to the result: the largest change, signed as the slope is.
+ * Zero is tried too when it lies in between, since a flush lands on it and many functions jump there. */
 static double swing(const tw_scalar *s, const tw_value *x, int i, double step, double centre) {
     tw_value moved[3];
     for (int k = 0; k < s->arg_count; k++) moved[k] = x[k];
+    const double from = x[i].real, probes[] = {from - step, from + step, copysign(0, from)};
     double change = 0;
-    for (int side = -1; side <= 1; side += 2) {
-        moved[i].real = x[i].real + side * step;
+    for (int k = 0; k < 2 + (fabs(from) < step); k++) {
+        moved[i].real = probes[k];
         const double result = apply_wide(s, moved);
         if (result == centre || (isnan(result) && isnan(centre))) continue;
         if (!isfinite(result - centre)) return INFINITY;
-        change = larger(change, side * (result - centre));
+        change = larger(change, probes[k] > from ? result - centre : centre - result);
     }
     return change;
 }

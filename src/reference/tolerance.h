@@ -15,7 +15,7 @@
 #define TW_MARGIN 8.0   /* how many errors away a value may be */
 #define TW_ROUNDING 0.5 /* the standard deviation of one rounding, in halves of a unit in the last place */
 
-/* A device that reorders a fold is taken to deal its terms out to strands, as it would to the lanes of a vector. */
+/* A device that reorders a fold is taken to deal its terms out to up to this many strands, like a vector's lanes. */
 enum { TW_STRANDS = 16 };
 
 static inline double tw_reach(double error) { return TW_MARGIN * fabs(error); }

@@ -222,6 +222,29 @@ static void a_device_that_loses_one_term_fails(tw_context *ctx) {
     CU_ASSERT(!accepts(*sum, sum_in_order(filled(ctx, TW_F32, 1, TERMS, 0.1), 0, 1, 1, LOST)));
 }
 
+/* The kernel adds and narrows multiples of the reference's weights, so its equal terms round in their own way. */
+static void attention_may_have_few_distinct_weights(tw_context *ctx) {
+    enum { KEYS = 3000 };
+    for (int is_narrow = 0; is_narrow < 2; is_narrow++) {
+        const tw_type type = is_narrow ? TW_F16 : TW_F32;
+        const matrix keys = filled(ctx, type, SUMS, KEYS, 0), queries = rows_of(ctx, type, CONSTANT, KEYS, 1);
+        uint64_t seed = 1;
+        for (int k = 0; k < KEYS; k++)
+            tw_value_store(type, keys.data, k, (tw_value){.real = (double)random_between(&seed, 0, 1)});
+        const char *body =
+            tw_format(ctx,
+                      "%%q = tensor.extract_slice %%b[0, 0] [32, 32] [1, 1] : !m to tensor<32x32x!e>\n"
+                      "%%none = arith.constant dense<0.0> : %1$s\n"
+                      "%%s = linalg.matmul ins(%%q, %%a : tensor<32x32x!e>, !m) outs(%%none : %1$s) -> %1$s\n"
+                      "%%w = linalg.softmax dimension(1) ins(%%s : %1$s) outs(%%none : %1$s) -> %1$s\n"
+                      "%%p = %2$s %%w : %1$s to !m\n"
+                      "%%init = arith.constant dense<0.0> : !r\n"
+                      "%%r = linalg.matmul_transpose_b ins(%%p, %%b : !m, !m) outs(%%init : !r) -> !r",
+                      "tensor<32x3000xf32>", is_narrow ? "arith.truncf" : "tensor.cast");
+        CU_ASSERT(passes(program(ctx, keys, "tensor<32x32xf32>", body), keys, queries));
+    }
+}
+
 /* Tensor cores */
 
 /* Adds `depth` exact products at a time, and then rounds towards zero. */
@@ -385,6 +408,9 @@ static void a_device_may_flush_denormals(tw_context *ctx) {
     CU_ASSERT(passes(program(ctx, roots, "!m", "%r = arith.mulf %a, %b : !m"), roots, roots));
     CU_ASSERT(passes(program(ctx, tiny, "tensor<32x10000xi1>", "%r = arith.cmpf olt, %a, %b : !m"), tiny, faint));
     CU_ASSERT(passes(program(ctx, tiny, "tensor<32x10000xf64>", "%r = arith.extf %a : !m to !r"), tiny, tiny));
+    runner remainder = start_on(program(ctx, tiny, "!m", "%r = arith.remf %a, %b : !m"), faint, tiny); /* may be NaN */
+    REQUIRE(tw_call_check(remainder.call, NULL, &last_error));
+    finish_program(&remainder);
     CU_ASSERT(passes(reduction(ctx, faint, "addf", 1), faint, faint));
     CU_ASSERT(passes(matmul(ctx, faint), faint, huge));
     CU_ASSERT(passes(matmul(ctx, small), small, small));
@@ -410,7 +436,8 @@ static void the_reference_keeps_denormals_on_a_thread_that_flushes(tw_context *c
 TEST_MAIN(CONTEXT_TEST(sums_of_like_terms_may_drift_in_any_order),
           CONTEXT_TEST(a_lost_term_is_caught_in_any_order_whatever_the_signs),
           CONTEXT_TEST(a_constant_may_be_added_many_times), CONTEXT_TEST(equal_sums_drift_together),
-          CONTEXT_TEST(a_device_that_loses_one_term_fails), CONTEXT_TEST(tensor_cores_may_truncate_but_not_lose_a_term),
+          CONTEXT_TEST(a_device_that_loses_one_term_fails), CONTEXT_TEST(attention_may_have_few_distinct_weights),
+          CONTEXT_TEST(tensor_cores_may_truncate_but_not_lose_a_term),
           CONTEXT_TEST(only_tensor_cores_may_truncate_and_only_narrow_factors_wherever_widened),
           CONTEXT_TEST(tf32_may_round_its_factors_but_not_lose_a_term),
           CONTEXT_TEST(a_narrow_product_may_underflow_or_overflow),

@@ -35,7 +35,9 @@ void tw_product_take(tw_product *p, double factor, double error) {
     if (is_vague || error == 0) return;
     p->relative.sum += error / factor;
     p->relative.squares += error / factor * (error / factor);
-    p->relative.repeats += factor == p->last_factor;
+    p->relative.aligned += fabs(error / factor);
+    p->inexact++;
+    p->repeats += factor == p->last_factor;
     p->last_factor = factor;
 }
 
@@ -61,7 +63,9 @@ double tw_product_error(const tw_product *p, double result) {
 
     /* Equal factors give equal partial products, whose roundings agree, so the worst case is no rare one. */
     const double drift = (double)p->roundings * tw_carried_roundoff(p->type);
-    const double given = tw_total_error(p->relative);
+    tw_term_errors errors = p->relative;
+    errors.alike = (double)p->repeats / (double)tw_max(p->inexact - 1, 1);
+    const double given = tw_total_error(errors);
     double relative = expm1(tw_reach(given) + tw_reach(tw_bias_error(drift))) / TW_MARGIN;
     relative = given != 0 ? copysign(relative, given) : tw_with_sign_of_rounding(relative, value);
     double error = value == 0 ? 0 : relative * value;

@@ -17,8 +17,9 @@ typedef struct {
     int64_t exponent, count, roundings;
     tw_excursion up, down;
     double strands[TW_STRANDS], squares; /* of the factors' base-2 logarithms */
+    tw_term_errors relative;             /* without `alike`, which comes from these: */
     double last_factor;
-    tw_term_errors relative;
+    int64_t inexact, repeats;
     bool has_vague_factor; /* one whose error is as large as itself */
     double ceiling;        /* the logarithm of the product with each of those at its largest */
 } tw_product;

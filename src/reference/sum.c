@@ -4,6 +4,10 @@
 #include <string.h>
 
 enum {
+    /* Likeness is sampled in the first batches of terms, and then at an interval that few periods share. */
+    FIRST_SAMPLES = 16,
+    SAMPLE_INTERVAL = 7,
+    SAMPLES_PER_ANCHOR = 8,
     FIRST_MEASUREMENT = 32, /* steps; before that, no drift outgrows the allowance for chance */
     SHORT_SUM = 12          /* the same, when the init is far larger than the terms */
 };
@@ -125,27 +129,38 @@ static void add_terms(tw_sums *restrict sums, tw_lanes lanes, bool to_first, con
     }
 }
 
-static void add_errors(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, const double *errors,
-                       const double *scales) {
-    double scaled[TW_LANES], squares[TW_LANES];
+static void sample(const tw_sums *sums, tw_likeness *likeness, tw_lanes lanes, bool to_first, const double *values) {
+    if (sums->state.batches > FIRST_SAMPLES && sums->state.batches % SAMPLE_INTERVAL) return;
+    likeness->samples += !to_first;
+    TW_EACH_LANE (i, lanes) {
+        const int lane = to_first ? 0 : (int)i;
+        if (values[i] == 0) continue;
+        likeness->samples += to_first;
+        const double anchor = likeness->anchor[lane];
+        likeness->compared[lane] += anchor != 0;
+        likeness->equal[lane] += values[i] == anchor;
+        if (anchor == 0 || likeness->samples % SAMPLES_PER_ANCHOR == 0) likeness->anchor[lane] = values[i];
+    }
+}
+
+static double chance_of_equality(const tw_likeness *likeness, int lane) {
+    return likeness->equal[lane] > 0 ? likeness->equal[lane] / likeness->compared[lane] : 0;
+}
+
+/* `scales` is the other operand, or NULL. */
+static void add_errors(tw_sums *sums, tw_operand_errors *operand, tw_lanes lanes, bool to_first, double sign,
+                       const double *errors, const double *scales, const double *terms) {
+    const int end = tw_lane_end(lanes);
+    double scaled[TW_LANES], squares[TW_LANES], aligned[TW_LANES];
     multiply(lanes, sign, errors, scales, scaled);
-    multiply(lanes, 1, scaled, scaled, squares);
+    TW_EACH_LANE_BELOW (i, end) {
+        squares[i] = scaled[i] * scaled[i];
+        aligned[i] = copysign(scaled[i], terms[i]);
+    }
     accumulate(sums->state.errors, lanes, to_first, scaled);
     accumulate(sums->state.squared_errors, lanes, to_first, squares);
-}
-
-static inline void count_repeat(tw_sums *restrict sums, int lane, double term) {
-    const double last = sums->state.last_term[lane];
-    sums->state.repeats[lane] += ((term == last) & (term != 0)) ? 1 : 0;
-    sums->state.last_term[lane] = term != 0 ? term : last;
-}
-
-static void count_repeats(tw_sums *restrict sums, tw_lanes lanes, bool to_first, const double *restrict terms) {
-    const int end = tw_lane_end(lanes);
-    if (to_first)
-        for (int i = 0; i < end; i++) count_repeat(sums, 0, terms[i]);
-    else
-        TW_EACH_LANE_BELOW (i, end) count_repeat(sums, i, terms[i]);
+    accumulate(operand->aligned, lanes, to_first, aligned);
+    sample(sums, &operand->likeness, lanes, to_first, errors);
 }
 
 static void add_flushable(tw_sums *sums, tw_lanes lanes, bool to_first, const double *a, const double *b,
@@ -194,9 +209,12 @@ void tw_sums_add(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, tw_o
         return;
     }
     add_terms(sums, lanes, to_first, terms, doubts);
-    if (term.errors) add_errors(sums, lanes, to_first, sign, term.errors, factor.values);
-    if (factor.errors) add_errors(sums, lanes, to_first, sign, factor.errors, term.values);
-    if (term.errors || factor.errors) count_repeats(sums, lanes, to_first, terms);
+    sums->state.batches++;
+    tw_operand_errors *operands = sums->state.operands;
+    if (term.errors) add_errors(sums, &operands[0], lanes, to_first, sign, term.errors, factor.values, terms);
+    if (factor.errors) add_errors(sums, &operands[1], lanes, to_first, sign, factor.errors, term.values, terms);
+    if (factor.values && (term.errors || factor.errors))
+        sample(sums, &sums->state.term_likeness, lanes, to_first, terms);
     if (factor.values) add_flushable(sums, lanes, to_first, term.values, factor.values, terms);
     if (factor.values && sums->traits.may_use_tf32) add_tf32_shifts(sums, lanes, to_first, term.values, factor.values);
     if (sums->state.steps >= sums->state.next_measurement) measure_drift(sums, to_first ? 1 : end);
@@ -208,12 +226,25 @@ void tw_sums_start(tw_sums *sums, tw_lanes lanes, tw_operand init, bool tracks_e
     sums->state.next_measurement = FIRST_MEASUREMENT;
     TW_EACH_LANE (i, lanes) sums->state.total[i] = -0.0;
     tw_sums_add(sums, lanes, false, 1, init, (tw_operand){0});
-    /* The init is no step, and no product. */
+    /* The init is no step, no product, and not one of the terms that may be alike. */
     sums->state.steps = 0;
     memset(sums->state.term_bits, 0, sizeof sums->state.term_bits);
+    if (init.errors) sums->state.operands[0] = (tw_operand_errors){0};
 }
 
 /* The error */
+
+static double error_of_terms(const tw_sums *sums, int lane) {
+    double error = 0;
+    for (int k = 0; k < 2; k++) {
+        const tw_operand_errors *operand = &sums->state.operands[k];
+        const double own =
+            tw_total_error((tw_term_errors){sums->state.errors[lane], sums->state.squared_errors[lane],
+                                            operand->aligned[lane], chance_of_equality(&operand->likeness, lane)});
+        if (fabs(own) > fabs(error)) error = own;
+    }
+    return error;
+}
 
 /* How far roundings that all go one way may take a device that rounds to nearest. `bound` is the most that they can. */
 static double drift_of(const tw_sums *sums, int lane, double chance, double bound) {
@@ -222,7 +253,7 @@ static double drift_of(const tw_sums *sums, int lane, double chance, double boun
     /* f64 has bits to spare for the worst case of any order. */
     if (sums->traits.type == TW_F64) return DBL_EPSILON / 4 * steps * sqrt(steps * sums->state.squared_terms[lane]);
     /* Fused attention adds up multiples of its inexact terms, and equal ones then round as no rehearsal did. */
-    const double unrehearsed = sums->traits.has_factors ? sums->state.repeats[lane] / steps : 0;
+    const double unrehearsed = sqrt(chance_of_equality(&sums->state.term_likeness, lane));
     return fmax(drift_rate(sums, lane, chance) * steps, EQUAL_TERMS * unrehearsed * bound);
 }
 
@@ -243,8 +274,7 @@ static double tf32_error(const tw_sums *sums, int lane) {
 double tw_sums_error(const tw_sums *sums, int lane, double result) {
     const tw_type type = sums->traits.type;
     const double total = sums->state.total[lane], steps = (double)sums->state.steps;
-    const double given = tw_total_error(
-        (tw_term_errors){sums->state.errors[lane], sums->state.squared_errors[lane], sums->state.repeats[lane]});
+    const double given = error_of_terms(sums, lane);
     if (steps == 0) return given;
     if (!isfinite(total)) return isinf(given) || sums->state.flushable[lane] > 0 ? INFINITY : 0;
 

@@ -18,15 +18,28 @@ typedef struct {
 
 typedef struct {
     tw_type type;
-    bool has_factors, has_narrow_terms; /* the latter: of a narrow type, or with such factors */
+    bool has_narrow_terms; /* they are of a narrow type, or have such factors */
+    bool has_factors;
     bool may_use_tensor_cores, may_use_tf32;
 } tw_sum_traits;
+
+/* Estimates, from a sample, the chance that two of a lane's values are equal. Zeros are left out. */
+typedef struct {
+    double anchor[TW_LANES], compared[TW_LANES], equal[TW_LANES];
+    unsigned samples;
+} tw_likeness;
+
+/* What the errors of one operand add to the terms. */
+typedef struct {
+    double aligned[TW_LANES];
+    tw_likeness likeness;
+} tw_operand_errors;
 
 typedef struct {
     tw_sum_traits traits; /* set by the owner */
     struct {
         bool tracks_errors;
-        int64_t steps, next_measurement;
+        int64_t steps, batches, next_measurement;
         double total[TW_LANES], squared_partials[TW_LANES], squared_terms[TW_LANES];
 
         /* The rehearsals. The two in the source's order break doubtful ties downwards and upwards. The one with
@@ -37,7 +50,9 @@ typedef struct {
         uint32_t term_bits[TW_LANES]; /* the OR of the terms as f32 */
         double flushable[TW_LANES];   /* the magnitudes of the terms that have a denormal factor */
         double tf32_shift[TW_LANES];  /* what rounding the factors to TF32 adds */
-        double errors[TW_LANES], squared_errors[TW_LANES], repeats[TW_LANES], last_term[TW_LANES];
+        double errors[TW_LANES], squared_errors[TW_LANES];
+        tw_operand_errors operands[2];
+        tw_likeness term_likeness; /* of inexact products */
     } state;
 } tw_sums;
 

@@ -61,12 +61,10 @@ double tw_with_sign_of_rounding(double error, double value) {
     return tw_hash_mix(0, (uint64_t)(tw_value){.real = value}.integer) >> 63 ? -error : error;
 }
 
-/* Equal terms have equal errors, however few they are. */
 double tw_total_error(tw_term_errors errors) {
     const double chance = sqrt(errors.squares), sum = fabs(errors.sum);
     if (!isfinite(chance)) return INFINITY;
-    if (sum > SHARED * chance) return errors.sum;
-    return copysign(fmax(chance, fmin(sum, chance * sqrt(1 + 2 * errors.repeats))), errors.sum);
+    return copysign(fmax(sum > SHARED * chance ? sum : chance, fabs(errors.aligned) * sqrt(errors.alike)), errors.sum);
 }
 
 /* Roundings */
@@ -135,12 +133,12 @@ static double swing(const tw_scalar *s, const tw_value *x, int i, double step, d
     for (int k = 0; k < s->arg_count; k++) moved[k] = x[k];
     const double from = x[i].real, probes[] = {from - step, from + step, copysign(0, from)};
     double change = 0;
-    for (int k = 0; k < 2 + (fabs(from) < step); k++) {
+    for (int k = 0; k < 2 + (fabs(from) < fabs(step)); k++) {
         moved[i].real = probes[k];
         const double result = apply_wide(s, moved);
         if (result == centre || (isnan(result) && isnan(centre))) continue;
         if (!isfinite(result - centre)) return INFINITY;
-        change = larger(change, probes[k] > from ? result - centre : centre - result);
+        change = larger(change, (probes[k] > from) == (step > 0) ? result - centre : centre - result);
     }
     return change;
 }

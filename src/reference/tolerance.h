@@ -40,10 +40,11 @@ double tw_combine_errors(double a, double b); /* that are independent */
 /* Equal values round alike, and different ones by chance. */
 double tw_with_sign_of_rounding(double error, double value);
 
-/* The errors of the terms of a sum. */
+/* The errors of the terms of a sum. Equal terms round alike, so with few distinct ones the signs say little. */
 typedef struct {
     double sum, squares;
-    double repeats; /* how many of those terms equal the one before */
+    double aligned; /* the sum with each one signed as its term is */
+    double alike;   /* the chance that two terms have the same error */
 } tw_term_errors;
 
 double tw_total_error(tw_term_errors errors);

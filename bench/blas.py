@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cases import HOME, Case, aligned_copy
+from cases import Case, aligned_copy
 from turns import Contestant, Runner
+from workloads import HOME
 
 ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
 ONE, ZERO = c_float(1), c_float(0)

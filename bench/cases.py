@@ -1,7 +1,6 @@
 """What is measured: a program with its inputs and expected results. Files are made once and kept."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workloads import ROOT, Operand, Workload
+from workloads import HOME, Operand, Workload
 
-HOME = Path(os.environ.get("TILEWRIGHT_BENCH_DIR", ROOT / "build-bench"))
 TORCH_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
 
 

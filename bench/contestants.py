@@ -30,7 +30,7 @@ class Tilewright(Contestant):
     is_peer = False
 
     def __post_init__(self) -> None:
-        self.prepares_alone = bool(self.tune_seconds) and self.device != "cuda"
+        self.prepares_alone = bool(self.tune_seconds)
 
     def version(self) -> str:
         import tilewright
@@ -110,8 +110,7 @@ class PyTorch(Contestant):
         if self.is_compiled:
             torch.compiler.reset()
             function = torch.compile(function, dynamic=False, options={"freezing": True})
-        wait = torch.cuda.synchronize if inputs[0].is_cuda else lambda: None
-        return Runner(lambda: function(*inputs), lambda: as_list(function(*inputs)), wait, started)
+        return Runner(lambda: function(*inputs), lambda: as_list(function(*inputs)), started=started)
 
 
 class OnnxRuntime(Contestant):

@@ -14,10 +14,11 @@ from pathlib import Path
 import turns
 import workloads
 from blas import ClBlast, OpenBlas
-from cases import HOME, Case, WorkloadCase
+from cases import Case, WorkloadCase
 from contestants import Copy, Emitter, Iree, OnnxRuntime, PyTorch, Tilewright, Tinygrad, threads
 from models import MODELS
 from report import Report, Suite, processor
+from workloads import HOME
 
 CPU, OPENCL = Tilewright("tilewright", "cpu"), Tilewright("tilewright OpenCL", "opencl")
 DONATING = Tilewright("tilewright, weights donated", "cpu", donates_weights=True)

@@ -6,7 +6,6 @@ the next contestant, and a crash or a hang costs only one figure.
 
 import contextlib
 import gc
-import math
 import multiprocessing
 import os
 import re
@@ -144,7 +143,6 @@ class Worker:
 
     def __init__(self, contestant: Contestant, timeout: float) -> None:
         self.contestant, self.timeout = contestant, timeout
-        self.deadline = math.inf  # by time.monotonic; no request is waited for after it
         self.process: Any = None
 
     def ask(self, method: str, *arguments: Any) -> Any:
@@ -157,8 +155,8 @@ class Worker:
             theirs.close()
         try:
             self.pipe.send((method, arguments))
-            timeout = max(0, min(self.timeout, self.deadline - time.monotonic()))
-            answer = self.pipe.recv() if self.pipe.poll(timeout) else WorkerError(f"no answer in {timeout:.0f} s")
+            has_answered = self.pipe.poll(self.timeout)
+            answer = self.pipe.recv() if has_answered else WorkerError(f"no answer in {self.timeout:.0f} s")
         except (EOFError, ConnectionError):
             answer = WorkerError("its process crashed")
         if isinstance(answer, WorkerError):

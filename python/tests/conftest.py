@@ -1,6 +1,10 @@
 import pytest
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: bench/gpu lets no other job use the GPU meanwhile")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -1,0 +1,1 @@
+"""The modules of bench/gpu. Those that its own process imports need only the standard library."""

@@ -1,0 +1,123 @@
+"""What the benchmark does, in order: does it run, is it right, how fast is it, and would other schedules be faster."""
+
+import importlib.util
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import workloads
+from workloads import ROOT
+
+from . import shapes
+from .jobs import Job, Row, Skipped
+from .machine import Machine
+from .results import by_time_lost, lost_us
+
+SWEEPS, SWEEP_SECONDS = 3, 15
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    share: float  # of the time, when there is too little for everything
+    jobs: Callable[[], list[Job]]  # raises Skipped if the stage cannot run here
+
+
+def _need(*modules: str) -> None:
+    if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+        raise Skipped(f"this Python has no {' or '.join(missing)}")
+
+
+@dataclass
+class Plan:
+    machine: Machine
+    conformance: Path
+    limit: float  # seconds for one job
+
+    def __post_init__(self) -> None:
+        self.workloads = workloads.load("gpu", self.machine.small)
+        self.shapes = shapes.load(self.machine.small)
+
+    def stages(self) -> list[Stage]:
+        return [
+            Stage("runs", 1, self._first_runs),
+            Stage("check", 2, self._checks),
+            Stage("repeat", 2, self._repeats),
+            Stage("probe", 2, self._probes),
+            Stage("cuda", 3, lambda: self._conformance("cuda", "cuda")),
+            Stage("opencl", 2, lambda: self._conformance("opencl", self.machine.opencl)),
+            Stage("speed", 8, self._speeds),
+            Stage("backend", 2, self._backend),
+        ]
+
+    def _job(self, name: str, function: str, *arguments: Any, limits: float = 1) -> Job:
+        return Job(name, f"{__package__}.{function}", (self.machine, *arguments), limits * self.limit)
+
+    def _first_runs(self) -> list[Job]:
+        f32, f16 = (shapes.product(256, 256, 256, type) for type in ("f32", "f16"))
+        paths = {
+            "FMA": (f32, "contract block=128x128", set()),
+            "mma.sync": (f16, "contract matrix=1", {"mma.sync"}),
+            "wgmma+TMA": (f16, "contract block=128x128 step=64 stages=4 matrix=2", {"wgmma", "TMA"}),
+        }
+        jobs = [self._job(f"runs/{name}", "commands:first_run", *path, limits=0.5) for name, path in paths.items()]
+        jobs.append(self._job("runs/cubin", "commands:cubin", f32, limits=0.5))
+        if importlib.util.find_spec("torch"):
+            jobs.append(self._job("runs/PyTorch", "peers:versions", limits=2))
+        return jobs
+
+    def _checks(self) -> list[Job]:
+        pairs = zip(workloads.load("gpu"), workloads.load("gpu", small=True), strict=True)
+        return [self._job(f"check/{full.name}", "commands:check", full, small) for full, small in pairs]
+
+    def _repeats(self) -> list[Job]:
+        _need("torch", "numpy")
+        return [self._job(f"repeat/{workload.name}", "peers:repeat", workload) for workload in self.workloads]
+
+    def _probes(self) -> list[Job]:
+        _need("torch", "numpy", "pytest")
+        return [
+            self._job(f"probe/{name}", "probes:probe", f"{path}::test_{name}")
+            for path in sorted((ROOT / "python/tests").glob("test_cuda*.py"))
+            for name in re.findall(r"^def test_(\w+)", path.read_text(), re.MULTILINE)
+        ]
+
+    def _conformance(self, stage: str, device: str | None) -> list[Job]:
+        """The groups take turns, so that a stage that is cut short has met them all."""
+        groups = [sorted(group.glob("*/case.json")) for group in sorted(self.conformance.glob("cases/*"))]
+        if not groups:
+            raise Skipped(f"there is no conformance suite at {self.conformance}; see --conformance")
+        if not device:
+            raise Skipped("OpenCL has no GPU here")
+        cases = ("/".join(path.parts[-3:-1]) for paths in itertools.zip_longest(*groups) for path in paths if path)
+        return [self._job(f"{stage}/{case}", "commands:conform", self.conformance, case, device) for case in cases]
+
+    def _speeds(self) -> list[Job]:
+        """torch.compile would leave the plain shapes to the libraries that PyTorch calls anyway."""
+        _need("torch", "numpy")
+        return [
+            *(self._job(f"speed/{workload.name}", "peers:speed", workload, True) for workload in self.workloads),
+            self._job("speed/launch", "peers:launch", workloads.matmul(16, 16, 16)),
+            *(self._job(f"speed/{workload.name}", "peers:speed", workload, False) for workload in self.shapes),
+        ]
+
+    def _backend(self) -> list[Job]:
+        _need("torch", "numpy", "torch_mlir")
+        if self.machine.small:
+            raise Skipped("these cases have no small sizes")
+        from .torch_cases import CASES
+
+        return [self._job(f"backend/{name}", "peers:backend", name, limits=2) for name in CASES]
+
+    def sweeps(self, rows: Iterable[Row]) -> list[Job]:
+        """Of the workloads that lose most time, and of only one for each default schedule."""
+        programs = {f"speed/{workload.name}": workload for workload in self.workloads + self.shapes}
+        worst: dict[str, workloads.Workload] = {}
+        for row in by_time_lost(rows):
+            if row["name"] in programs and lost_us(row) > 0:
+                worst.setdefault(row["schedule"], programs[row["name"]])
+        chosen = list(worst.values())[:SWEEPS]
+        return [self._job(f"sweep/{w.name}", "commands:sweep", w, SWEEP_SECONDS, limits=2) for w in chosen]

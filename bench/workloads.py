@@ -79,7 +79,7 @@ def _resize(workload: Workload, sizes: dict[str, str]) -> Workload:
 
     text = re.sub(r"(?<=tensor<)[\dx]+", lambda shape: dimensions(shape[0]), workload.text)
     text = re.sub(r"(?<=output_shape \[)[\d, ]+", lambda shape: dimensions(shape[0], ", "), text)
-    pytorch = re.sub(r"(?<=view\()[\d, ]+", lambda shape: dimensions(shape[0], ", "), workload.pytorch)
+    pytorch = re.sub(r"(?:(?<=view\()|(?<=groups=))[\d, ]+", lambda shape: dimensions(shape[0], ", "), workload.pytorch)
     inputs, results = operands(workload.inputs), operands(workload.results)
     return replace(workload, text=text, pytorch=pytorch, inputs=inputs, results=results, flops=0, blas=None)
 

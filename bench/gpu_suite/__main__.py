@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -50,28 +51,25 @@ class Benchmark:
         return any(fnmatchcase(stage, glob.partition("/")[0]) for glob in self.globs)
 
     def enlist(self, stage: str, offered: list[Job]) -> list[Job]:
-        """Those that are asked for. A job that was skipped is always tried again."""
+        """Those that are asked for and not yet done. A job that was skipped is always tried again."""
         chosen = [job for job in offered if any(fnmatchcase(job.name, glob) for glob in self.globs)]
         if chosen:
             self.planned[stage] = [job.name for job in chosen]
         for job in chosen:
             if self.arguments.again or self.log.rows.get(job.name, {}).get("outcome") == "skipped":
                 self.log.rows.pop(job.name, None)
-        return chosen
+        return [job for job in chosen if job.name not in self.log.rows]
 
     def page(self, is_brief: bool = False) -> str:
         return results.page(self.title, self.planned, self.log, not self.machine.small, is_brief)
 
-    def work(self, listed: list[Job], last_start: float) -> None:
-        for row in jobs.run(
-            (job for job in listed if job.name not in self.log.rows), self.width, last_start, self.deadline
-        ):
+    def work(self, listed: Iterable[Job]) -> None:
+        for row in jobs.run(listed, self.width, self.deadline):
             self.log.add(row)
             (self.arguments.output / "results.md").write_text(self.page())
             print(f"{row['outcome']:<8}{row['name']} ({row['seconds']} s) {row['detail'][:200]}".rstrip(), flush=True)
 
     def run(self) -> None:
-        """Each stage first gets its share of the time, so that none can starve the next. What is left comes after."""
         plan = Plan(self.machine, self.arguments.conformance.absolute(), self.arguments.timeout)
         stages: list[tuple[float, list[Job]]] = []
         for stage in (stage for stage in plan.stages() if self.wants(stage.name)):
@@ -80,14 +78,9 @@ class Benchmark:
             except Skipped as reason:
                 self.planned[stage.name] = [stage.name]
                 self.log.add({"name": stage.name, "outcome": "skipped", "detail": str(reason)})
-        stages = [(share, listed) for share, listed in stages if any(job.name not in self.log.rows for job in listed)]
-        for i, (share, listed) in enumerate(stages):
-            now = time.monotonic()
-            self.work(listed, now + (self.deadline - now) * share / sum(later for later, _ in stages[i:]))
-        self.work([job for _, listed in stages for job in listed], self.deadline)
+        self.work(jobs.in_shares([(share, listed) for share, listed in stages if listed], self.deadline))
         if not self.machine.small:
-            for job in self.enlist("sweep", plan.sweeps(self.log.rows.values())):
-                self.work([job], self.deadline)
+            self.work(self.enlist("sweep", plan.sweeps(self.log.rows.values())))
 
     def status(self) -> int:
         rows = [self.log.rows.get(name) for names in self.planned.values() for name in names]
@@ -99,6 +92,9 @@ def main() -> int:
     arguments = parse_arguments(packed)
     os.environ["TILEWRIGHT_CACHE_DIR"] = str(HOME.absolute() / "caches/gpu")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the jobs already fill the cores
+    # Every job imports PyTorch, which is slow where it was installed without bytecode.
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(HOME.absolute() / "caches/bytecode"))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         benchmark = Benchmark(arguments, find(str(packed / "tilewright"), arguments.small), started + arguments.seconds)

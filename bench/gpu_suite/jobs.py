@@ -16,8 +16,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -183,15 +182,29 @@ class _Process:
         return row
 
 
-def run(jobs: Iterable[Job], width: int, last_start: float, deadline: float) -> Iterator[Row]:
-    """Yields each job's row as it ends, with up to `width` jobs at once.
+def in_shares(stages: Sequence[tuple[float, Sequence[Job]]], deadline: float) -> Iterator[Job]:
+    """The jobs of each stage while its share of the time lasts, so that none starves the next; then those left over."""
+    left: list[Job] = []
+    for i, (share, listed) in enumerate(stages):
+        now = time.monotonic()
+        end = now + (deadline - now) * share / sum(later for later, _ in stages[i:])
+        for job in listed:
+            if time.monotonic() < end:
+                yield job
+            else:
+                left.append(job)
+    yield from left
 
-    Times are by time.monotonic. A job that is not started by `last_start`, or not done by `deadline`, gives no row.
+
+def run(jobs: Iterable[Job], width: int, deadline: float) -> Iterator[Row]:
+    """Yields each job's row as it ends, with up to `width` jobs at once. A job is taken only when it can start.
+
+    One that is not done by `deadline`, on time.monotonic, gives no row.
     """
-    queue = deque(jobs)
+    queue = iter(jobs)
     live: list[_Process] = []
     try:
-        while (live or (queue and time.monotonic() < last_start)) and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
             for process in list(live):
                 if (has_ended := process.has_ended()) or process.is_late():
                     live.remove(process)
@@ -204,8 +217,10 @@ def run(jobs: Iterable[Job], width: int, last_start: float, deadline: float) -> 
                 for process in live:
                     if process.is_stopped:
                         process.resume()
-                while queue and len(live) < width and time.monotonic() < last_start:
-                    live.append(_Process(queue.popleft()))
+                while len(live) < width and (job := next(queue, None)):
+                    live.append(_Process(job))
+                if not live:
+                    break
             time.sleep(0.01)
     finally:
         for process in live:

@@ -1,5 +1,6 @@
 """What is measured, and on what."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -38,13 +39,19 @@ class Machine:
         return digest.hexdigest()[:12]
 
 
-def _devices(command: str, backend: str) -> list[dict[str, Any]]:
-    listed = subprocess.run([command, "devices", "--json"], stdout=subprocess.PIPE, check=True, timeout=60).stdout
+def _devices(command: str, backend: str, **env: str) -> list[dict[str, Any]]:
+    listed = subprocess.check_output([command, "devices", "--json"], env=os.environ | env, timeout=60)
     return [device for device in json.loads(listed)["devices"] if device["id"].startswith(backend)]
 
 
 def _opencl_gpu(command: str) -> str | None:
-    return next((d["id"] for d in _devices(command, "opencl") if d["available"] and d["gpu"]), None)
+    """Containers get NVIDIA's OpenCL library without the file that tells the loader of it, so we then tell it."""
+    for env in ({}, {"OCL_ICD_VENDORS": "libnvidia-opencl.so.1"}):
+        with contextlib.suppress(subprocess.SubprocessError):
+            if gpus := [d["id"] for d in _devices(command, "opencl", **env) if d["available"] and d["gpu"]]:
+                os.environ.update(env)
+                return str(gpus[0])
+    return None
 
 
 def find(command: str, small: bool) -> Machine:
@@ -52,9 +59,5 @@ def find(command: str, small: bool) -> Machine:
     cuda = _devices(command, "cuda")[0]
     if not cuda["available"]:
         raise LookupError(f"there is no CUDA device: {cuda['note']}")
-    if not (opencl := _opencl_gpu(command)):
-        # Containers get NVIDIA's OpenCL library without the file that tells the loader of it.
-        os.environ.setdefault("OCL_ICD_VENDORS", "libnvidia-opencl.so.1")
-        opencl = _opencl_gpu(command)
     small |= "simulated" in cuda["name"]
-    return Machine(command, cuda["name"], cuda["architecture"], cuda["memory_bytes"], opencl, small)
+    return Machine(command, cuda["name"], cuda["architecture"], cuda["memory_bytes"], _opencl_gpu(command), small)

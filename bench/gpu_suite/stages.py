@@ -70,8 +70,9 @@ class Plan:
         return jobs
 
     def _checks(self) -> list[Job]:
+        """The reference takes most of a minute over the largest."""
         pairs = zip(workloads.load("gpu"), workloads.load("gpu", small=True), strict=True)
-        return [self._job(f"check/{full.name}", "commands:check", full, small) for full, small in pairs]
+        return [self._job(f"check/{full.name}", "commands:check", full, small, limits=2) for full, small in pairs]
 
     def _repeats(self) -> list[Job]:
         _need("torch", "numpy")

@@ -62,9 +62,8 @@ def job(function, *arguments, limit=30):
     return jobs.Job(function, f"some_jobs:{function}", arguments, limit)
 
 
-def run(*listed, width=2, last_start=60, deadline=60):
-    now = time.monotonic()
-    return list(jobs.run(listed, width, now + last_start, now + deadline))
+def run(*listed, width=2, deadline=60):
+    return list(jobs.run(listed, width, time.monotonic() + deadline))
 
 
 def is_gone(pid):
@@ -100,9 +99,12 @@ def test_a_job_that_the_deadline_cuts_short_is_killed_and_gives_no_row(tmp_path)
     assert is_gone((tmp_path / "pid").read_text())
 
 
-def test_after_the_last_start_jobs_end_and_none_begin():
-    rows = run(job("loses_a_peer", "time.sleep(1)"), job("passes"), width=1, last_start=0.5)
-    assert [(row["name"], row["outcome"]) for row in rows] == [("loses_a_peer", "passed")]
+def test_a_long_stage_gives_way_to_the_next_and_goes_on_afterwards(monkeypatch):
+    order = []
+    monkeypatch.setattr(time, "monotonic", lambda: len(order))  # a job takes a second
+    for name in jobs.in_shares([(1, "a"), (1, "bcdefg"), (2, "hi")], deadline=10):
+        order.append(name)
+    assert "".join(order) == "abcdhiefg"
 
 
 @pytest.mark.parametrize(("how", "why"), [("1 / 0", "Zero"), ("os.abort()", "status"), ("time.sleep(60)", "no answer")])
@@ -201,8 +203,11 @@ def test_the_benchmark_outlives_a_kernel_that_hangs_and_resumes(tmp_path):
     (tmp_path / "tilewright").chmod(0o755)
 
     def benchmark(*options):
-        command = [sys.executable, "-m", "gpu_suite", "--output", tmp_path, "--timeout", "3", *options]
-        env = os.environ | {"TILEWRIGHT_LIBRARY": str(tmp_path / "libtilewright.so")}
+        command = [sys.executable, "-m", "gpu_suite", "--output", tmp_path, "--timeout", "2", *options]
+        env = os.environ | {
+            "TILEWRIGHT_LIBRARY": str(tmp_path / "libtilewright.so"),
+            "TILEWRIGHT_BENCH_DIR": str(tmp_path),
+        }
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     def logged():
@@ -219,6 +224,6 @@ def test_the_benchmark_outlives_a_kernel_that_hangs_and_resumes(tmp_path):
         ("check/sgemm", "hung"),
         ("cuda", "skipped"),
     ]
-    for remark in ("does not use TMA", "no answer in 3 s", "there is no conformance suite"):
+    for remark in ("does not use TMA", "no answer in 4 s", "there is no conformance suite"):
         assert remark in done.stdout and remark in (tmp_path / "results.md").read_text()
     assert benchmark("--only", "check/nothing").returncode == 2

@@ -53,9 +53,15 @@ session open_session(const settings *given) {
     return s;
 }
 
+/* Trouble with a GPU is known when the device opens, and trouble with the store perhaps only at the end. */
+static void warn_of_device(session *s) {
+    const char *warning = s->device && !s->has_warned ? tw_device_warning(s->device) : NULL;
+    if (warning) fprintf(stderr, "tilewright: warning: %s\n", warning);
+    s->has_warned |= warning != NULL;
+}
+
 void close_session(session *s) {
-    if (s->device && tw_device_warning(s->device))
-        fprintf(stderr, "tilewright: warning: %s\n", tw_device_warning(s->device));
+    warn_of_device(s);
     tw_call_free(s->call);
     tw_program_free(s->program);
     tw_device_free(s->device);
@@ -65,6 +71,7 @@ void close_session(session *s) {
 
 void prepare_call(session *s, bool upload) {
     require(s, tw_device_open_for(s->module, s->settings->device, s->options, &s->device, &s->error));
+    warn_of_device(s);
     require(s, tw_compile(s->module, s->device, s->options, &s->program, &s->error));
     require(s, tw_call_create(s->program, &s->call, &s->error));
     for (int i = 0; s->inputs && i < s->interface->argument_count; i++) {

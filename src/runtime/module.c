@@ -63,12 +63,18 @@ static void find_weights(weight_finder *f, const tw_block *block) {
     TW_EACH (result, block->results) note_tensor(f, *result);
 }
 
+static const tw_function *simplified_alone(tw_context *ctx, const tw_function *function) {
+    tw_function *copy = TW_COPY(ctx, function, 1);
+    copy->as_read = NULL;
+    return copy;
+}
+
 /* A weight that simplifying drops is not asked of the user. */
 static const tw_function *choose_for_reference(tw_context *ctx, const tw_function *function, int weight_count) {
     if (!function->as_read) return function;
     weight_finder finder = {ctx};
     find_weights(&finder, &function->as_read->body);
-    return finder.weights.count == weight_count ? function->as_read : function;
+    return finder.weights.count == weight_count ? function->as_read : simplified_alone(ctx, function);
 }
 
 tw_module *tw_module_of(tw_context *ctx, const tw_function *function) {

@@ -202,7 +202,7 @@ static tw_status compare_result(tw_validator *v, tw_call *call, int result, tall
     return c.status == TW_OK && c.wrong ? report_mismatch(&c, call, declared->loc) : c.status;
 }
 
-static char *summarise(const tally *found) {
+static char *summarise(const tally *found, bool is_as_read) {
     phrase extent, caveat = {""};
     if (found->compared == found->total)
         snprintf(extent.text, sizeof extent.text, "every element (%" PRId64 ") agrees with the reference",
@@ -216,7 +216,8 @@ static char *summarise(const tally *found) {
         snprintf(caveat.text, sizeof caveat.text, "; but %" PRId64 " of them could have had any value",
                  found->unconstrained);
     char *line;
-    return asprintf(&line, "%s%s", extent.text, caveat.text) < 0 ? NULL : line;
+    const char *graph = is_as_read ? "" : "; it ran the simplified program, since the one as written is past a limit";
+    return asprintf(&line, "%s%s%s", extent.text, caveat.text, graph) < 0 ? NULL : line;
 }
 
 static tw_status open_reference(tw_validator *v, tw_error **error) {
@@ -256,7 +257,8 @@ tw_status tw_validator_check(tw_validator *v, tw_call *call, char **summary, tw_
         tw_reference_close(v->reference);
         v->reference = NULL;
     }
-    if (status == TW_OK && summary && !(*summary = summarise(&found))) return tw_fail_no_memory(error);
+    if (status == TW_OK && summary && !(*summary = summarise(&found, v->inputs.function->as_read)))
+        return tw_fail_no_memory(error);
     return status;
 }
 

@@ -39,7 +39,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET ${library_packages})
 pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET jansson libzip)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c backends/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/([a-z]*/)?[^/]*$")
 
 # What the library's own sources, and tests of its insides, compile with.
 add_library(internals INTERFACE)
@@ -69,9 +69,10 @@ foreach(library tilewright_static tilewright_shared)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(cli_sources)
   add_executable(tilewright ${cli_sources})
+  target_include_directories(tilewright PRIVATE src)
   target_link_libraries(tilewright PRIVATE tilewright_static PkgConfig::CLI_DEPS)
   include(cmake/install.cmake)
 endif()

@@ -1,8 +1,44 @@
 /* The list of backends, and the functions that several of them share. */
 #include "backends.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #define BACKEND_ADDRESS(name) &tw_##name##_backend,
 const tw_backend *const tw_backends[] = {TW_BACKENDS(BACKEND_ADDRESS) NULL};
+
+const tw_backend *tw_backend_at(int position) {
+    int count = 0;
+    while (tw_backends[count]) count++;
+    return position < count ? tw_backends[position] : position == count ? &tw_reference_backend : NULL;
+}
+
+const tw_backend *tw_backend_named(const char *name, size_t length) {
+    const tw_backend *backend;
+    for (int i = 0; (backend = tw_backend_at(i)); i++)
+        if (strlen(backend->name) == length && !strncmp(backend->name, name, length)) break;
+    return backend;
+}
+
+int tw_device_limit(const tw_backend *backend) { return backend->memory == kDLCPU ? 1 : TW_MAX_DEVICES; }
+
+tw_backend_names tw_list_backends(bool are_devices) {
+    tw_backend_names list = {""};
+    const tw_backend *end = are_devices ? NULL : &tw_reference_backend;
+    for (int i = 0; tw_backend_at(i) != end; i++) {
+        const size_t length = strlen(list.text);
+        const char *separator = !i ? "" : tw_backend_at(i + 1) == end ? " or " : ", ";
+        (void)snprintf(list.text + length, sizeof list.text - length, "%s%s%s", separator, tw_backend_at(i)->name,
+                       are_devices && tw_device_limit(tw_backend_at(i)) > 1 ? "[:N]" : "");
+    }
+    return list;
+}
+
+tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error) {
+    *out = tw_backend_named(name, strlen(name));
+    return *out ? TW_OK
+                : tw_fail(error, TW_INVALID, "unknown target '%s'; expected %s", name, tw_list_backends(false).text);
+}
 
 tw_status tw_slice_address(tw_driver *driver TW_UNUSED, tw_memory memory, size_t offset, size_t bytes TW_UNUSED,
                            tw_memory *out, tw_error **error TW_UNUSED) {

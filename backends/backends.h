@@ -2,7 +2,7 @@
 #ifndef TW_BACKENDS_H
 #define TW_BACKENDS_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 
 /* The folders of backends/, in the order in which "auto" tries them. Each defines tw_NAME_backend and tw_NAME_dialect.
  */
@@ -12,6 +12,22 @@
     extern const tw_backend tw_##name##_backend; \
     extern const tw_dialect tw_##name##_dialect;
 TW_BACKENDS(TW_DECLARE_BACKEND)
+
+/* Every backend, in that order, ending in NULL. */
+extern const tw_backend *const tw_backends[];
+
+enum { TW_MAX_DEVICES = 64 }; /* of one backend */
+
+typedef struct {
+    char text[256];
+} tw_backend_names;
+
+const tw_backend *tw_backend_at(int position); /* the backends in order, then the reference; NULL after that */
+const tw_backend *tw_backend_named(const char *name, size_t length);
+tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error); /* or TW_INVALID */
+int tw_device_limit(const tw_backend *backend);
+/* Such as "cuda, opencl or cpu" for targets, and "cuda[:N], opencl[:N], cpu or ref" for devices. */
+tw_backend_names tw_list_backends(bool are_devices);
 
 #define TW_UNUSED __attribute__((unused))
 

@@ -1,6 +1,6 @@
 /* The reference runs a program as it was written, so a check sees a fault in the graph that the compiler starts from.
  */
-#include "runtime/module.h"
+#include "runtime/program/module.h"
 #include "support/reading.h"
 #include "support/running.h"
 

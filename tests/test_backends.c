@@ -2,7 +2,7 @@
 #include "backends.h"
 #include "support/harness.h"
 
-#include "runtime/store.h"
+#include "store/store.h"
 
 #include <signal.h>
 #include <stdio.h>

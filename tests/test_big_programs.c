@@ -1,8 +1,8 @@
 /* Large legal programs compile, on the stack that docs/numerics.md states. Those past a limit are
  * refused with a line, and no program's names reach its kernels. */
-#include "cli/file_limits.h"
+#include "cli/data/file_limits.h"
 #include "ir/graph.h"
-#include "mlir/text_limits.h"
+#include "mlir/parse/text_limits.h"
 #include "support/harness.h"
 #include "support/scratch.h"
 

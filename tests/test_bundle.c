@@ -1,7 +1,7 @@
 /* Bundles run with no compiler, and one that is damaged or for another machine is refused. */
 #include "backends.h"
-#include "runtime/bundle.h"
-#include "runtime/call.h"
+#include "bundle/bundle.h"
+#include "runtime/run/call.h"
 #include "support/command.h"
 #include "support/running.h"
 #include "support/scratch.h"

@@ -295,7 +295,6 @@ static void no_output_replaces_a_file_that_the_command_uses(void) {
     static const char *const cases[][2] = {
         {RUN "same.mlir -o ./same.mlir", "--output ./same.mlir and the program same.mlir are the same file"},
         {RUN "- -o same.mlir <same.mlir", "the program -"},
-        {SAME "x.npy -o here/x.npy", "--input x.npy"},
         {SAME "data.npz:x -o data.npz", "--input data.npz:x"},
         {RUN "same.mlir --expect x.npy -o x.npy", "--expect x.npy"},
         {"TILEWRIGHT_CACHE_DIR=here/cache " RUN "same.mlir -o cache/store.sqlite", "the store"},
@@ -309,6 +308,7 @@ static void no_output_replaces_a_file_that_the_command_uses(void) {
     };
     for (int i = 0; i < TW_COUNT(cases); i++) CU_ASSERT(command_fails(2, cases[i][1], cases[i][0]));
     CU_ASSERT_EQUAL(run_shell("%s | cmp - sums", sums).status, 0);
+    CU_ASSERT(command_prints("result 0", SAME "x.npy -o here/x.npy"));
 }
 
 static void two_outputs_cannot_share_a_file(void) {

@@ -1,6 +1,6 @@
 /* What the GPU strategies generate, checked with no GPU: layouts against the PTX manual, and the instructions in use.
  */
-#include "lower/multiplier.h"
+#include "lower/contract/multiplier.h"
 #include "support/command.h"
 
 #include <stdio.h>

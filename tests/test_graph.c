@@ -1,5 +1,5 @@
 /* Graph building. Random ops run on the reference and are compared with plain loops over the same definition. */
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "reference/reference.h"
 #include "support/harness.h"
 

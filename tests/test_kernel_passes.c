@@ -1,5 +1,5 @@
 /* The kernel IR's passes, on kernels built by hand: where barriers go, and who writes each element. */
-#include "kernel/build.h"
+#include "kernel/passes/passes.h"
 #include "support/harness.h"
 
 #include <stdio.h>

@@ -1,40 +1,57 @@
 /* The tree is laid out as docs/architecture.md says. */
-#include "support/harness.h"
+#include "support/command.h"
 #include "support/scratch.h"
 
-#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-/* The row of the page's table in which a folder stands, as an address that grows down the page; NULL if none. */
-static const char *row_of(tw_context *ctx, const char *page, const char *path) {
-    const int length = (int)strcspn(path, "/");
-    const char *in_src = strstr(page, tw_format(ctx, "\n| `src/%.*s` |", length, path));
-    const char *in_backends = tw_format(ctx, SOURCE_DIR "/backends/%.*s", length, path);
-    return in_src || access(in_backends, F_OK) ? in_src : strstr(page, "\n| `backends` |");
+/* The row of the page's table for a file's folder, as an address that grows down the page; NULL if it has none. */
+static const char *row_of(tw_context *ctx, const char *page, const char *file) {
+    const int length =
+        (int)(strncmp(file, "backends/", strlen("backends/")) ? strrchr(file, '/') - file : strchr(file, '/') - file);
+    return strstr(page, tw_format(ctx, "\n| `%.*s` |", length, file));
 }
 
-static void check_includes(tw_context *ctx, const char *page, const char *file) {
-    static const char directive[] = "#include \"";
-    const char *own = row_of(ctx, page, strchr(file + strlen(SOURCE_DIR "/"), '/') + 1);
-    const bool is_command_line = strstr(file, SOURCE_DIR "/src/cli/");
-    CU_ASSERT_PTR_NOT_NULL_FATAL(own);
-    for (const char *at = read_scratch_file(ctx, file).chars; (at = strstr(at, directive));) {
-        at += strlen(directive);
-        const char *name = tw_format(ctx, "%.*s", (int)strcspn(at, "\""), at), *included = row_of(ctx, page, name);
-        const bool is_allowed = !included || (included <= own && !is_command_line);
-        if (!is_allowed) printf("  %s includes %s\n", file, name);
-        CU_ASSERT(is_allowed);
-    }
+static bool is_command_line(const char *file) { return !strncmp(file, "src/cli/", strlen("src/cli/")); }
+
+static void check_use(tw_context *ctx, const char *page, const char *user, const char *used) {
+    const char *own = row_of(ctx, page, user), *other = row_of(ctx, page, used);
+    const bool is_allowed = own && other && other <= own && is_command_line(user) == is_command_line(used);
+    if (!is_allowed) printf("  %s uses %s\n", user, used);
+    CU_ASSERT(is_allowed);
+}
+
+static const char *read_page(tw_context *ctx) {
+    return read_scratch_file(ctx, SOURCE_DIR "/docs/architecture.md").chars;
 }
 
 static void includes_point_up_the_table_of_folders(tw_context *ctx) {
-    const char *page = read_scratch_file(ctx, SOURCE_DIR "/docs/architecture.md").chars;
-    glob_t files;
-    CU_ASSERT_EQUAL_FATAL(glob(SOURCE_DIR "/{src,backends}/*/*.[ch]", GLOB_BRACE, NULL, &files), 0);
-    for (size_t i = 0; i < files.gl_pathc; i++) check_includes(ctx, page, files.gl_pathv[i]);
-    globfree(&files);
+    const char *page = read_page(ctx);
+    const command_result found =
+        run_shell("cd \"$SOURCE\" && grep -roP --include='*.[ch]' '#include \"\\K[^\"]*\\.h' src backends");
+    CU_ASSERT_EQUAL_FATAL(found.status, 0);
+    char *rest = tw_format(ctx, "%s", found.out);
+    for (char *user; *(user = strsep(&rest, ":"));) {
+        const char *name = strsep(&rest, "\n");
+        const bool is_in_src = !access(tw_format(ctx, SOURCE_DIR "/src/%s", name), F_OK);
+        check_use(ctx, page, user, tw_format(ctx, "%s/%s", is_in_src ? "src" : "backends", name));
+    }
 }
 
-TEST_MAIN(CONTEXT_TEST(includes_point_up_the_table_of_folders))
+/* A header may declare what a later folder defines, and anything may call the public API, so the objects are read too.
+ */
+static void calls_point_up_the_table_of_folders(tw_context *ctx) {
+    const char *page = read_page(ctx);
+    const command_result found = run_shell(
+        "cd '" BUILD_DIR
+        "/CMakeFiles/objects.dir' && nm -AgP $(cd \"$SOURCE\" && find src backends -name '*.c' | sed 's/$/.o/') "
+        "2>/dev/null | awk '$3 == \"U\" { uses[$1 $2] = $2; next } { home[$2] = $1 } "
+        "END { for (use in uses) if (uses[use] ~ /^tw_/) { split(use, parts, \":\"); "
+        "print parts[1] \":\" home[uses[use]] uses[use] } }'");
+    CU_ASSERT_FATAL(found.status == 0 && *found.out);
+    char *rest = tw_format(ctx, "%s", found.out);
+    for (char *user; *(user = strsep(&rest, ":"));) check_use(ctx, page, user, strsep(&rest, "\n"));
+}
+
+TEST_MAIN(CONTEXT_TEST(includes_point_up_the_table_of_folders), CONTEXT_TEST(calls_point_up_the_table_of_folders))

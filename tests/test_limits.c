@@ -1,7 +1,7 @@
 /* Input that is too large is refused quickly and with the reason, under a cap on time and memory, and large weights
  * still load. The files are sparse, so they take no room. */
-#include "cli/file_limits.h"
-#include "mlir/text_limits.h"
+#include "cli/data/file_limits.h"
+#include "mlir/parse/text_limits.h"
 #include "support/command.h"
 #include "support/running.h"
 

@@ -1,7 +1,7 @@
 /* Each allocation of a whole session fails in turn. The session must then report an error or give the right result,
  * and leak nothing. This program replaces malloc, which a sanitizer has done already. */
 #include "backends.h"
-#include "runtime/devices.h"
+#include "runtime/memory/device.h"
 #include "support/harness.h"
 #include "support/scratch.h"
 

@@ -1,6 +1,6 @@
 /* The MLIR reader: choosing a function, weights, refusals and limits. */
+#include "mlir/parse/text_limits.h"
 #include "mlir/read.h"
-#include "mlir/text_limits.h"
 #include "support/harness.h"
 #include "support/reading.h"
 

@@ -1,7 +1,7 @@
 /* The reader's tables agree with upstream MLIR, and docs/ops.md with them. */
-#include "mlir/contractions.h"
-#include "mlir/print.h"
-#include "mlir/tree.h"
+#include "mlir/ops/contractions.h"
+#include "mlir/parse/tree.h"
+#include "mlir/print/print.h"
 #include "support/harness.h"
 #include "support/reading.h"
 #include "support/scratch.h"

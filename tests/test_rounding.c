@@ -1,7 +1,7 @@
 /* A check passes every way in which a right device may round, and still catches one lost term in 10,000. */
+#include "check/check.h"
 #include "reference/reference.h"
-#include "runtime/validate.h"
-#include "runtime/view.h"
+#include "runtime/memory/view.h"
 #include "support/reading.h"
 #include "support/running.h"
 

@@ -1,7 +1,7 @@
 /* The host plan: control flow, faults, memory, variants, constants and threads. */
 #include "backends.h"
-#include "runtime/call.h"
-#include "runtime/inspect.h"
+#include "runtime/run/call.h"
+#include "runtime/run/inspect.h"
 #include "support/running.h"
 #include "support/scratch.h"
 

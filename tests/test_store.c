@@ -3,7 +3,7 @@
 #include "support/harness.h"
 #include "support/scratch.h"
 
-#include "runtime/store_file.h"
+#include "store/file.h"
 
 #include <glob.h>
 #include <signal.h>

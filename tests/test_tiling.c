@@ -1,5 +1,5 @@
 /* The tile plan itself: its loops, the regions that flow backwards from a tile, and the text that shows them. */
-#include "mlir/print.h"
+#include "mlir/print/print.h"
 #include "mlir/read.h"
 #include "support/harness.h"
 #include "tile/plan.h"

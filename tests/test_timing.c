@@ -1,5 +1,5 @@
 /* Timed runs: which clock and caches they use, and how their launches lie in time. No test judges a speed. */
-#include "runtime/call.h"
+#include "runtime/run/call.h"
 #include "support/running.h"
 
 #include <string.h>

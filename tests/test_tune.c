@@ -4,7 +4,7 @@
 #include "support/scratch.h"
 
 #include "kernel/build.h"
-#include "runtime/options.h"
+#include "runtime/program/options.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 /* What was tuned is found by a hash of the dispatch. A change to the reader, the simplifier or fusion that moves one of
  * these keys would leave users' records unused, and needs a migration. */
 #include "fuse/fuse.h"
-#include "runtime/devices.h"
+#include "runtime/memory/device.h"
+#include "runtime/program/tuning_key.h"
 #include "support/harness.h"
 #include "support/reading.h"
 #include "support/scratch.h"
-#include "tune/key.h"
 
 #include <stdio.h>
 #include <string.h>

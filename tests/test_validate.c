@@ -1,7 +1,7 @@
 /* Validation passes right kernels, and catches faults that are planted in finished ones. */
-#include "runtime/options.h"
-#include "runtime/validate.h"
-#include "runtime/validate_sample.h"
+#include "check/check.h"
+#include "check/sample.h"
+#include "runtime/program/options.h"
 #include "support/harness.h"
 
 #include <stdio.h>

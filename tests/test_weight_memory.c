@@ -1,5 +1,5 @@
 /* Large weights take memory once: not again as text, nor again once packed if the module is donated. */
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "support/running.h"
 
 #include <stdio.h>

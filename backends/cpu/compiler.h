@@ -2,7 +2,7 @@
 #ifndef TW_CPU_COMPILER_H
 #define TW_CPU_COMPILER_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 
 /* Text that changes when the compiler or our options do, found without running it. TW_UNAVAILABLE if there is none. */
 tw_status tw_cc_identify(const tw_architecture *architecture, char *identity, size_t size, tw_error **error);

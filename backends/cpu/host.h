@@ -2,7 +2,7 @@
 #ifndef TW_CPU_HOST_H
 #define TW_CPU_HOST_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 
 /* `arch` is "native" or NULL for this processor, or an instruction set such as x86-64-v3 or armv8. */
 tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **error);

@@ -2,7 +2,7 @@
 #ifndef TW_CPU_POOL_H
 #define TW_CPU_POOL_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 
 typedef struct tw_pool tw_pool;
 typedef void tw_cpu_kernel(void *const *buffers, const int64_t *symbols, int64_t workgroup, void *local);

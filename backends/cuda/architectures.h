@@ -2,7 +2,7 @@
 #ifndef TW_CUDA_ARCHITECTURES_H
 #define TW_CUDA_ARCHITECTURES_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 
 enum { TW_CUDA_PARAMETER_BYTES = 4096 };
 #define TW_CUDA_DEFAULT_ARCH "sm_80"

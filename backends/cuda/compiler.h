@@ -2,7 +2,7 @@
 #ifndef TW_CUDA_COMPILER_H
 #define TW_CUDA_COMPILER_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 #include "support/library.h"
 
 #include <nvrtc.h>

@@ -2,7 +2,7 @@
 #ifndef TW_OPENCL_DRIVER_H
 #define TW_OPENCL_DRIVER_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 #include "support/library.h"
 
 #define CL_TARGET_OPENCL_VERSION 120

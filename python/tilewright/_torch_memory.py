@@ -32,7 +32,7 @@ class TorchMemory:
         del self._blocks[address]
 
     def adopt(self, result: Tensor) -> Any:
-        """The result, which this has allocated, as a tensor that owns its storage. `record_stream` ignores any other."""
+        """A result that this allocated, as a tensor that owns its storage. `record_stream` ignores any other."""
         storage = self._blocks[result.address].untyped_storage()
         result.release()
         empty = self._torch.empty(0, dtype=getattr(self._torch, result.dtype), device=self._device)

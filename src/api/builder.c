@@ -1,7 +1,7 @@
 /* The public API: a builder's life, its remembered error, sizes, and the expressions that have no operands. */
 #include "api/builder.h"
 
-#include "runtime/module.h"
+#include "runtime/program/module.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef TW_API_BUILDER_H
 #define TW_API_BUILDER_H
 
-#include "ir/build_parts.h"
+#include "ir/build/parts.h"
 
 /* The op whose body is being built. */
 typedef struct {

@@ -1,9 +1,9 @@
 /* The public API: modules. */
-#include "runtime/module.h"
+#include "runtime/program/module.h"
 
+#include "bundle/bundle.h"
+#include "mlir/parse/text_limits.h"
 #include "mlir/read.h"
-#include "mlir/text_limits.h"
-#include "runtime/bundle.h"
 
 typedef struct {
     const char *text;
@@ -53,10 +53,6 @@ tw_status tw_module_parse_mapped(const char *text, size_t size, const char *func
 
 tw_status tw_module_load(const void *bundle, size_t size, tw_module **out, tw_error **error) {
     return make_module(load, (parse_job){bundle, size}, out, error);
-}
-
-void tw_module_free(tw_module *module) {
-    if (module && !--module->users) tw_context_free(module->ctx);
 }
 
 const tw_interface *tw_module_interface(const tw_module *module) { return &module->interface; }

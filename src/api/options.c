@@ -1,5 +1,5 @@
 /* The public API: options. */
-#include "runtime/options.h"
+#include "runtime/program/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

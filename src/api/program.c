@@ -1,8 +1,8 @@
 /* The public API: compiling, for a device or into text. */
-#include "mlir/print.h"
-#include "runtime/batch.h"
-#include "runtime/bundle.h"
-#include "tune/key.h"
+#include "bundle/bundle.h"
+#include "mlir/print/print.h"
+#include "runtime/program/batch.h"
+#include "runtime/program/tuning_key.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The public API: looking after the store. */
-#include "runtime/store.h"
+#include "store/store.h"
 
 #include <inttypes.h>
 #include <string.h>

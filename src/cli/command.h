@@ -2,7 +2,7 @@
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 
-#include "settings.h"
+#include "cli/session/settings.h"
 
 typedef struct {
     const char *name;

@@ -1,8 +1,8 @@
 /* tilewright bench: the time of the whole program, with its data on the device, and each kernel's part. */
-#include "command.h"
-#include "files.h"
-#include "outcome.h"
-#include "report.h"
+#include "cli/command.h"
+#include "cli/data/files.h"
+#include "cli/data/report.h"
+#include "cli/session/outcome.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

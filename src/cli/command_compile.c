@@ -1,7 +1,7 @@
 /* tilewright compile */
-#include "command.h"
-#include "inputs.h"
-#include "report.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/inputs.h"
 
 #include <stdlib.h>
 #include <string.h>

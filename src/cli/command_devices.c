@@ -1,6 +1,6 @@
 /* tilewright devices */
-#include "command.h"
-#include "outcome.h"
+#include "cli/command.h"
+#include "cli/session/outcome.h"
 
 static void print_row(const tw_device_info *device, void *unused) {
     (void)unused;

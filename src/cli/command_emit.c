@@ -1,7 +1,7 @@
 /* tilewright emit */
-#include "command.h"
-#include "report.h"
-#include "session.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/session.h"
 
 static int emit(const settings *given) {
     if (!given->target) fail("emit needs --target cuda, opencl or cpu");

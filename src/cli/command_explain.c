@@ -1,7 +1,7 @@
 /* tilewright explain */
-#include "command.h"
-#include "report.h"
-#include "session.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/session.h"
 
 enum { WARM_UP_RUNS = 2 };
 

@@ -1,6 +1,6 @@
 /* tilewright run */
-#include "command.h"
-#include "outcome.h"
+#include "cli/command.h"
+#include "cli/session/outcome.h"
 
 static int run(const settings *given) {
     session s = open_session(given);

@@ -1,7 +1,7 @@
 /* tilewright store */
-#include "command.h"
-#include "report.h"
-#include "session.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/session.h"
 
 #include <string.h>
 

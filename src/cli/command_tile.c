@@ -1,7 +1,7 @@
 /* tilewright tile */
-#include "command.h"
-#include "report.h"
-#include "session.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/session.h"
 
 static int tile(const settings *given) {
     session s = open_session(given);

@@ -1,8 +1,8 @@
 /* tilewright tune */
-#include "command.h"
-#include "outcome.h"
-#include "progress.h"
-#include "report.h"
+#include "cli/command.h"
+#include "cli/data/report.h"
+#include "cli/session/outcome.h"
+#include "cli/session/progress.h"
 
 #include <math.h>
 #include <signal.h>

@@ -1,10 +1,10 @@
 /* The tilewright command: finds the command that was named, and prints the help. */
-#include "claims.h"
-#include "command.h"
-#include "files.h"
-#include "report.h"
-#include "session.h"
-#include "tensor_file.h"
+#include "cli/command.h"
+#include "cli/data/files.h"
+#include "cli/data/report.h"
+#include "cli/data/tensor_file.h"
+#include "cli/session/claims.h"
+#include "cli/session/session.h"
 
 #include <string.h>
 

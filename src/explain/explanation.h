@@ -2,7 +2,7 @@
 #ifndef TW_EXPLAIN_EXPLANATION_H
 #define TW_EXPLAIN_EXPLANATION_H
 
-#include "runtime/call.h"
+#include "runtime/run/call.h"
 
 typedef struct {
     const char *name;

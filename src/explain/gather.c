@@ -2,8 +2,8 @@
 #include "explain/explanation.h"
 
 #include "explain/footprint.h"
-#include "runtime/batch.h"
-#include "tune/key.h"
+#include "runtime/program/batch.h"
+#include "runtime/program/tuning_key.h"
 
 #include <jansson.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "kernel/passes.h"
+#include "kernel/build.h"
 
 tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes) {
     if (threads < 1 || threads > target->max_threads)

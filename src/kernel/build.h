@@ -4,6 +4,11 @@
 
 #include "kernel/kernel.h"
 
+struct tw_thread_digit {
+    int divisor, size;
+    const tw_ix *var;
+};
+
 typedef struct {
     tw_context *ctx;
     tw_kernel *kernel;
@@ -15,8 +20,6 @@ typedef struct {
 } tw_kernel_builder;
 
 tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes);
-/* Runs the passes. Raises TW_INVALID when the kernel needs more than the target has. Scopes may be left open. */
-const tw_kernel *tw_finish_kernel(tw_kernel_builder *b);
 
 /* Buffers and their values */
 

@@ -16,7 +16,7 @@
 
 #include "ir/graph.h"
 #include "kernel/layout.h"
-#include "tile/target.h"
+#include "schedule/target.h"
 
 typedef enum { TW_SPACE_GLOBAL, TW_SPACE_LOCAL, TW_SPACE_REGISTER } tw_space;
 

@@ -2,27 +2,8 @@
 #ifndef TW_LOWER_LOWER_H
 #define TW_LOWER_LOWER_H
 
-#include "kernel/kernel.h"
-#include "tile/plan.h"
-
-typedef struct {
-    const tw_target *target;
-    /* For each tensor id, whether it keeps its value between runs, so that packing it once pays; or NULL. */
-    const bool *constant_tensors;
-    bool allows_tf32;
-} tw_lower_options;
-
-typedef struct {
-    const tw_kernel *kernel;
-    bool is_constant; /* it packs constant tensors into a scratch tensor, so once is enough for all runs */
-} tw_launch_plan;
-
-typedef struct {
-    TW_LIST(tw_launch_plan) launches; /* in order; one with an empty grid is skipped */
-    /* Tensors that the launches pass to each other. The one at position n has the id -1 - n. */
-    tw_tensor_list scratch;
-    TW_LIST(const char *) notes; /* for `explain`: each fast path that was missed, with the reason */
-} tw_lowered;
+#include "lower/nest/lowered.h"
+#include "schedule/space.h"
 
 /* From the target's record and a small cost model. `tiling` may be NULL. tw_lower never refuses the result. */
 tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
@@ -40,6 +21,11 @@ const char *tw_label_launch(tw_context *ctx, const tw_dispatch *dispatch, tw_str
 /* With the sizes that it leaves at 0 filled in. Raises as tw_lower does. */
 tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                                  const tw_schedule *schedule);
+
+/* The space of the strategy of `usual`, a complete schedule, for the sizes that the table of `symbols` gives. On a CPU
+ * it follows from the sizes and the device alone; on a GPU it lies around `usual`. */
+tw_schedule_space tw_space_of(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                              const int64_t *symbols, const tw_schedule *usual);
 
 /* Variants. A dispatch with symbols is compiled for classes of their values, so a few compiles serve every shape. */
 

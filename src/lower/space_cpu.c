@@ -1,10 +1,10 @@
 /* The schedules worth trying on a CPU, from a kernel's extents and the device's record; the default plays no part.
  * Blocks are even cuts of the extents, in whole register tiles. Each cost is a product of losses against an ideal. */
-#include "lower/chain.h"
-#include "lower/contract_cpu.h"
-#include "lower/map.h"
-#include "lower/rows.h"
-#include "lower/space.h"
+#include "lower/attention/chain.h"
+#include "lower/contract/cpu.h"
+#include "lower/map/map.h"
+#include "lower/reduce/rows.h"
+#include "lower/spaces.h"
 
 #include <math.h>
 

@@ -1,7 +1,6 @@
 /* The schedules worth trying on a GPU. Its tiles are nearly all powers of two, and the default already reflects the
  * sizes and the device's limits, so the choices lie around that. */
-#include "lower/space.h"
-#include "lower/strategy.h"
+#include "lower/spaces.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* The reader from end to end: parse, choose the function, translate. */
 #include "mlir/read.h"
 
-#include "mlir/translate.h"
+#include "mlir/ops/translate.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef TW_SUPPORT_ERROR_H
 #define TW_SUPPORT_ERROR_H
 
-#include "tilewright.h"
+#include <tilewright.h>
 
 #include <stdarg.h>
 

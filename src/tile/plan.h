@@ -4,7 +4,7 @@
 #define TW_TILE_PLAN_H
 
 #include "fuse/fuse.h"
-#include "tile/schedule.h"
+#include "schedule/schedule.h"
 
 /* One tiled loop: tile `number` covers `size` values of `loop`, from `offset` = number * step. */
 typedef struct {

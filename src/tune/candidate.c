@@ -1,6 +1,6 @@
 #include "tune/candidate.h"
 
-#include "runtime/parallel.h"
+#include "support/parallel.h"
 
 #include <stdlib.h>
 #include <string.h>

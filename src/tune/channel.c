@@ -1,6 +1,6 @@
 #include "tune/channel.h"
 
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 
 #include <errno.h>
 #include <poll.h>

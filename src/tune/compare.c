@@ -1,6 +1,6 @@
 #include "tune/compare.h"
 
-#include "runtime/heap.h"
+#include "runtime/memory/heap.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The final for one kernel. The fastest of many noisy times flatters its candidate, so the finalists and the default
  * are timed afresh, taking turns, and only those times count. */
-#include "runtime/batch.h"
-#include "tune/key.h"
+#include "runtime/program/batch.h"
+#include "runtime/program/tuning_key.h"
 #include "tune/tuner.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* The search for one kernel: heats of candidates that are compiled side by side, and then, while nothing compiles,
  * checked and timed one after another. */
-#include "runtime/parallel.h"
-#include "tune/key.h"
+#include "runtime/program/tuning_key.h"
+#include "support/parallel.h"
 #include "tune/tuner.h"
 
 #include <math.h>

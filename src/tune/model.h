@@ -2,7 +2,7 @@
 #ifndef TW_TUNE_MODEL_H
 #define TW_TUNE_MODEL_H
 
-#include "tile/schedule.h"
+#include "schedule/schedule.h"
 
 enum { TW_MODEL_POINTS = 160 };
 

@@ -2,7 +2,7 @@
 #ifndef TW_TUNE_SEARCH_H
 #define TW_TUNE_SEARCH_H
 
-#include "lower/space.h"
+#include "schedule/space.h"
 #include "tune/model.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "tune/subject.h"
 
+#include "runtime/program/tuning_key.h"
 #include "tune/channel.h"
-#include "tune/key.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef TW_TUNE_SUBJECT_H
 #define TW_TUNE_SUBJECT_H
 
-#include "runtime/call.h"
+#include "runtime/run/call.h"
 
 enum { TW_STATUS_TENSOR = INT32_MAX }; /* the id under which the status word is among the tensors */
 

@@ -1,7 +1,7 @@
 /* Sharing the budget among a program's kernels. */
 #include "tune/tuner.h"
 
-#include "runtime/batch.h"
+#include "runtime/program/batch.h"
 
 #include <math.h>
 #include <stdlib.h>

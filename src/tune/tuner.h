@@ -2,7 +2,7 @@
 #ifndef TW_TUNE_TUNER_H
 #define TW_TUNE_TUNER_H
 
-#include "runtime/validate.h"
+#include "check/check.h"
 #include "tune/bench.h"
 #include "tune/search.h"
 

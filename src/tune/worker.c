@@ -1,7 +1,7 @@
 /* The worker process. It runs, checks and times candidates, so that one that crashes, hangs or ruins the device's
  * context costs only this process. It knows no program: only tensors, binaries and launches. */
-#include "runtime/batch.h"
-#include "runtime/stopwatch.h"
+#include "runtime/memory/stopwatch.h"
+#include "runtime/program/batch.h"
 #include "tune/channel.h"
 #include "tune/compare.h"
 

@@ -2,7 +2,7 @@
  * are held to the same tolerances, which only the reference's own interface gives. */
 #include "trial.h"
 
-#include "runtime/inspect.h"
+#include "runtime/run/inspect.h"
 
 #include <err.h>
 #include <ftw.h>

@@ -9,7 +9,7 @@ add_fuzzer(mlir words.c)
 add_fuzzer(schedule words.c)
 add_fuzzer(bundle)
 
-set(cli ${PROJECT_SOURCE_DIR}/src/cli)
+set(cli ${PROJECT_SOURCE_DIR}/src/cli/data)
 add_fuzzer(tensor_file ${cli}/array.c ${cli}/convert.c ${cli}/files.c ${cli}/npy.c ${cli}/report.c ${cli}/tensor_file.c)
 target_link_libraries(fuzz_tensor_file PRIVATE PkgConfig::CLI_DEPS)
 target_link_options(fuzz_tensor_file PRIVATE LINKER:--wrap=fail)

@@ -1,7 +1,7 @@
 /* A schedule is parsed, and a program for each strategy is lowered under it for a CPU and two GPUs. */
 #include "fuzz.h"
 
-#include "runtime/options.h"
+#include "runtime/program/options.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* A .npy or safetensors file is read, and then every element of it. Zip archives are libzip's to read. */
 #include "fuzz.h"
 
-#include "cli/convert.h"
-#include "cli/report.h"
-#include "cli/tensor_file.h"
+#include "cli/data/convert.h"
+#include "cli/data/report.h"
+#include "cli/data/tensor_file.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,8 @@
 /* Building small kernels by hand, and running them on each backend. */
 #include "support/kernels.h"
 
+#include "backends.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

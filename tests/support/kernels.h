@@ -2,7 +2,7 @@
 #ifndef TESTS_KERNELS_H
 #define TESTS_KERNELS_H
 
-#include "runtime/device.h"
+#include "device/backend.h"
 #include "support/harness.h"
 
 /* A backend and a shape of workgroup. With more than one thread, it is a GPU's. */

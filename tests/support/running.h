@@ -2,7 +2,7 @@
 #ifndef TESTS_RUNNING_H
 #define TESTS_RUNNING_H
 
-#include "runtime/devices.h"
+#include "runtime/memory/device.h"
 #include "support/harness.h"
 
 /* A call that fails is printed, and ends the test. */

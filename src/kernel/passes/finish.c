@@ -1,0 +1,105 @@
+/* The passes in order, then the kernel's parameters, and its fit to the target. */
+#include "index/radix.h"
+#include "kernel/passes/passes.h"
+
+#include <inttypes.h>
+
+static void allocate_local_memory(tw_kernel_builder *b) {
+    tw_kernel *kernel = b->kernel;
+    int64_t end = 0;
+    TW_EACH (each, kernel->locals) {
+        tw_buffer *buffer = *each;
+        buffer->byte_offset =
+            buffer->reuses_memory ? 0 : tw_round_up(end, tw_max(buffer->alignment, TW_LOCAL_ALIGNMENT));
+        end = tw_max(end, buffer->byte_offset + buffer->size * buffer->slots * tw_type_size(buffer->type));
+    }
+    kernel->local_bytes = end;
+    if (kernel->local_bytes > kernel->target->local_bytes)
+        tw_raise(b->ctx, TW_INVALID, b->loc,
+                 "the schedule needs %" PRId64 " bytes of local memory, and the device has %" PRId64,
+                 kernel->local_bytes, kernel->target->local_bytes);
+}
+
+/* Puts the whole body under var = value, as a loop of one turn. */
+static void define(tw_kernel_builder *b, const tw_ix *var, const tw_ix *value) {
+    const tw_stmt loop = {TW_STMT_FOR, .var = var, .begin = value, .end = tw_ix_plus(b->ctx, value, 1),
+                          .body = b->kernel->body};
+    b->kernel->body = (tw_body){0};
+    TW_PUSH(b->ctx, b->kernel->body, TW_COPY(b->ctx, &loop, 1));
+}
+
+static void define_coordinates(tw_kernel_builder *b) {
+    tw_context *ctx = b->ctx;
+    tw_kernel *kernel = b->kernel;
+    TW_EACH (digit, b->thread_digits)
+        define(b, digit->var,
+               tw_ix_mod(ctx, tw_ix_div(ctx, kernel->thread, tw_ix_const(ctx, digit->divisor)), digit->var->extent));
+    tw_ix_list shape = {0};
+    TW_EACH (number, b->grid) TW_PUSH(ctx, shape, (*number)->extent);
+    kernel->workgroup = tw_ix_var(ctx, tw_ix_volume(ctx, b->grid));
+    const tw_ix **numbers = tw_ix_delinearise(ctx, kernel->workgroup, shape.count, shape.items);
+    for (int i = shape.count - 1; i >= 0; i--)
+        if (b->grid.items[i]->hi > 0) define(b, b->grid.items[i], numbers[i]);
+}
+
+typedef struct {
+    tw_context *ctx;
+    tw_leaves leaves;
+    tw_map seen;
+    bool has_fault, has_f64;
+} census;
+
+static bool note_f64(const tw_scalar *s, void *data) {
+    ((census *)data)->has_f64 |= s->type == TW_F64;
+    return true;
+}
+
+static void count_index(census *c, const tw_ix *e) {
+    if (e) c->leaves = tw_leaves_union(c->ctx, c->leaves, e->leaves);
+}
+
+static void count_value(census *c, const tw_scalar *s) {
+    c->leaves = tw_leaves_union(c->ctx, c->leaves, s->leaves);
+    c->has_fault |= tw_scalar_contains(s, TW_SCALAR_FAULT);
+    tw_scalar_walk(c->ctx, s, &c->seen, note_f64, c);
+}
+
+static void count_body(census *c, tw_body body) {
+    TW_EACH (each, body) {
+        const tw_stmt *stmt = *each;
+        count_index(c, stmt->begin);
+        count_index(c, stmt->end);
+        TW_EACH (operand, stmt->operands) count_value(c, *operand);
+        TW_EACH (element, stmt->elements) {
+            count_index(c, element->offset);
+            count_value(c, element->guard);
+            count_value(c, element->value);
+        }
+        count_body(c, stmt->body);
+        count_body(c, stmt->otherwise);
+    }
+}
+
+static void list_parameters(tw_kernel_builder *b) {
+    tw_kernel *kernel = b->kernel;
+    census c = {b->ctx};
+    count_body(&c, kernel->body);
+    kernel->has_status = c.has_fault;
+    for (int i = 0; i < c.leaves.count; i++)
+        if (c.leaves.items[i]->kind == TW_IX_SYMBOL) TW_PUSH(b->ctx, kernel->symbols, c.leaves.items[i]);
+    if (c.has_f64 && !(kernel->target->abilities & TW_CAN_F64))
+        tw_raise(b->ctx, TW_UNSUPPORTED, b->loc, "this op computes in f64, which the device lacks");
+    const int parameters = kernel->globals.count + kernel->has_status + kernel->symbols.count;
+    if (!tw_target_is_cpu(kernel->target) && parameters * (int)sizeof(int64_t) > kernel->target->max_parameter_bytes)
+        tw_raise(b->ctx, TW_UNSUPPORTED, b->loc, "this op's kernel needs %d parameters, more than the device allows",
+                 parameters);
+}
+
+const tw_kernel *tw_finish_kernel(tw_kernel_builder *b) {
+    allocate_local_memory(b);
+    if (b->kernel->threads > 1) tw_place_barriers(b->ctx, &b->kernel->body);
+    tw_expand_tiles(b);
+    define_coordinates(b);
+    list_parameters(b);
+    return b->kernel;
+}

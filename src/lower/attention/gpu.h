@@ -1,0 +1,25 @@
+/* What GPU attention's lowering and its choice of schedules share. */
+#ifndef TW_LOWER_ATTENTION_GPU_H
+#define TW_LOWER_ATTENTION_GPU_H
+
+#include "lower/attention/chain.h"
+#include "lower/contract/gpu_results.h"
+
+enum { TW_QUERIES, TW_KEYS, TW_VALUES };
+
+typedef struct {
+    tw_chain chain;
+    tw_multiplier multiplier;
+    tw_staged stages[3]; /* with their copies planned, and the extents that the knobs give */
+} tw_gpu_chain;
+
+/* Returns why the knobs' matrix instruction does not apply, or NULL. */
+const char *tw_prepare_gpu_chain(const tw_nest *nest, const int *knobs, tw_gpu_chain *out);
+
+bool tw_gpu_chain_fits(const tw_nest *nest); /* in the device's local memory, with some schedule */
+void tw_choose_gpu_chain(const tw_nest *nest, int *knobs);
+void tw_complete_gpu_chain(const tw_nest *nest, int *knobs);
+/* Says why the next faster matrix instruction does not apply. */
+void tw_note_gpu_chain(const tw_nest *nest, const int *knobs);
+
+#endif

@@ -1,0 +1,139 @@
+/* Default schedules of GPU attention: the fastest multiplier that applies, with the largest tiles that fit. */
+#include "lower/attention/gpu.h"
+
+#include <math.h>
+#include <string.h>
+
+static int64_t thread_count(const int *knobs) {
+    const int64_t queries = knobs[TW_KNOB_BLOCK_ROWS];
+    if (knobs[TW_KNOB_MATRIX]) return tw_max(queries / knobs[TW_KNOB_SUBGROUP_ROWS], 1) * TW_WARP;
+    return tw_max(queries / knobs[TW_KNOB_THREAD_ROWS] * (knobs[TW_KNOB_STEP] / knobs[TW_KNOB_THREAD_COLUMNS]), 1);
+}
+
+static int64_t local_bytes(const tw_nest *nest, const tw_gpu_chain *g, const int *knobs) {
+    const int queries = knobs[TW_KNOB_BLOCK_ROWS], keys = knobs[TW_KNOB_STEP],
+              columns = g->stages[TW_VALUES].extents[TW_OWN];
+    const int64_t threads = thread_count(knobs), word = sizeof(float);
+    int64_t bytes = 8 * (int64_t)TW_LOCAL_ALIGNMENT;
+    for (int i = 0; i < TW_COUNT(g->stages); i++) {
+        const tw_staged *s = &g->stages[i];
+        bytes += tw_stage_bytes(s, s->extents[TW_OWN], s->extents[TW_DEPTH]) *
+                 (i == TW_QUERIES ? 1 : tw_ring_slots(s->copy.kind, knobs[TW_KNOB_STAGES]));
+    }
+    if (g->multiplier.level == TW_MATRIX_WARPGROUP)
+        return bytes + 2 * TW_SIGNAL_BYTES + tw_result_bytes((int)threads / TW_WARP, columns);
+    if (g->multiplier.instruction) return bytes;
+    const int64_t exchanged = nest->target->abilities & TW_CAN_SHUFFLE ? 0 : 2 * threads * knobs[TW_KNOB_THREAD_ROWS];
+    return bytes + word * exchanged + queries * (keys * word + TW_CHUNK_BYTES);
+}
+
+static bool goes_through_registers(const tw_gpu_chain *g) {
+    return g->stages[TW_KEYS].copy.kind == TW_COPY_REGISTERS || g->stages[TW_VALUES].copy.kind == TW_COPY_REGISTERS;
+}
+
+static void fill(int *knob, int64_t value) {
+    if (!*knob) *knob = (int)value;
+}
+
+/* Sizes for plenty of local memory, and then halved `shrinking` times, keys and queries in turn. */
+static void propose(const tw_nest *nest, const tw_gpu_chain *g, int shrinking, int *knobs) {
+    const tw_matrix_level level = g->multiplier.level;
+    const tw_chain *c = &g->chain;
+    const int64_t head = tw_max(c->column->extent->hi, c->depth->extent->hi), queries = tw_size_estimate(c->query);
+    const bool fills_device =
+        (double)tw_size_estimate(c->batch) * (double)tw_ceil_div(queries, 128) >= nest->target->units;
+    const bool is_large = level && queries > 64 && fills_device &&
+                          (level == TW_MATRIX_WARPGROUP || (head <= 128 && !goes_through_registers(g)));
+    const int keys = level == TW_MATRIX_WARPGROUP            ? (head <= 128 ? 128 : 64)
+                     : head > 128 || (head > 64 && is_large) ? 32
+                                                             : 64;
+    const int least = level ? 16 : 4;
+    fill(&knobs[TW_KNOB_STEP],
+         tw_max(tw_power_of_two_from(tw_size_estimate(c->key), least, keys) >> (shrinking + 1) / 2, least));
+    fill(&knobs[TW_KNOB_BLOCK_ROWS], tw_max((is_large ? 128
+                                             : level  ? 64
+                                                      : tw_power_of_two_from(queries, 8, 64)) >>
+                                                shrinking / 2,
+                                            level == TW_MATRIX_WARPGROUP ? 64 : least));
+    fill(&knobs[TW_KNOB_STAGES], goes_through_registers(g) ? 1 : 2);
+    if (level) {
+        fill(&knobs[TW_KNOB_SUBGROUP_ROWS],
+             level == TW_MATRIX_WARP && knobs[TW_KNOB_BLOCK_ROWS] >= 128 && head <= 128 ? 32 : 16);
+        return;
+    }
+    fill(&knobs[TW_KNOB_THREAD_COLUMNS], tw_max(knobs[TW_KNOB_STEP] / 16, 1));
+    const int64_t across = knobs[TW_KNOB_STEP] / knobs[TW_KNOB_THREAD_COLUMNS];
+    fill(&knobs[TW_KNOB_THREAD_ROWS],
+         tw_max(knobs[TW_KNOB_BLOCK_ROWS] * across / tw_min(nest->target->max_threads, 256), 1));
+}
+
+/* Returns whether the result fits. */
+static bool choose_sizes(const tw_nest *nest, const tw_gpu_chain *g, int *knobs) {
+    enum { MOST_SHRINKING = 8, MOST_SUMS = 128 };
+    int given[TW_KNOB_COUNT];
+    memcpy(given, knobs, sizeof given);
+    for (int shrinking = 0; shrinking <= MOST_SHRINKING; shrinking++) {
+        tw_gpu_chain sized;
+        memcpy(knobs, given, sizeof given);
+        propose(nest, g, shrinking, knobs);
+        tw_prepare_gpu_chain(nest, knobs, &sized);
+        const int64_t sums =
+            (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * sized.stages[TW_VALUES].extents[TW_OWN] / thread_count(knobs);
+        if (local_bytes(nest, &sized, knobs) <= nest->target->local_bytes && sums <= MOST_SUMS) return true;
+    }
+    return false;
+}
+
+static const char *why_not_level(const tw_nest *nest, tw_matrix_level level, tw_gpu_chain *g) {
+    const int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = (int)level, [TW_KNOB_BLOCK_ROWS] = 128, [TW_KNOB_STEP] = 128};
+    const char *reason = tw_prepare_gpu_chain(nest, knobs, g);
+    if (reason || level != TW_MATRIX_WARPGROUP) return reason;
+    if (nest->is_tiled) return "the op has tile sizes";
+    for (int i = 0; i < TW_COUNT(g->stages); i++)
+        if ((reason = tw_why_not_tensor_copy(nest, &g->stages[i])))
+            return tw_format(nest->ctx, "TMA cannot copy an operand, since %s", reason);
+    return NULL;
+}
+
+/* Workgroups stay if they can share the blocks evenly: one by one, or in pairs where a mask makes them unequal. */
+static int blocks_at_a_time(const tw_nest *nest, const tw_chain *c, int queries) {
+    const double least_busy = 0.85;
+    tw_context *ctx = nest->ctx;
+    const tw_scalar *is_unmasked;
+    const double blocks = (double)tw_size_estimate(c->batch) * (double)tw_ceil_div(tw_size_estimate(c->query), queries),
+                 rounds = blocks / (2 * nest->target->units);
+    if (tw_is_false(tw_chain_masks(ctx, c->score, (tw_ix_list){0}, &is_unmasked, &(tw_rewriter){ctx}))) return 1;
+    const bool is_static = tw_ix_is_const(c->batch->extent) && tw_ix_is_const(c->query->extent);
+    return is_static && rounds >= least_busy * ceil(rounds) ? 2 : 0;
+}
+
+static bool choose(const tw_nest *nest, int *knobs) {
+    for (int level = TW_MATRIX_WARPGROUP; level >= TW_MATRIX_NONE; level--) {
+        tw_gpu_chain g;
+        memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
+        knobs[TW_KNOB_MATRIX] = level;
+        if (why_not_level(nest, (tw_matrix_level)level, &g) || !choose_sizes(nest, &g, knobs)) continue;
+        if (level == TW_MATRIX_WARPGROUP)
+            knobs[TW_KNOB_GROUP] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
+        return true;
+    }
+    return false;
+}
+
+bool tw_gpu_chain_fits(const tw_nest *nest) { return choose(nest, (int[TW_KNOB_COUNT]){0}); }
+void tw_choose_gpu_chain(const tw_nest *nest, int *knobs) { choose(nest, knobs); }
+
+void tw_complete_gpu_chain(const tw_nest *nest, int *knobs) {
+    tw_gpu_chain g;
+    const char *reason = why_not_level(nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], &g);
+    if (reason) tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule needs a matrix instruction, but %s", reason);
+    choose_sizes(nest, &g, knobs);
+}
+
+void tw_note_gpu_chain(const tw_nest *nest, const int *knobs) {
+    const int level = knobs[TW_KNOB_MATRIX];
+    if (level == TW_MATRIX_WARPGROUP || !(nest->target->abilities & (level ? TW_CAN_MMA_WARPGROUP : TW_CAN_MMA_SM75)))
+        return;
+    const char *reason = why_not_level(nest, (tw_matrix_level)(level + 1), &(tw_gpu_chain){0});
+    if (reason) tw_note(nest, tw_format(nest->ctx, "no %s instruction: %s", level ? "wgmma" : "matrix", reason));
+}

@@ -1,0 +1,188 @@
+/* A model of a convolution's time on a CPU. It gives the default schedule, and ranks the tuner's. */
+#include "lower/contract/convolution.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { WIDEST = 4, HIGHEST = 8, MOST_PIXELS = 1024 }; /* vectors and pixels of a tile, and pixels of a band */
+
+/* Results take a longer way out, which a short sum cannot repay, and a filter that is not constant is packed in every
+ * run, which takes many pixels to. */
+static bool pays(const tw_convolution *c) {
+    enum { LEAST_PRODUCTS = 1 << 20, LEAST_DEPTH = 128, MANY_PIXELS = 1024 };
+    const tw_nest *nest = c->nest;
+    const int64_t features = tw_volume_estimate(c->features), results = tw_volume_estimate(nest->loops),
+                  pixels = results / features / tw_volume_estimate(c->groups), depth = tw_volume_estimate(c->depths),
+                  lanes = nest->target->vector_lanes;
+    const bool fills_lanes = features > lanes && 10 * features >= 9 * tw_round_up(features, lanes);
+    return fills_lanes && depth >= LEAST_DEPTH && (double)results * (double)depth >= LEAST_PRODUCTS &&
+           tw_ix_is_const(c->pixels.items[c->pixels.count - 1].loop->extent) &&
+           (pixels >= MANY_PIXELS || tw_is_constant_operand(nest, c->filter, sizeof(float)));
+}
+
+typedef struct {
+    int64_t pixels; /* in one band */
+    double count;   /* of bands in all */
+    double copied;  /* elements of the image in one */
+} band_sizes;
+
+/* A dynamic size is taken to be the least of its class, so that there is work for every unit at any size. */
+static int64_t least_extent(const tw_pixel_loop *pixel) { return tw_max(pixel->loop->extent->lo, 1); }
+
+static band_sizes measure_band(const tw_convolution *c, tw_band band) {
+    band_sizes sizes = {band.count * band.inner, (double)tw_volume_estimate(c->groups), 1};
+    for (int i = 0; i < c->pixels.count; i++) {
+        const tw_pixel_loop *pixel = &c->pixels.items[i];
+        const int64_t extent = least_extent(pixel), taken = i < band.loop ? 1 : i == band.loop ? band.count : extent;
+        sizes.count *= (double)tw_ceil_div(extent, taken);
+        if (i >= band.loop) sizes.copied *= (double)(taken * pixel->stride + tw_window_overhang(pixel));
+    }
+    TW_EACH (depth, c->depths)
+        if (!tw_is_tap_in_band(c, band, *depth)) sizes.copied *= (double)(*depth)->extent->constant;
+    return sizes;
+}
+
+/* Of the copy, the table of taps and the sums. */
+static double local_bytes(const tw_convolution *c, band_sizes band, const int *knobs) {
+    enum { ALIGNING = 1024 };
+    const int64_t lanes = knobs[TW_KNOB_VECTOR],
+                  sums = (band.pixels + knobs[TW_KNOB_THREAD_ROWS] + lanes) * (knobs[TW_KNOB_THREAD_COLUMNS] + lanes);
+    return (band.copied + (double)(tw_volume_estimate(c->depths) + sums + ALIGNING)) * sizeof(float);
+}
+
+/* How many workgroups of one band each unit would run. */
+static double turns(const tw_convolution *c, band_sizes band, const int *knobs) {
+    const int64_t shares = tw_ceil_div(tw_volume_estimate(c->features), knobs[TW_KNOB_BLOCK_COLUMNS]);
+    return ceil(band.count * (double)shares / c->nest->target->units);
+}
+
+/* In products of vectors. */
+static double time_of(const tw_convolution *c, band_sizes band, const int *knobs) {
+    /* For each vector: a filter's arrival, the image's copy, and the results' way out. */
+    enum { FETCH = 6, COPY = 30, FINISH = 16, START = 1000, ENOUGH_SUMS = 11, LOOP = 2 };
+    const int lanes = knobs[TW_KNOB_VECTOR], height = knobs[TW_KNOB_THREAD_ROWS],
+              width = knobs[TW_KNOB_THREAD_COLUMNS] / lanes;
+    const double tile = fmax(height * width, ENOUGH_SUMS) + 0.4 * height + 0.25 * width + LOOP;
+    const double block =
+        (double)tw_volume_estimate(c->depths) * ((double)tw_ceil_div(band.pixels, height) * tile + FETCH * width) +
+        (double)(FINISH * tw_round_up(band.pixels, lanes) * width);
+    const double blocks = (double)knobs[TW_KNOB_BLOCK_COLUMNS] / knobs[TW_KNOB_THREAD_COLUMNS];
+    return turns(c, band, knobs) * (blocks * block + COPY * band.copied / lanes + START);
+}
+
+/* A step of the packed filter stays in L1 while the band's tiles pass over it. */
+static int best_step(const tw_convolution *c, const int *knobs) {
+    enum { LEAST_L1 = 32 << 10 };
+    const int64_t room = tw_max(c->nest->target->cache_bytes[0], LEAST_L1) * 3 / 4;
+    const int64_t most = room / (knobs[TW_KNOB_THREAD_COLUMNS] * (int64_t)sizeof(float)),
+                  depth = tw_volume_estimate(c->depths);
+    return (int)tw_ceil_div(depth, tw_max((depth + most * 3 / 4) / most, 1));
+}
+
+static int highest_tile(const tw_target *target, int width) { return (target->registers - width - 1) / width; }
+
+/* The default */
+
+typedef struct {
+    const tw_convolution *c;
+    int *knobs;
+    double least; /* the time of the schedule in `knobs`; 0 before there is one */
+} search;
+
+static void try_tile(search *s, band_sizes band, int height, int width) {
+    enum { MOST_IN_A_ROW = 8 }; /* bands of one workgroup, so that a slow unit holds none back for long */
+    const tw_target *target = s->c->nest->target;
+    const int columns = width * target->vector_lanes;
+    int knobs[TW_KNOB_COUNT] = {[TW_KNOB_BLOCK_ROWS] = (int)band.pixels,
+                                [TW_KNOB_THREAD_ROWS] = height,
+                                [TW_KNOB_THREAD_COLUMNS] = columns,
+                                [TW_KNOB_VECTOR] = target->vector_lanes,
+                                [TW_KNOB_STAGED] = TW_STAGES_IMAGE};
+    if (local_bytes(s->c, band, knobs) > (double)tw_cache_room(target) / 2) return;
+    const int64_t blocks = tw_ceil_div(tw_volume_estimate(s->c->features), columns);
+    for (int64_t shares = 1; shares <= tw_min(blocks, target->units); shares++) {
+        knobs[TW_KNOB_BLOCK_COLUMNS] = (int)tw_min(tw_ceil_div(blocks, shares), TW_MAX_KNOB / columns) * columns;
+        const double time = time_of(s->c, band, knobs);
+        if (s->least && time >= s->least) continue;
+        s->least = time;
+        knobs[TW_KNOB_GROUP] = (int)fmin(fmin(turns(s->c, band, knobs), band.count), MOST_IN_A_ROW);
+        memcpy(s->knobs, knobs, sizeof knobs);
+    }
+}
+
+bool tw_choose_convolution(const tw_convolution *c, int *knobs) {
+    search s = {c, knobs};
+    for (int64_t pixels = MOST_PIXELS; pixels > 0;) {
+        const tw_band band = tw_band_within(c, pixels);
+        const band_sizes sizes = measure_band(c, band);
+        pixels = sizes.pixels * 15 / 16;
+        if (band.count > least_extent(&c->pixels.items[band.loop])) continue;
+        for (int width = WIDEST; width >= 1; width--)
+            for (int height = (int)tw_min(highest_tile(c->nest->target, width), HIGHEST); height >= 1; height--)
+                try_tile(&s, sizes, height, width);
+    }
+    if (!s.least) return false;
+    knobs[TW_KNOB_STEP] = best_step(c, knobs);
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(c->nest) && !c->is_turned;
+    return true;
+}
+
+bool tw_prefer_convolution(const tw_nest *nest, tw_convolution *c, int *knobs) {
+    return tw_match_convolution(nest, c) && pays(c) && tw_choose_convolution(c, knobs);
+}
+
+/* The tuner's space */
+
+static bool mend(const tw_schedule_space *space, int *knobs) {
+    const tw_convolution *c = space->facts;
+    const int lanes = c->nest->target->vector_lanes, width = (int)tw_ceil_div(knobs[TW_KNOB_THREAD_COLUMNS], lanes);
+    const band_sizes band = measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS]));
+    const int64_t blocks = tw_ceil_div(tw_volume_estimate(c->features), (int64_t)width * lanes);
+    knobs[TW_KNOB_VECTOR] = lanes;
+    knobs[TW_KNOB_STAGED] = TW_STAGES_IMAGE;
+    knobs[TW_KNOB_SPLIT] = 0;
+    knobs[TW_KNOB_THREAD_ROWS] = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], highest_tile(c->nest->target, width));
+    knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
+    knobs[TW_KNOB_BLOCK_ROWS] = (int)band.pixels;
+    knobs[TW_KNOB_BLOCK_COLUMNS] =
+        width * lanes * tw_even_tile(blocks, (int)tw_ceil_div(knobs[TW_KNOB_BLOCK_COLUMNS], (int64_t)width * lanes));
+    knobs[TW_KNOB_STEP] = tw_even_tile(tw_volume_estimate(c->depths), knobs[TW_KNOB_STEP]);
+    knobs[TW_KNOB_GROUP] = (int)fmax(fmin(knobs[TW_KNOB_GROUP], turns(c, band, knobs)), 1);
+    return knobs[TW_KNOB_THREAD_ROWS] >= 1 && local_bytes(c, band, knobs) <= (double)tw_cache_room(c->nest->target);
+}
+
+static double cost(const tw_schedule_space *space, const int *knobs) {
+    const tw_convolution *c = space->facts;
+    const double step_loss = 0.04 * fabs(log2((double)knobs[TW_KNOB_STEP] / best_step(c, knobs)));
+    return time_of(c, measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS])), knobs) *
+           (1 + step_loss + 0.03 / knobs[TW_KNOB_GROUP]);
+}
+
+/* Powers of two times `least`, and the values halfway between them, until one reaches `most`. */
+static void offer_scale(tw_context *ctx, tw_choices *choices, int64_t least, int64_t most) {
+    for (int64_t value = least; value < most; value *= 2) {
+        tw_add_choice(ctx, choices, value);
+        tw_add_choice(ctx, choices, tw_min(value * 3 / 2, most));
+    }
+    tw_add_choice(ctx, choices, most);
+}
+
+tw_schedule_space tw_convolution_space(const tw_convolution *c) {
+    enum { FEWEST_PIXELS = 32, SHORTEST_STEP = 32, LONGEST_STEP = 1024, MOST_IN_A_ROW = 16 };
+    tw_context *ctx = c->nest->ctx;
+    const int lanes = c->nest->target->vector_lanes;
+    tw_convolution *kept = TW_COPY(ctx, c, 1);
+    kept->nest = TW_COPY(ctx, c->nest, 1);
+    tw_schedule_space space = {{TW_STRATEGY_CONTRACT}, .mend = mend, .cost = cost, .facts = kept};
+    const tw_band largest = tw_band_within(c, 2 * (int64_t)MOST_PIXELS);
+    for (int64_t cuts = 1, pixels = largest.count * largest.inner; cuts == 1 || pixels / cuts >= FEWEST_PIXELS; cuts++)
+        tw_add_choice(ctx, &space.choices[TW_KNOB_BLOCK_ROWS],
+                      measure_band(c, tw_band_within(c, pixels / cuts)).pixels);
+    offer_scale(ctx, &space.choices[TW_KNOB_BLOCK_COLUMNS], 2 * (int64_t)lanes, tw_volume_estimate(c->features));
+    tw_add_multiples(ctx, &space.choices[TW_KNOB_THREAD_ROWS], 3, HIGHEST + 2, 1);
+    tw_add_multiples(ctx, &space.choices[TW_KNOB_THREAD_COLUMNS], 1, WIDEST + 2, lanes);
+    offer_scale(ctx, &space.choices[TW_KNOB_STEP], SHORTEST_STEP, tw_min(tw_volume_estimate(c->depths), LONGEST_STEP));
+    offer_scale(ctx, &space.choices[TW_KNOB_GROUP], 1, MOST_IN_A_ROW);
+    tw_add_multiples(ctx, &space.choices[TW_KNOB_STREAM], 0, tw_wants_streaming(c->nest), 1);
+    return space;
+}

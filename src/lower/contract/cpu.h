@@ -1,0 +1,31 @@
+/* What the CPU contraction's kernel and its default schedule share. */
+#ifndef TW_LOWER_CONTRACT_CPU_H
+#define TW_LOWER_CONTRACT_CPU_H
+
+#include "lower/contract/product.h"
+
+enum { TW_STAGES_LEFT = 1, TW_STAGES_RIGHT = 2 };
+
+bool tw_cpu_product_pays(const tw_nest *nest);
+void tw_choose_cpu_product(const tw_nest *nest, int *knobs);
+void tw_lower_cpu_product(const tw_nest *nest, const int *knobs);
+
+bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes);
+/* Whether it is the same in every run and batch, and so can be packed once. */
+bool tw_right_is_constant(const tw_nest *nest, const tw_product *p);
+/* The length of the left operand's runs along the depth, if those are a few vectors and a bit; else 0. */
+int64_t tw_short_depth_run(const tw_product *p, int lanes);
+
+/* What a step should be a multiple of, to hold whole vectors, runs or windows. */
+int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes);
+
+/* The columns past the last whole vector, if they are so few that summing them along the depth is quicker; else 0. */
+int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes);
+/* The units worth sharing the product among: one, if waking another would take as long as the work. */
+int tw_product_units(const tw_nest *nest, const tw_product *p);
+
+/* If the right operand is a padded window, as in an NCHW convolution: the innermost steps of the depth that make it up.
+ * Else 0. */
+int64_t tw_window_taps(tw_context *ctx, const tw_product *p);
+
+#endif

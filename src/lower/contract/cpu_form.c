@@ -1,0 +1,34 @@
+/* The contract strategy on a CPU has two kernels: one for any product, and one for convolutions. */
+#include "lower/contract/convolution.h"
+#include "lower/contract/cpu.h"
+
+static void choose(const tw_nest *nest, int *knobs) {
+    tw_convolution c;
+    if (!tw_prefer_convolution(nest, &c, knobs)) tw_choose_cpu_product(nest, knobs);
+}
+
+static void complete(const tw_nest *nest, int *knobs) {
+    int defaults[TW_KNOB_COUNT] = {0};
+    tw_convolution c;
+    if (knobs[TW_KNOB_STAGED] != TW_STAGES_IMAGE || !tw_match_convolution(nest, &c) ||
+        !tw_choose_convolution(&c, defaults))
+        tw_choose_cpu_product(nest, defaults);
+    tw_fill_sizes(knobs, defaults);
+}
+
+static void lower(const tw_nest *nest, const int *knobs) {
+    const int lanes = tw_cpu_lanes(nest, knobs), columns = knobs[TW_KNOB_THREAD_COLUMNS];
+    tw_insist(nest,
+              columns % lanes == 0 && (int64_t)knobs[TW_KNOB_THREAD_ROWS] * (columns / lanes) < nest->target->registers,
+              "a thread tile of whole vectors that fits in the registers");
+    if (knobs[TW_KNOB_STAGED] != TW_STAGES_IMAGE) {
+        tw_lower_cpu_product(nest, knobs);
+        return;
+    }
+    tw_convolution c;
+    tw_insist(nest, tw_match_convolution(nest, &c),
+              "a convolution of floats with a static filter, neither split nor tiled, to stage its image");
+    tw_lower_convolution(&c, knobs);
+}
+
+const tw_form tw_contract_cpu = {tw_why_not_product, tw_cpu_product_pays, choose, lower, complete};

@@ -1,0 +1,187 @@
+/* The default schedule of a contraction on a CPU. */
+#include "lower/contract/cpu.h"
+
+static bool is_plain(tw_context *ctx, const tw_scalar *operand, const tw_ix *var) {
+    return operand->kind == TW_SCALAR_LOAD && !operand->index[0]->has_opaque &&
+           tw_stride_estimate(ctx, operand->index[0], var) == 1;
+}
+
+bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes) {
+    return is_plain(ctx, p->right, p->column) && tw_ix_is_const(p->column->extent) &&
+           p->column->extent->constant % lanes == 0 && tw_ix_stride(ctx, p->right->index[0], p->depth);
+}
+
+bool tw_right_is_constant(const tw_nest *nest, const tw_product *p) {
+    for (int i = 0; i < p->right->leaves.count; i++)
+        if (p->right->leaves.items[i] != p->column && p->right->leaves.items[i] != p->depth) return false;
+    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) && !nest->is_tiled &&
+           tw_is_constant_operand(nest, p->right, p->multiply == TW_OP_DOT_PAIRS ? 1 : tw_type_size(p->type));
+}
+
+int64_t tw_short_depth_run(const tw_product *p, int lanes) {
+    const int64_t run = p->depth_run->lo;
+    return tw_ix_is_const(p->depth_run) && p->depth_run != p->depth->extent && run % lanes && 3 * run >= lanes &&
+                   run <= 8 * (int64_t)lanes
+               ? run
+               : 0;
+}
+
+int64_t tw_window_taps(tw_context *ctx, const tw_product *p) {
+    if (p->right->kind != TW_SCALAR_IF || !tw_leaves_have(p->right->args[0]->leaves, p->depth) ||
+        !tw_ix_is_const(p->depth->extent))
+        return 0;
+    for (int64_t taps = 2; taps <= TW_SHORT_FOLD; taps++) {
+        if (p->depth->extent->constant % taps) continue;
+        const tw_ix *channel = tw_tile_axis(ctx, p->depth->extent->constant / taps);
+        const tw_scalar *right =
+            tw_at(ctx, p->right, p->depth, tw_ix_add(ctx, tw_ix_times(ctx, channel, taps), tw_tile_axis(ctx, taps)));
+        if (right->kind == TW_SCALAR_IF && !tw_leaves_have(right->args[0]->leaves, channel)) return taps;
+    }
+    return 0;
+}
+
+int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes) {
+    const int64_t columns = p->column->extent->lo, stray = columns % lanes;
+    const bool pays = columns > lanes && columns < 32 * (int64_t)lanes && 4 * stray <= lanes &&
+                      p->depth->extent->lo >= 128 * stray && p->row->extent->lo >= 64;
+    return tw_ix_is_const(p->column->extent) && pays && is_plain(nest->ctx, p->left, p->depth) &&
+                   !tw_right_is_constant(nest, p)
+               ? (int)stray
+               : 0;
+}
+
+int tw_product_units(const tw_nest *nest, const tw_product *p) {
+    enum { WORTH_A_UNIT = 1 << 17 }; /* products, counting a store as a few */
+    const double work = (double)tw_ix_volume(nest->ctx, nest->loops)->hi * ((double)p->depth->extent->hi + 4);
+    return nest->is_tiled                                       ? 1
+           : work >= (double)WORTH_A_UNIT * nest->target->units ? nest->target->units
+                                                                : (int)tw_max((int64_t)work / WORTH_A_UNIT, 1);
+}
+
+static int64_t main_columns(const tw_nest *nest, const tw_product *p, int lanes) {
+    return tw_size_estimate(p->column) - tw_stray_columns(nest, p, lanes);
+}
+
+/* Fewer rows than this are a matrix-vector product, which is better off reading the large operand once, in place. */
+bool tw_cpu_product_pays(const tw_nest *nest) {
+    enum { FEWEST_ROWS = 9, FEWEST_COLUMNS = 6 };
+    const tw_product p = tw_analyse_product(nest);
+    const bool is_long = tw_runs_along(nest->ctx, p.right, p.depth, p.column)
+                             ? tw_size_estimate(p.depth) >= 4 * (int64_t)nest->target->vector_lanes
+                             : is_plain(nest->ctx, p.right, p.column) &&
+                                   tw_capped_product(tw_size_estimate(p.column), tw_size_estimate(p.depth)) >= 1 << 16;
+    const int fewest_rows = is_long && !tw_right_is_constant(nest, &p) ? FEWEST_ROWS : 2;
+    return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
+}
+
+/* The register tile that wastes least: on ragged edges, and on loads for each product. */
+static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int *knobs) {
+    const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
+    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(main_columns(nest, p, lanes), lanes);
+    double least = 0;
+    /* Five vectors are no faster than four, except that they spare short rows a last run of only one. */
+    const bool has_lone_vector = tw_ix_is_const(p->column->extent) && vectors < 16 && vectors % 4 == 1 && vectors % 3;
+    const int widest = has_lone_vector && registers >= 32 ? 5 : 4;
+    for (int width = (int)tw_min(vectors, widest); width >= 1; width--)
+        for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
+            const int64_t runs = tw_ceil_div(vectors, width),
+                          wide = tw_ix_is_const(p->column->extent) ? vectors : runs * width;
+            const double per_tile_row = (double)tw_max(wide * height, 8 * runs) + 0.25 * (double)(wide + runs * height);
+            const double cost = (double)tw_ceil_div(rows, height) * per_tile_row;
+            if (least && cost >= least) continue;
+            least = cost;
+            knobs[TW_KNOB_THREAD_ROWS] = height;
+            knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
+        }
+}
+
+/* The busiest unit's time, in register tiles, when `count` things of `each` tiles are shared out evenly. */
+static double busiest(double count, double each, int units) {
+    return (double)tw_ceil_div((int64_t)count, units) * each;
+}
+
+/* Cuts rows and columns into blocks. Each cut of the rows packs the right operand again, and each cut of the columns
+ * reads the left one again, which costs little while that stays in L2. */
+static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_right, int *knobs) {
+    const tw_target *target = nest->target;
+    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = tw_cache_room(target);
+    const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
+    const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
+                  runs = tw_ceil_div(main_columns(nest, p, knobs[TW_KNOB_VECTOR]), width);
+    const double batches = (double)tw_size_estimate(p->batch) * (double)tw_max(knobs[TW_KNOB_SPLIT], 1);
+    const bool has_partial = p->depth->extent->hi > step;
+    double least = 0;
+    for (int64_t across = 1; across <= tw_max(tw_min(runs, room / 2 / (step * width * size)), 1); across++)
+        for (int64_t cuts = 1; cuts <= row_tiles; cuts += 1 + cuts / 4) {
+            const int64_t down = tw_ceil_div(row_tiles, cuts), rows = down * height, columns = across * width;
+            const int64_t bytes =
+                ((step + 32) * (columns + 20) + (has_partial ? rows * (columns + width) : 0) + height * width + 512) *
+                size;
+            if (down > 1 && (bytes > target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room))) continue;
+            const int64_t blocks = tw_ceil_div(runs, across);
+            const bool left_stays =
+                (tw_capped_product(rows, tw_size_estimate(p->depth)) + 2 * columns * step) * size <= room * 3 / 4;
+            const double left_cost = knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT ? 8 : left_stays ? 3 : 4;
+            const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
+            /* The last block of columns may be short, which leaves one unit with up to that much more. */
+            const double uneven = blocks > 1 && runs % across ? (double)(down * (across * blocks - runs)) / 2 : 0;
+            const double cost = (busiest(batches * (double)(blocks * cuts), each, tw_product_units(nest, p)) + uneven) *
+                                (1 + (packs_right ? 16.0 : 4.0) / (double)rows + left_cost / (double)columns +
+                                 (rows <= 256 && !packs_right ? 0.02 : 0.002) * (double)across);
+            if (least && cost >= least) continue;
+            least = cost;
+            knobs[TW_KNOB_BLOCK_ROWS] = (int)rows;
+            knobs[TW_KNOB_BLOCK_COLUMNS] = (int)columns;
+        }
+    /* A workgroup takes items in a row so that it can fetch ahead, but there stay enough workgroups to even out delays.
+     */
+    const double items = batches * (double)tw_ceil_div(runs * width, knobs[TW_KNOB_BLOCK_COLUMNS]);
+    const double work =
+        (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * (double)tw_size_estimate(p->depth);
+    const double wanted = (double)(1 << 26) / (work + 4096);
+    knobs[TW_KNOB_GROUP] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
+}
+
+int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes) {
+    const int64_t taps = tw_window_taps(ctx, p),
+                  run = taps ? taps * (p->depth->extent->lo > 16 * taps ? 16 : 1) : tw_short_depth_run(p, lanes);
+    return run ? (int)run : 16;
+}
+
+static int choose_step(const tw_nest *nest, const tw_product *p, const int *knobs, bool streams_both) {
+    enum { LONGEST = 1024, WHILE_STREAMING = 64 };
+    const int64_t run = tw_depth_unit(nest->ctx, p, knobs[TW_KNOB_VECTOR]), depth = tw_size_estimate(p->depth);
+    const int64_t fitting =
+        tw_cache_room(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
+    const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting), unit = run <= most ? run : 16;
+    const int64_t longest = tw_max(most / unit, 1) * unit;
+    if (nest->step) return (int)tw_min(nest->step, longest);
+    return (int)(tw_ix_is_const(p->depth->extent) ? tw_round_up(tw_ceil_div(depth, tw_ceil_div(depth, longest)), unit)
+                                                  : longest);
+}
+
+void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
+    enum { LONG_SUM = 8192 };
+    tw_context *ctx = nest->ctx;
+    const tw_product p = tw_analyse_product(nest);
+    const int lanes = (int)tw_max(tw_lanes_for(nest->target, p.column->extent), 4), units = nest->target->units;
+    const int64_t depth = tw_size_estimate(p.depth), narrow = 8 * (int64_t)lanes;
+    knobs[TW_KNOB_VECTOR] = lanes;
+    choose_tile(nest, &p, lanes, knobs);
+    if (depth >= LONG_SUM && tw_volume_estimate(nest->loops) <= 16384 * (int64_t)units && tw_can_split(nest))
+        knobs[TW_KNOB_SPLIT] = (int)tw_min(4 * (int64_t)units, depth / 2048);
+
+    /* In place, an operand must be narrow enough to be a panel already, or be read too few times to repay a copy. */
+    const bool is_constant = tw_right_is_constant(nest, &p);
+    const bool right_in_place = tw_can_read_right_in_place(ctx, &p, lanes) && !is_constant &&
+                                (tw_stride_estimate(ctx, p.right->index[0], p.depth) <= narrow ||
+                                 (tw_size_estimate(p.row) <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
+    const bool left_is_panel =
+        is_plain(ctx, p.left, p.row) && tw_stride_estimate(ctx, p.left->index[0], p.depth) <= narrow;
+    knobs[TW_KNOB_STAGED] =
+        (is_plain(ctx, p.left, p.depth) || left_is_panel ? 0 : TW_STAGES_LEFT) | (right_in_place ? 0 : TW_STAGES_RIGHT);
+    knobs[TW_KNOB_STEP] = choose_step(nest, &p, knobs, left_is_panel);
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % 16 == 0 &&
+                            knobs[TW_KNOB_THREAD_COLUMNS] % 16 == 0;
+    choose_block(nest, &p, !right_in_place && !is_constant, knobs);
+}

@@ -1,0 +1,125 @@
+#include "lower/contract/product.h"
+
+const char *tw_why_not_product(const tw_nest *nest) {
+    const tw_stage_list stages = tw_nest_stages(nest);
+    if (stages.count != 1 || !tw_is_contraction(&stages.items[0])) return "it is not one sum of products";
+    const tw_scalar *term = stages.items[0].term;
+    if (tw_scalar_contains(term, TW_SCALAR_FOLD)) return "an operand has a loop of its own";
+    if (tw_filter_loops(nest->ctx, nest->loops, term->leaves, false).count) return "its result is broadcast";
+    return NULL;
+}
+
+const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value) {
+    const tw_scalar *load = tw_main_load(merger->ctx, value);
+    return tw_merge_loops(merger, load ? tw_sort_loops(merger->ctx, loops, load->index[0]) : loops);
+}
+
+static tw_ix_list own_loops(const tw_nest *nest, const tw_scalar *factor, const tw_scalar *other) {
+    return tw_filter_loops(nest->ctx, tw_filter_loops(nest->ctx, nest->loops, factor->leaves, true), other->leaves,
+                           false);
+}
+
+static int last_position(tw_ix_list all, tw_ix_list some) {
+    return some.count ? tw_ix_position(all, some.items[some.count - 1]) : -1;
+}
+
+/* The depth runs in the order of an operand that is contiguous along it, the left one if both are. */
+static const tw_scalar *leading_operand(tw_context *ctx, tw_ix_list depth, const tw_scalar *left,
+                                        const tw_scalar *right) {
+    const tw_scalar *load = tw_main_load(ctx, left);
+    TW_EACH (loop, depth)
+        if (load && tw_stride_estimate(ctx, load->index[0], *loop) == 1) return left;
+    return right;
+}
+
+static const tw_ix *depth_run(tw_context *ctx, tw_ix_list depth, const tw_scalar *left) {
+    const tw_scalar *load = tw_main_load(ctx, left);
+    if (!load || leading_operand(ctx, depth, left, NULL) != left) return tw_ix_const(ctx, 1);
+    depth = tw_sort_loops(ctx, depth, load->index[0]);
+    const int first = tw_contiguous_run(ctx, depth, (tw_ix_list){(const tw_ix **)load->index, 1, 1});
+    return tw_ix_volume(ctx, tw_some_loops(depth, first, depth.count));
+}
+
+void tw_bind_sum(tw_rewriter *rewriter, const tw_reduction *stage, const tw_scalar *products) {
+    tw_context *ctx = rewriter->ctx;
+    const tw_scalar *init = tw_widen(ctx, tw_rewrite(rewriter, stage->init));
+    tw_bind_scalar(rewriter, stage->result,
+                   tw_narrow(ctx, tw_scalar_binary(ctx, stage->op, init, products), stage->result->type));
+}
+
+bool tw_is_constant_operand(const tw_nest *nest, const tw_scalar *operand, int least_bytes) {
+    const bool *known = nest->options->constant_tensors;
+    const tw_scalar_list loads = tw_loads_in(nest->ctx, operand);
+    TW_EACH (load, loads) {
+        const tw_tensor *tensor = (*load)->buffer->tensor;
+        if (tensor->id < 0 || (tensor->kind != TW_TENSOR_CONSTANT && !(known && known[tensor->id])) ||
+            tw_type_size(tensor->type) < least_bytes)
+            return false;
+    }
+    for (int i = 0; i < operand->leaves.count; i++)
+        if (operand->leaves.items[i]->kind != TW_IX_VAR) return false;
+    return !tw_scalar_contains(operand, TW_SCALAR_FAULT);
+}
+
+tw_product tw_analyse_product(const tw_nest *nest) {
+    tw_context *ctx = nest->ctx;
+    const tw_reduction stage = tw_nest_stages(nest).items[0];
+    const tw_scalar *const *factors = stage.term->args;
+    const bool swaps = last_position(nest->loops, own_loops(nest, factors[0], factors[1])) >
+                       last_position(nest->loops, own_loops(nest, factors[1], factors[0]));
+    const tw_scalar *left = factors[swaps], *right = factors[!swaps];
+    const tw_ix_list rows = own_loops(nest, left, right);
+    tw_ix_list columns = own_loops(nest, right, left);
+
+    /* A CPU's vectors must not straddle a gap in the result, so columns beyond one become batches, unless they are
+     * short. */
+    const tw_ix *offset = nest->outputs.items[0].element.offset;
+    const int first = tw_contiguous_run(ctx, columns, (tw_ix_list){&offset, 1, 1});
+    const tw_ix_list run = tw_some_loops(columns, first, columns.count);
+    const int lanes = nest->target->vector_lanes;
+    const bool splits_evenly = tw_ix_divisor(tw_ix_volume(ctx, run)) % lanes == 0;
+    if (tw_target_is_cpu(nest->target) && tw_volume_estimate(run) >= lanes / 2 &&
+        (!splits_evenly || tw_volume_estimate(run) > 8 * (int64_t)lanes))
+        columns = run;
+    const tw_ix_list others = tw_filter_loops(ctx, nest->loops, (tw_leaves){rows.items, rows.count}, false);
+
+    tw_rewriter merger = {ctx};
+    tw_product p = {.type = tw_wide_type(stage.term->type), .add = stage.op, .multiply = stage.term->op};
+    p.batch = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){columns.items, columns.count}, false));
+    p.row = tw_merge_loops(&merger, rows);
+    p.column = tw_merge_loops(&merger, columns);
+    p.depth = tw_merge_in_memory_order(&merger, stage.loops, leading_operand(ctx, stage.loops, left, right));
+    p.depth_run = depth_run(ctx, stage.loops, left);
+    p.left = tw_widen(ctx, tw_rewrite(&merger, left));
+    p.right = tw_widen(ctx, tw_rewrite(&merger, right));
+    p.sum = tw_placeholder(ctx, p.type);
+    tw_bind_sum(&merger, &stage, p.sum);
+    p.outputs = tw_rewrite_outputs(&merger, nest->outputs);
+    if (tw_target_is_cpu(nest->target) && nest->target->vector_lanes >= 8) tw_pair_operands(ctx, &p);
+    return p;
+}
+
+tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw_ix *const at[3],
+                                  const tw_scalar *sum) {
+    tw_rewriter rewriter = {ctx};
+    tw_bind(&rewriter, p->batch, at[0]);
+    tw_bind(&rewriter, p->row, at[1]);
+    tw_bind(&rewriter, p->column, at[2]);
+    tw_bind_scalar(&rewriter, p->sum, sum);
+    return tw_rewrite_outputs(&rewriter, p->outputs);
+}
+
+const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
+                                    const tw_ix *own, const tw_ix *depth) {
+    return tw_at_both(ctx, tw_at(ctx, is_right ? p->right : p->left, p->batch, batch), is_right ? p->column : p->row,
+                      own, p->depth, depth);
+}
+
+const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position,
+                                      const tw_ix *var) {
+    return tw_scalar_if(ctx, tw_test_less(ctx, position, var->extent), value, tw_scalar_zero(ctx, value->type));
+}
+
+const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right) {
+    return tw_scalar_op(ctx, p->multiply, p->type, (const tw_scalar *[]){left, right, tw_scalar_zero(ctx, p->type)});
+}

@@ -1,0 +1,38 @@
+/* A contraction as a batched matrix product, whatever op it came from. The loops are sorted by which factor depends on
+ * them, so a convolution is a product whose operand has a map and a guard. */
+#ifndef TW_LOWER_CONTRACT_PRODUCT_H
+#define TW_LOWER_CONTRACT_PRODUCT_H
+
+#include "lower/nest/strategy.h"
+
+typedef struct {
+    const tw_ix *batch, *row, *column, *depth; /* merged loops; the result is contiguous along `column` */
+    const tw_ix *depth_run;                    /* how long the left operand stays contiguous along the depth */
+    const tw_scalar *left, *right;             /* of (batch, row, depth) and (batch, depth, column) */
+    tw_type type;                              /* that products are summed in: 32 or 64 bits */
+    tw_opcode add, multiply;
+    const tw_scalar *sum;   /* stands for the sum of products in `outputs`, which add the init */
+    tw_output_list outputs; /* of (batch, row, column) */
+} tw_product;
+
+const char *tw_why_not_product(const tw_nest *nest);
+tw_product tw_analyse_product(const tw_nest *nest);
+/* Binds the stage's result to its init combined with `products`, which has the wide type. */
+void tw_bind_sum(tw_rewriter *rewriter, const tw_reduction *stage, const tw_scalar *products);
+/* Whether it is the same in every run, and so can be packed once. Elements narrower than `least_bytes` do not count,
+ * since packing them as wide ones would multiply what each run has to read. */
+bool tw_is_constant_operand(const tw_nest *nest, const tw_scalar *operand, int least_bytes);
+/* The outputs at (batch, row, column), with `sum` known. */
+tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw_ix *const at[3], const tw_scalar *sum);
+/* An operand at a batch, its own row or column, and a depth. */
+const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
+                                    const tw_ix *own, const tw_ix *depth);
+const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position, const tw_ix *var);
+/* Merges the loops of a sum in the order in which `value` meets them in memory. */
+const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value);
+
+const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right);
+/* If both operands are integers of at most 16 bits, makes each step of the depth a pair of them in one i32. */
+void tw_pair_operands(tw_context *ctx, tw_product *p);
+
+#endif

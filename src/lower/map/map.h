@@ -1,0 +1,25 @@
+/* The map strategy's view of a nest, which its CPU and GPU forms share. */
+#ifndef TW_LOWER_MAP_MAP_H
+#define TW_LOWER_MAP_MAP_H
+
+#include "lower/nest/strategy.h"
+
+enum { TW_MAX_TURNED = 2 };
+
+typedef struct {
+    tw_context *ctx;
+    tw_output_list outputs;
+    const tw_ix *outer, *row, *column; /* the nest's loops, merged; the result is contiguous along `column` */
+    tw_scalar_list turned;             /* the parts of the values that are contiguous along `row` */
+    int cost;                          /* of one element */
+} tw_map_view;
+
+const char *tw_runs_anything(const tw_nest *nest);
+tw_map_view tw_analyse_map_view(const tw_nest *nest);
+/* Stores the tile at (outer, row, column), taking the turned parts from `staged` where that is not NULL. */
+void tw_store_map_tile(tw_kernel_builder *b, const tw_map_view *m, const tw_layout *layout, const tw_ix *const at[3],
+                       const tw_scalar *const *staged, unsigned flags);
+/* A turned part at (outer, row, column), and zero outside the nest. */
+const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, const tw_ix *const at[3]);
+
+#endif

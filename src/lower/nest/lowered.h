@@ -1,0 +1,27 @@
+/* What lowering is given, and what it makes. */
+#ifndef TW_LOWER_NEST_LOWERED_H
+#define TW_LOWER_NEST_LOWERED_H
+
+#include "kernel/kernel.h"
+#include "tile/plan.h"
+
+typedef struct {
+    const tw_target *target;
+    /* For each tensor id, whether it keeps its value between runs, so that packing it once pays; or NULL. */
+    const bool *constant_tensors;
+    bool allows_tf32;
+} tw_lower_options;
+
+typedef struct {
+    const tw_kernel *kernel;
+    bool is_constant; /* it packs constant tensors into a scratch tensor, so once is enough for all runs */
+} tw_launch_plan;
+
+typedef struct {
+    TW_LIST(tw_launch_plan) launches; /* in order; one with an empty grid is skipped */
+    /* Tensors that the launches pass to each other. The one at position n has the id -1 - n. */
+    tw_tensor_list scratch;
+    TW_LIST(const char *) notes; /* for `explain`: each fast path that was missed, with the reason */
+} tw_lowered;
+
+#endif

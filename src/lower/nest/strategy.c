@@ -1,0 +1,71 @@
+#include "lower/nest/strategy.h"
+
+#include "kernel/passes/passes.h"
+
+void tw_fill_sizes(int *knobs, const int *defaults) {
+    static const tw_knob sizes[] = {
+        TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
+        TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
+        TW_KNOB_STAGES};
+    for (int i = 0; i < TW_COUNT(sizes); i++)
+        if (knobs[sizes[i]] <= 0) knobs[sizes[i]] = defaults[sizes[i]];
+}
+
+tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes) {
+    tw_kernel_builder b = tw_start_kernel(nest->ctx, nest->target, nest->loc, threads, lanes);
+    TW_EACH (number, nest->grid) TW_PUSH(nest->ctx, b.grid, *number);
+    b.walks_blocks = nest->is_tiled;
+    return b;
+}
+
+void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant) {
+    TW_PUSH(nest->ctx, nest->lowered->launches, ((tw_launch_plan){tw_finish_kernel(b), is_constant}));
+}
+
+const tw_tensor *tw_scratch_tensor(const tw_nest *nest, tw_type type, int rank, const tw_ix *const *shape) {
+    tw_tensor *tensor = TW_NEW(nest->ctx, tw_tensor, 1);
+    *tensor = (tw_tensor){-1 - nest->lowered->scratch.count, TW_TENSOR_PASSED, type, rank,
+                          TW_COPY(nest->ctx, shape, rank),   nest->loc};
+    TW_PUSH(nest->ctx, nest->lowered->scratch, tensor);
+    return tensor;
+}
+
+const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size) {
+    return tw_global_buffer(nest->ctx, tw_scratch_tensor(nest, type, 1, &size));
+}
+
+void tw_note(const tw_nest *nest, const char *note) { TW_PUSH(nest->ctx, nest->lowered->notes, note); }
+
+void tw_insist(const tw_nest *nest, bool holds, const char *need) {
+    if (!holds) tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule needs %s", need);
+}
+
+int tw_cpu_lanes(const tw_nest *nest, const int *knobs) {
+    const int lanes = knobs[TW_KNOB_VECTOR];
+    tw_insist(nest, (lanes == 1 || lanes == 4 || lanes == 8 || lanes == 16) && lanes <= nest->target->vector_lanes,
+              "a vector of 1, 4, 8 or 16 lanes, and no wider than the device's");
+    return lanes;
+}
+
+int tw_lanes_for(const tw_target *target, const tw_ix *extent) {
+    int lanes = target->vector_lanes;
+    while (lanes > 4 && extent->hi <= lanes / 2) lanes /= 2;
+    /* A vector that is partly idle anyway had better be the kind that has masks of its own. */
+    if (target->abilities & TW_CAN_MASK_LANES && target->vector_lanes == 16 && !tw_ix_equals(extent, lanes)) lanes = 16;
+    return extent->hi <= 1 ? 1 : lanes;
+}
+
+/* Results too large to stay in the caches until they are read had better not pass through them. */
+bool tw_is_worth_streaming(const tw_target *target, double bytes) {
+    const int64_t *caches = target->cache_bytes;
+    return target->abilities & TW_CAN_STREAM && bytes > (double)tw_min(tw_max(caches[2], caches[1]) / 2, 16 << 20);
+}
+
+bool tw_wants_streaming(const tw_nest *nest) {
+    return tw_is_worth_streaming(nest->target, (double)tw_volume_estimate(nest->loops) *
+                                                   tw_type_size(nest->outputs.items[0].buffer->type));
+}
+
+int64_t tw_cache_room(const tw_target *target) {
+    return tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
+}

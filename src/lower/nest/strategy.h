@@ -1,0 +1,101 @@
+/* What a strategy is, and the pieces that strategies share. */
+#ifndef TW_LOWER_NEST_STRATEGY_H
+#define TW_LOWER_NEST_STRATEGY_H
+
+#include "lower/nest/nest.h"
+
+/* A strategy in one form, for CPUs or for GPUs. */
+typedef struct {
+    const char *(*why_not)(const tw_nest *nest);     /* the reason why it cannot run the nest, or NULL */
+    bool (*pays)(const tw_nest *nest);               /* whether it beats the more general ones there; NULL: always */
+    void (*choose)(const tw_nest *nest, int *knobs); /* the default schedule; the knobs start as 0 */
+    /* Adds launches to nest->lowered. A split has been dealt with, so the nest is one part of it. */
+    void (*lower)(const tw_nest *nest, const int *knobs);
+    /* Fills the sizes that a schedule leaves at 0, to suit those that it gives. NULL: they are the default's. */
+    void (*complete)(const tw_nest *nest, int *knobs);
+} tw_form;
+
+extern const tw_form tw_map_cpu, tw_map_gpu, tw_reduce_cpu, tw_reduce_gpu, tw_contract_cpu, tw_contract_gpu,
+    tw_attention_cpu, tw_attention_gpu;
+
+/* A size that a schedule leaves at 0 is the default's. */
+void tw_fill_sizes(int *knobs, const int *defaults);
+tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes);
+void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant);
+const tw_tensor *tw_scratch_tensor(const tw_nest *nest, tw_type type, int rank, const tw_ix *const *shape);
+const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size);
+void tw_note(const tw_nest *nest, const char *note);
+/* Refuses the schedule unless `holds`; `need` completes "the schedule needs ...". */
+void tw_insist(const tw_nest *nest, bool holds, const char *need);
+int tw_cpu_lanes(const tw_nest *nest, const int *knobs); /* the checked vector knob */
+enum { TW_GROUPS_PER_UNIT = 4 }; /* workgroups for each of a CPU's threads, so that a slow one holds none back */
+/* The lanes that suit a loop of that extent on a CPU. */
+int tw_lanes_for(const tw_target *target, const tw_ix *extent);
+bool tw_is_worth_streaming(const tw_target *target, double bytes);
+bool tw_wants_streaming(const tw_nest *nest);
+int64_t tw_cache_room(const tw_target *target); /* the bytes of panels that stay near one of a CPU's cores */
+/* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
+static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
+
+/* Cuts the nest's reductions into `parts`. Returns the nest of one part, and sets `merge` to what finishes them. */
+tw_nest tw_split_nest(const tw_nest *nest, int parts, tw_nest *merge);
+bool tw_can_split(const tw_nest *nest);
+
+/* Values */
+
+/* Narrow types are staged as the 32-bit type that they are computed in. Narrowing what was widened is exact. */
+tw_type tw_wide_type(tw_type type);
+const tw_scalar *tw_widen(tw_context *ctx, const tw_scalar *value);
+const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type);
+const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type); /* a new node, to be bound to a value later */
+const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position);
+const tw_scalar *tw_at_both(tw_context *ctx, const tw_scalar *value, const tw_ix *a, const tw_ix *at_a, const tw_ix *b,
+                            const tw_ix *at_b);
+/* The position, moved back inside the variable's extent: a ragged tile then repeats its last row and needs no guard. */
+const tw_ix *tw_clamped(tw_context *ctx, const tw_ix *var, const tw_ix *position);
+/* The largest parts of `value` for which `wanted` holds, leaving out what is under an IF or inside a fold. */
+void tw_find_parts(tw_context *ctx, const tw_scalar *value, bool (*wanted)(const tw_scalar *, void *), void *data,
+                   tw_map *seen, tw_scalar_list *parts);
+/* Writes out the folds that have few steps. */
+tw_output_list tw_unroll_short_folds(tw_context *ctx, tw_output_list outputs);
+enum { TW_SHORT_FOLD = 49, TW_LINE_BYTES = 64 };
+/* The most elements, up to 16 bytes, that every access that is contiguous in `loop` can take at once. */
+int tw_aligned_vector(tw_context *ctx, tw_scalar_list accesses, const tw_ix *loop);
+/* The loads of the outputs, and a load that stands for each store. */
+tw_scalar_list tw_output_accesses(tw_context *ctx, tw_output_list outputs);
+
+/* Edges */
+
+/* A condition, free of `axes`, under which e >= 0 at every point of them; false if none is known. */
+const tw_scalar *tw_holds_throughout(tw_context *ctx, const tw_ix *e, tw_ix_list axes);
+/* A condition, free of `axes`, under which the guards in `outputs` that can hold over the whole tile do. `inside` then
+ * drops those. */
+const tw_scalar *tw_interior(tw_context *ctx, tw_output_list outputs, tw_ix_list axes, tw_rewriter *inside);
+
+typedef enum { TW_STORE_SPLITS_EDGES = 1, TW_STORE_STREAMS = 2 } tw_store_flag;
+
+/* Stores a tile of each output where `guard` holds too. With SPLITS_EDGES, interior tiles take a path without guards.
+ */
+void tw_store_outputs(tw_kernel_builder *b, tw_output_list outputs, const tw_layout *layout, const tw_scalar *guard,
+                      unsigned flags);
+
+/* A CPU's panel: buffer[offset] = value for `row` below `rows` and `column` below `columns`. The offset is contiguous
+ * in runs of `width` columns, a multiple of the lanes. Whole runs are written, and rows up to a multiple of the lanes.
+ */
+typedef struct {
+    const tw_buffer *buffer;
+    const tw_ix *row, *column, *rows, *columns, *offset;
+    int width;
+    const tw_scalar *value; /* guarded by the caller against columns past the end */
+    bool is_transposed;     /* the value runs along rows in memory */
+    int64_t taps;           /* when above 1, the value's guards repeat with this period along the rows */
+} tw_panel;
+
+void tw_fill_panel(tw_kernel_builder *b, const tw_panel *panel);
+/* The stride within aligned groups of four, so that a merged loop is contiguous if its innermost part is long enough.
+ */
+int64_t tw_stride_in_groups(tw_context *ctx, const tw_ix *offset, const tw_ix *var);
+/* Whether `value` is better read along `row` than along `column`. */
+bool tw_runs_along(tw_context *ctx, const tw_scalar *value, const tw_ix *row, const tw_ix *column);
+
+#endif

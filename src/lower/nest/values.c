@@ -1,0 +1,97 @@
+/* Rewrites and questions about values that several strategies share. */
+#include "lower/nest/strategy.h"
+
+tw_type tw_wide_type(tw_type type) {
+    return tw_type_bits(type) >= 32 ? type : tw_type_is_float(type) ? TW_F32 : TW_I32;
+}
+
+const tw_scalar *tw_widen(tw_context *ctx, const tw_scalar *value) {
+    return tw_scalar_unary(ctx, tw_type_is_float(value->type) ? TW_OP_EXTF : TW_OP_EXTSI, tw_wide_type(value->type),
+                           value);
+}
+
+const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type) {
+    return tw_scalar_unary(ctx, tw_type_is_float(type) ? TW_OP_TRUNCF : TW_OP_TRUNCI, type, value);
+}
+
+const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type) {
+    return tw_tile_value(ctx, TW_COPY(ctx, (&(tw_buffer){TW_SPACE_REGISTER, type}), 1));
+}
+
+const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position) {
+    tw_rewriter rewriter = {ctx};
+    tw_bind(&rewriter, var, position);
+    return tw_rewrite(&rewriter, value);
+}
+
+const tw_scalar *tw_at_both(tw_context *ctx, const tw_scalar *value, const tw_ix *a, const tw_ix *at_a, const tw_ix *b,
+                            const tw_ix *at_b) {
+    tw_rewriter rewriter = {ctx};
+    tw_bind(&rewriter, a, at_a);
+    tw_bind(&rewriter, b, at_b);
+    return tw_rewrite(&rewriter, value);
+}
+
+const tw_ix *tw_clamped(tw_context *ctx, const tw_ix *var, const tw_ix *position) {
+    return tw_ix_min(ctx, position, tw_ix_plus(ctx, var->extent, -1));
+}
+
+void tw_find_parts(tw_context *ctx, const tw_scalar *value, bool (*wanted)(const tw_scalar *, void *), void *data,
+                   tw_map *seen, tw_scalar_list *parts) {
+    if (!tw_map_visit(ctx, seen, value)) return;
+    if (wanted(value, data))
+        TW_PUSH(ctx, *parts, value);
+    else if (value->kind == TW_SCALAR_OP)
+        for (int i = 0; i < value->arg_count; i++) tw_find_parts(ctx, value->args[i], wanted, data, seen, parts);
+}
+
+static const tw_scalar *unroll(tw_rewriter *rewriter, const tw_scalar *s) {
+    enum { MAX_UNROLLED_COST = 512 };
+    tw_context *ctx = rewriter->ctx;
+    tw_reduction r;
+    if (!tw_scalar_contains(s, TW_SCALAR_FOLD)) return s;
+    if (!tw_match_reduction(ctx, s, &r) || tw_scalar_contains(r.term, TW_SCALAR_FOLD)) return NULL;
+    const tw_ix *steps = tw_ix_volume(ctx, r.loops);
+    if (!tw_ix_is_const(steps) || steps->constant > TW_SHORT_FOLD ||
+        steps->constant * tw_scalar_cost(ctx, r.term) > MAX_UNROLLED_COST)
+        return NULL;
+    tw_rewriter merger = {ctx};
+    const tw_ix *step = tw_merge_loops(&merger, r.loops);
+    const tw_scalar *term = tw_rewrite(&merger, r.term), *total = tw_rewrite(rewriter, r.init);
+    for (int i = 0; i < steps->constant; i++)
+        total = tw_combine(ctx, r.op, total, tw_at(ctx, term, step, tw_ix_const(ctx, i)));
+    return total;
+}
+
+tw_output_list tw_unroll_short_folds(tw_context *ctx, tw_output_list outputs) {
+    return tw_rewrite_outputs(&(tw_rewriter){ctx, unroll}, outputs);
+}
+
+tw_scalar_list tw_output_accesses(tw_context *ctx, tw_output_list outputs) {
+    tw_scalar_list accesses = {0};
+    tw_map seen = {0};
+    TW_EACH (output, outputs) {
+        TW_PUSH(ctx, accesses, tw_load(ctx, output->buffer, output->element.offset));
+        tw_scalar_collect(ctx, output->element.value, TW_SCALAR_LOAD, &seen, &accesses);
+    }
+    return accesses;
+}
+
+int tw_aligned_vector(tw_context *ctx, tw_scalar_list accesses, const tw_ix *loop) {
+    double largest = 0;
+    TW_EACH (access, accesses)
+        if (tw_footprint(*access) > largest) largest = tw_footprint(*access);
+    int vector = 0;
+    TW_EACH (each, accesses) {
+        const tw_scalar *access = *each;
+        /* Small operands stay in cache, so they do not hold the others back. */
+        if (access->buffer->space != TW_SPACE_GLOBAL || 8 * tw_footprint(access) < largest) continue;
+        const tw_ix *stride = tw_ix_stride(ctx, access->index[0], loop);
+        if (stride && tw_ix_equals(stride, 0)) continue;
+        if (!stride || !tw_ix_equals(stride, 1)) return 1;
+        int own = TW_GPU_ALIGNMENT / tw_type_size(access->type);
+        while (tw_ix_divisor(tw_ix_sub(ctx, access->index[0], loop)) % own) own /= 2;
+        vector = vector ? (int)tw_min(vector, own) : own;
+    }
+    return vector ? vector : 1;
+}

@@ -1,0 +1,184 @@
+/* The reduce strategy's CPU form, and the sizing and placing of tiles that the GPU form shares.
+ *
+ * A thread tile is rows by steps of the reduction, and `step` is how many of the shared rows it holds. */
+#include "lower/reduce/rows.h"
+
+int64_t tw_total_rows(const tw_rows *rows) {
+    return tw_volume_estimate((tw_ix_list){(const tw_ix *[]){rows->outer, rows->shared, rows->row}, 3, 3});
+}
+
+bool tw_is_single_pass(const tw_rows *rows) {
+    return rows->passes.count == 2 && tw_ix_equals(rows->passes.items[1].inner->extent, 1);
+}
+
+/* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
+int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
+                       int64_t accumulators) {
+    const int64_t length = tw_row_length(rows);
+    const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
+    return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), TW_MOST_PARTS);
+}
+
+void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {
+    tw_context *ctx = b->ctx;
+    const int tile_rows = (int)tile->row->extent->constant;
+    /* On a CPU a block may be more rows than there are, and then takes several values of the outer loop. */
+    const tw_span outers = tw_begin_blocks(b, rows->outer->extent,
+                                           tw_max(block_rows / tw_round_up(tw_size_estimate(rows->row), tile_rows), 1));
+    const tw_span block = tw_begin_blocks(b, rows->row->extent, tw_round_up(block_rows, tile_rows));
+    const int64_t shared_step = tile->shared->extent->constant;
+    const tw_span shared = b->kernel->threads > 1 ? tw_begin_blocks(b, rows->shared->extent, shared_step)
+                                                  : tw_whole(ctx, rows->shared->extent);
+    tile->at_outer = tw_begin_steps(b, outers, 1).offset;
+    tile->at_row =
+        tw_ix_add(ctx, block_rows <= tile_rows ? block.offset : tw_begin_steps(b, block, tile_rows).offset, tile->row);
+    tile->at_shared = tw_ix_add(
+        ctx, b->kernel->threads > 1 ? shared.offset : tw_begin_steps(b, shared, shared_step).offset, tile->shared);
+}
+
+tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns) {
+    return (tw_row_tile){tw_tile_axis(ctx, shared), tw_tile_axis(ctx, rows), tw_tile_axis(ctx, columns)};
+}
+
+/* CPU */
+
+enum {
+    LEAST_WORK = 1 << 14, /* terms in a workgroup */
+    MOST_WORK = 1 << 17,
+    USUAL_VECTORS = 4, /* enough totals to hide the latency of adding */
+    LINES_AT_ONCE = 16 /* of a sweep */
+};
+
+static const tw_scalar *first_term(const tw_rows *rows) { return rows->passes.items[0].outputs.items[0].element.value; }
+
+bool tw_can_sweep_rows(const tw_rows *rows) {
+    return rows->runs_across && tw_is_single_pass(rows) && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
+           tw_ix_equals(rows->passes.items[1].outer->extent, 1);
+}
+
+/* Sweeping pays for a large operand whose lines are longer than the registers can take at once. */
+static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knobs) {
+    enum { LARGE_OPERAND = 1 << 16 };
+    const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
+    return tw_can_sweep_rows(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
+           tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] && tw_row_length(rows) >= LINES_AT_ONCE &&
+           knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
+}
+
+static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
+    enum { KEPT_TOTALS = 8192, LONG_STRETCH = 512, SHORTEST_PART = 64, LONGEST_PART = LINES_AT_ONCE * TW_LONGEST_SUM };
+    const int64_t count = tw_size_estimate(rows->row), shared = knobs[TW_KNOB_STEP], length = tw_row_length(rows),
+                  units = nest->target->units;
+    const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], USUAL_VECTORS * (int64_t)knobs[TW_KNOB_VECTOR]);
+    /* Totals of the widest type take half of the local memory at most. */
+    const int64_t totals =
+        tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 2 / (int64_t)sizeof(double));
+    int64_t blocks = tw_ceil_div(count, tw_max(totals / shared, tile_rows));
+    const int64_t others = tw_size_estimate(rows->outer);
+    /* Units share the lines where that leaves each a long stretch, and else take parts of the reduction. */
+    const bool shares_lines = count >= LONG_STRETCH * units || length < SHORTEST_PART * units || !tw_can_split(nest);
+    if (blocks * others < TW_GROUPS_PER_UNIT * units && shares_lines) blocks = tw_round_up(blocks, units);
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
+    knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE;
+    knobs[TW_KNOB_SPLIT] =
+        (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), TW_MOST_PARTS);
+}
+
+/* The vectors of totals that a thread tile keeps for each shared row. A costly term needs the registers itself. */
+static int most_vectors(const tw_rows *rows, int accumulators, bool shares_operand) {
+    enum { CHEAP_TERM = 8, COSTLY_TERM = 64, VECTORS_ACROSS = 16, LONG_ROW = 1024 };
+    if (rows->cost > COSTLY_TERM) return 1;
+    if (!tw_is_single_pass(rows)) return (int)tw_min(accumulators, USUAL_VECTORS);
+    /* Along long rows each vector is a stream of its own, and memory delivers more to many. Sixteen pay where they
+     * also spare loads of an operand that the rows share. */
+    const int streams = shares_operand ? 16 : 8;
+    const int along = rows->cost <= CHEAP_TERM && tw_row_length(rows) >= LONG_ROW ? streams : USUAL_VECTORS;
+    return (int)tw_min(accumulators, rows->runs_across ? VECTORS_ACROSS : along);
+}
+
+static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *knobs) {
+    const tw_pass *first = &rows->passes.items[0], *last = &rows->passes.items[rows->passes.count - 1];
+    const int lanes =
+        tw_lanes_for(nest->target, rows->runs_across ? rows->row->extent
+                                                     : tw_ix_max(nest->ctx, first->inner->extent, last->inner->extent));
+    const int registers_per_vector = tw_type_size(first->total->type) == 8 ? 2 : 1;
+    const int accumulators = nest->target->registers * 3 / 4 / registers_per_vector;
+    const int shared = tw_even_tile(tw_size_estimate(rows->shared), accumulators / 3);
+    const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
+    const int most = most_vectors(rows, accumulators / shared, shares_operand);
+    knobs[TW_KNOB_VECTOR] = lanes;
+    knobs[TW_KNOB_STEP] = shared;
+    if (rows->runs_across) {
+        knobs[TW_KNOB_THREAD_ROWS] = lanes * tw_even_tile(tw_ceil_div(tw_size_estimate(rows->row), lanes), most);
+        knobs[TW_KNOB_THREAD_COLUMNS] = 1;
+        return;
+    }
+    const int tile_rows = shares_operand ? tw_even_tile(tw_size_estimate(rows->row), most) : 1;
+    const int64_t half_row = tw_size_estimate(first->inner) / (2 * (int64_t)lanes);
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_THREAD_COLUMNS] = lanes * (int)tw_max(tw_min(most / (tile_rows * shared), half_row), 1);
+}
+
+/* The terms that one workgroup takes. With dynamic sizes there may be far fewer rows than the estimate. */
+static int64_t work_per_group(const tw_nest *nest, int64_t count, int64_t row_work) {
+    if (!tw_ix_is_const(tw_ix_volume(nest->ctx, nest->loops))) return LEAST_WORK;
+    const int64_t share =
+        tw_min(count, INT32_MAX) * tw_min(row_work, INT32_MAX) / (TW_GROUPS_PER_UNIT * (int64_t)nest->target->units);
+    return tw_min(tw_max(share, LEAST_WORK), MOST_WORK);
+}
+
+static int choose_split(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, const int *knobs) {
+    enum { SHORTEST_PART = 64 };
+    const int units = nest->target->units;
+    const int64_t block = tw_min(tw_total_rows(rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)knobs[TW_KNOB_STEP]);
+    return tw_reduction_parts(rows, workgroups, units > 1 && workgroups < units ? TW_GROUPS_PER_UNIT * units : 1,
+                              tw_max(MOST_WORK / block, SHORTEST_PART), knobs[TW_KNOB_THREAD_COLUMNS]);
+}
+
+static void choose_cpu(const tw_nest *nest, int *knobs) {
+    const tw_rows rows = tw_analyse_rows(nest);
+    choose_thread_tile(nest, &rows, knobs);
+    const int64_t row_work = tw_capped_product(tw_row_length(&rows), tw_size_estimate(rows.shared)),
+                  count = tw_total_rows(&rows) / tw_size_estimate(rows.shared);
+    knobs[TW_KNOB_BLOCK_ROWS] =
+        (int)tw_round_up(tw_max(work_per_group(nest, count, row_work) / row_work, 1), knobs[TW_KNOB_THREAD_ROWS]);
+    knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
+    knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
+    if (sweep_pays(nest, &rows, knobs))
+        choose_sweep(nest, &rows, knobs);
+    else
+        knobs[TW_KNOB_SPLIT] = choose_split(nest, &rows, tw_ceil_div(count, knobs[TW_KNOB_BLOCK_ROWS]), knobs);
+}
+
+static void lower_cpu(const tw_nest *nest, const int *knobs) {
+    enum { MAX_VECTORS = 64 };
+    const tw_rows rows = tw_analyse_rows(nest);
+    const int lanes = tw_cpu_lanes(nest, knobs), shared = knobs[TW_KNOB_STEP];
+    const int tile_rows = knobs[TW_KNOB_THREAD_ROWS], tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
+    const int row_vectors = (int)tw_ceil_div(tile_rows, rows.runs_across ? lanes : 1);
+    const int column_vectors = (int)tw_ceil_div(tile_columns, rows.runs_across ? 1 : lanes);
+    tw_insist(nest, (int64_t)shared * row_vectors * column_vectors <= MAX_VECTORS,
+              "a thread tile of at most 64 vectors, its step included");
+
+    tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
+    tw_row_tile tile = tw_new_row_tile(nest->ctx, shared, row_vectors * (rows.runs_across ? lanes : 1),
+                                       column_vectors * (rows.runs_across ? 1 : lanes));
+    tw_layout_add(&tile.tail, TW_LEVEL_LANE, rows.runs_across ? tile.row : tile.column, lanes);
+    tw_layout_add(&tile.tail, TW_LEVEL_REGISTER, tile.row, row_vectors);
+    tw_layout_add(&tile.tail, TW_LEVEL_REGISTER, tile.shared, shared);
+    tile.layout = tile.tail;
+    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, tile.column, column_vectors);
+    tile.totals = tile.layout;
+    tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
+    tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
+    if (knobs[TW_KNOB_BLOCK_COLUMNS] > 1 && tw_can_sweep_rows(&rows)) {
+        tw_sweep_rows(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
+    } else {
+        tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
+        tw_lower_rows(&b, &rows, &tile);
+    }
+    tw_add_launch(nest, &b, false);
+}
+
+const tw_form tw_reduce_cpu = {tw_why_not_rows, tw_rows_pay, choose_cpu, lower_cpu};

@@ -1,0 +1,103 @@
+/* The reduce strategy on a GPU: default schedules, and the layouts that a schedule stands for. */
+#include "lower/reduce/rows.h"
+
+static int gpu_vector(tw_context *ctx, const tw_rows *rows) {
+    int vector = TW_GPU_ALIGNMENT;
+    TW_EACH (pass, rows->passes) {
+        const tw_ix *along = rows->runs_across ? rows->row : pass->inner;
+        if (!pass->total && tw_ix_equals(pass->inner->extent, 1)) continue;
+        const tw_scalar_list accesses = pass->total ? tw_loads_in(ctx, pass->outputs.items[0].element.value)
+                                                    : tw_output_accesses(ctx, pass->outputs);
+        vector = (int)tw_min(vector, tw_aligned_vector(ctx, accesses, along));
+        while (tw_ix_divisor(along->extent) % vector && (rows->runs_across || tw_total_rows(rows) > 1)) vector /= 2;
+    }
+    return vector;
+}
+
+/* The local memory through which threads combine one register of each total, in rounds of up to 16 threads. */
+static int64_t exchange_bytes(const tw_target *target, const tw_rows *rows, int row_threads, int column_threads) {
+    const int shuffled =
+        target->abilities & TW_CAN_SHUFFLE ? target->subgroup_size / (rows->runs_across ? row_threads : 1) : 1;
+    const int64_t left = column_threads / tw_max(shuffled, 1), rounds = (left > 1) + (left > 16);
+    int64_t bytes = 0;
+    TW_EACH (pass, rows->passes)
+        if (pass->total) bytes += rounds * row_threads * column_threads * tw_max(tw_type_size(pass->total->type), 4);
+    return bytes;
+}
+
+static void choose_gpu(const tw_nest *nest, int *knobs) {
+    enum { HELD_PER_THREAD = 32 };
+    const tw_rows rows = tw_analyse_rows(nest);
+    const tw_target *target = nest->target;
+    const int threads = tw_power_of_two_from(256, 1, target->max_threads),
+              shared = tw_even_tile(tw_size_estimate(rows.shared), 8);
+    int vector = gpu_vector(nest->ctx, &rows);
+    while (vector > 1 && vector * shared * rows.cost > 512) vector /= 2;
+    const int64_t length = tw_row_length(&rows), count = tw_size_estimate(rows.row);
+    int row_threads, column_threads, tile_rows, tile_columns;
+    if (rows.runs_across) {
+        row_threads =
+            tw_power_of_two_from(tw_ceil_div(count, vector), 1, length < 16 ? threads : (int)tw_min(32, threads));
+        column_threads = tw_power_of_two_from(length / 8, 1, threads / row_threads);
+        tile_rows = vector;
+        tile_columns = 1;
+    } else {
+        /* A row that is walked more than once stays in registers if it fits; other rows get about four vectors a
+         * thread. */
+        const int64_t bound = rows.passes.items[0].inner->extent->hi,
+                      each = tw_is_single_pass(&rows) && shared > 1 ? 16 : 4;
+        const bool is_held =
+            !tw_is_single_pass(&rows) && bound <= (int64_t)threads * HELD_PER_THREAD && rows.cost < 128;
+        const int64_t vectors = tw_ceil_div(is_held ? bound : length, vector);
+        column_threads =
+            tw_power_of_two_from(tw_max(vectors / each, tw_min(vectors, tw_max(128 / (vector * 4), 8))), 1, threads);
+        row_threads = tw_power_of_two_from(count, 1, (int)tw_max(threads / 2 / column_threads, 1));
+        tile_rows = shared > 1 && count >= 1024 ? 4 : 1;
+        tile_columns = vector * (is_held ? (int)tw_ceil_div(vectors, column_threads)
+                                 : shared * rows.cost <= 16 && vectors >= 4 * (int64_t)column_threads ? 2
+                                                                                                      : 1);
+    }
+    while (exchange_bytes(target, &rows, row_threads, column_threads) * shared * tile_rows > target->local_bytes)
+        column_threads /= 2;
+    knobs[TW_KNOB_VECTOR] = vector;
+    knobs[TW_KNOB_STEP] = shared;
+    knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
+    knobs[TW_KNOB_THREAD_COLUMNS] = tile_columns;
+    knobs[TW_KNOB_BLOCK_ROWS] = tile_rows * row_threads;
+    knobs[TW_KNOB_BLOCK_COLUMNS] = tile_columns * column_threads;
+    const int64_t workgroups = tw_ceil_div(tw_total_rows(&rows), (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * shared);
+    knobs[TW_KNOB_SPLIT] = tw_reduction_parts(&rows, workgroups, 8 * (int64_t)target->units,
+                                              tw_max(16 * (int64_t)knobs[TW_KNOB_BLOCK_COLUMNS], 512), column_threads);
+}
+
+static void lower_gpu(const tw_nest *nest, const int *knobs) {
+    enum { MAX_TERMS = 512 };
+    const tw_rows rows = tw_analyse_rows(nest);
+    const int shared = knobs[TW_KNOB_STEP], tile_rows = knobs[TW_KNOB_THREAD_ROWS],
+              tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
+    const int block_rows = knobs[TW_KNOB_BLOCK_ROWS], block_columns = knobs[TW_KNOB_BLOCK_COLUMNS];
+    tw_insist(nest, block_rows % tile_rows == 0 && block_columns % tile_columns == 0, "a block of whole thread tiles");
+    tw_insist(nest, (double)shared * tile_rows * tile_columns <= MAX_TERMS,
+              "a thread tile of at most 512 terms, its step included");
+    tw_row_tile tile = tw_new_row_tile(nest->ctx, shared, block_rows, block_columns);
+    const tw_ix *along = rows.runs_across ? tile.row : tile.column, *across = rows.runs_across ? tile.column : tile.row;
+    const int each_along = rows.runs_across ? tile_rows : tile_columns,
+              each_across = rows.runs_across ? tile_columns : tile_rows;
+    const int vector = each_along % knobs[TW_KNOB_VECTOR] ? 1 : knobs[TW_KNOB_VECTOR];
+
+    tw_kernel_builder b = tw_start_launch(
+        nest, (int)tw_min((int64_t)(block_rows / tile_rows) * (block_columns / tile_columns), INT32_MAX), 1);
+    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, along, vector);
+    tw_layout_add(&tile.layout, TW_LEVEL_THREAD, along, (int)along->extent->constant / each_along);
+    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, along, each_along / vector);
+    tw_layout_add(&tile.layout, TW_LEVEL_THREAD, across, (int)across->extent->constant / each_across);
+    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, across, each_across);
+    tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, tile.shared, shared);
+    tile.tail = tile.layout;
+    tile.totals = tw_layout_without_level(&tile.layout, tile.column, TW_LEVEL_REGISTER);
+    tw_place_row_tile(&b, &rows, &tile, block_rows);
+    tw_lower_rows(&b, &rows, &tile);
+    tw_add_launch(nest, &b, false);
+}
+
+const tw_form tw_reduce_gpu = {tw_why_not_rows, tw_rows_pay, choose_gpu, lower_gpu};

@@ -1,0 +1,120 @@
+/* Sorting a nest into rows and passes. */
+#include "lower/reduce/rows.h"
+
+const char *tw_why_not_rows(const tw_nest *nest) {
+    return tw_nest_stages(nest).count ? NULL : "it has no reduction that may be reordered";
+}
+
+static tw_ix_list row_loops(const tw_nest *nest, tw_stage_list stages, bool wanted) {
+    tw_leaves leaves = {0};
+    TW_EACH (stage, stages) leaves = tw_leaves_union(nest->ctx, leaves, stage->result->leaves);
+    return tw_filter_loops(nest->ctx, nest->loops, leaves, wanted);
+}
+
+/* Short reductions with nothing broadcast, such as windows, are better written out by the map strategy. */
+bool tw_rows_pay(const tw_nest *nest) {
+    enum { WORTH_A_VECTOR = 32 };
+    const tw_stage_list stages = tw_nest_stages(nest);
+    if (row_loops(nest, stages, false).count) return true;
+    TW_EACH (stage, stages) {
+        const tw_scalar *load = tw_main_load(nest->ctx, stage->term);
+        const int64_t steps = tw_ix_volume(nest->ctx, stage->loops)->hi;
+        if (steps > TW_SHORT_FOLD || tw_scalar_contains(stage->term, TW_SCALAR_FOLD)) return true;
+        const bool is_window = load && tw_footprint(load) < (double)steps * (double)tw_volume_estimate(nest->loops) / 2;
+        if (steps >= WORTH_A_VECTOR && !is_window) return true;
+    }
+    return false;
+}
+
+/* Merges the loops of a pass. Inner loops too short for a vector or a subgroup take outer ones in. */
+static void merge_pass(const tw_nest *nest, tw_pass *pass, tw_ix_list loops, bool runs_across) {
+    tw_context *ctx = nest->ctx;
+    tw_ix_list expressions = {0};
+    TW_EACH (output, pass->outputs) {
+        TW_PUSH(ctx, expressions, output->element.offset);
+        tw_collect_indices(ctx, output->element.value, &expressions);
+    }
+    int first = tw_contiguous_run(ctx, loops, expressions);
+    const bool is_cpu = tw_target_is_cpu(nest->target);
+    const int64_t shortest = !is_cpu ? 1024 : runs_across ? 0 : nest->target->vector_lanes / 2;
+    while (first > 0 && tw_volume_estimate(tw_some_loops(loops, first, loops.count)) < shortest) first--;
+    tw_rewriter merger = {ctx};
+    pass->outer = tw_merge_loops(&merger, tw_some_loops(loops, 0, first));
+    pass->inner = tw_merge_loops(&merger, tw_some_loops(loops, first, loops.count));
+    pass->outputs = tw_rewrite_outputs(&merger, pass->outputs);
+}
+
+static int64_t least_stride(tw_context *ctx, const tw_scalar *load, tw_ix_list loops, int64_t *extent) {
+    int64_t least = INT64_MAX;
+    tw_ix_list moving =
+        load ? tw_sort_loops(ctx, tw_filter_loops(ctx, loops, load->leaves, true), load->index[0]) : (tw_ix_list){0};
+    if (!moving.count) return least;
+    const int first = tw_contiguous_run(ctx, moving, (tw_ix_list){(const tw_ix **)load->index, 1, 1});
+    *extent = tw_volume_estimate(tw_some_loops(moving, first, moving.count));
+    return tw_stride_estimate(ctx, load->index[0], moving.items[moving.count - 1]);
+}
+
+static bool runs_across(const tw_nest *nest, const tw_scalar *load, tw_ix_list rows, tw_ix_list reduced) {
+    enum { SHORT = 8 };
+    int64_t row_extent = 1, reduced_extent = tw_volume_estimate(reduced);
+    const int64_t row_stride = least_stride(nest->ctx, load, rows, &row_extent),
+                  reduced_stride = least_stride(nest->ctx, load, reduced, &reduced_extent);
+    if (row_stride == INT64_MAX) return false;
+    if (reduced_stride <= row_stride) return reduced_extent < SHORT && row_extent >= SHORT;
+    return row_extent >= 4 || reduced_extent < SHORT;
+}
+
+static void merge_rows(const tw_nest *nest, tw_rows *rows, tw_rewriter *merger, tw_ix_list loops,
+                       const tw_scalar *load) {
+    tw_context *ctx = nest->ctx;
+    const tw_leaves leaves = load ? load->leaves : (tw_leaves){loops.items, loops.count};
+    tw_ix_list own = tw_filter_loops(ctx, loops, leaves, true), shared = tw_filter_loops(ctx, loops, leaves, false);
+    if (load) own = tw_sort_loops(ctx, own, load->index[0]);
+    /* Rows that lanes lie across must be contiguous. So must those that share an operand, for its loads to be seen as
+     * one. */
+    tw_ix_list expressions = {0};
+    TW_EACH (output, nest->outputs) {
+        if (rows->runs_across) TW_PUSH(ctx, expressions, output->element.offset);
+        tw_collect_indices(ctx, output->element.value, &expressions);
+    }
+    const int first = tw_target_is_cpu(nest->target) || shared.count ? tw_contiguous_run(ctx, own, expressions) : 0;
+    rows->outer = tw_merge_loops(merger, tw_some_loops(own, 0, first));
+    rows->row = tw_merge_loops(merger, tw_some_loops(own, first, own.count));
+    rows->shared = tw_merge_loops(merger, shared);
+}
+
+tw_rows tw_analyse_rows(const tw_nest *nest) {
+    tw_context *ctx = nest->ctx;
+    const tw_stage_list stages = tw_nest_stages(nest);
+    const tw_ix_list loops = row_loops(nest, stages, true);
+    const tw_scalar *load = tw_main_load(ctx, stages.items[0].term);
+    tw_rows rows = {.runs_across = nest->whole ? tw_analyse_rows(nest->whole).runs_across
+                                               : runs_across(nest, load, loops, stages.items[0].loops)};
+    tw_rewriter rewriter = {ctx};
+    merge_rows(nest, &rows, &rewriter, loops, load);
+
+    TW_EACH (stage, stages) {
+        tw_pass pass = {.op = stage->op, .init = tw_rewrite(&rewriter, stage->init)};
+        const tw_scalar *term = tw_rewrite(&rewriter, stage->term), *own_load = tw_main_load(ctx, term);
+        TW_PUSH(ctx, pass.outputs, ((tw_output){NULL, {tw_ix_const(ctx, 0), tw_scalar_bool(ctx, true), term}}));
+        merge_pass(nest, &pass, own_load ? tw_sort_loops(ctx, stage->loops, own_load->index[0]) : stage->loops,
+                   rows.runs_across);
+        pass.total = tw_placeholder(ctx, term->type);
+        tw_bind_scalar(&rewriter, stage->result, pass.total);
+        TW_PUSH(ctx, rows.passes, pass);
+    }
+    tw_pass last = {.outputs = tw_rewrite_outputs(&rewriter, nest->outputs)};
+    merge_pass(nest, &last, row_loops(nest, stages, false), rows.runs_across);
+    TW_PUSH(ctx, rows.passes, last);
+    TW_EACH (pass, rows.passes)
+        if (pass->total || !tw_ix_equals(pass->inner->extent, 1))
+            rows.cost += 1 + tw_scalar_cost(ctx, pass->outputs.items[0].element.value);
+    return rows;
+}
+
+int64_t tw_row_length(const tw_rows *rows) {
+    int64_t longest = 1;
+    TW_EACH (pass, rows->passes)
+        longest = tw_max(longest, tw_volume_estimate((tw_ix_list){(const tw_ix *[]){pass->outer, pass->inner}, 2, 2}));
+    return longest;
+}

@@ -1,0 +1,60 @@
+/* The reduce strategy's view of a nest, which its CPU and GPU forms share.
+ *
+ * The loops that the reductions depend on are rows. A workgroup takes a tile of rows through each reduction in turn,
+ * and then through the other loops, its columns. Whether threads and lanes lie along the reduction or across the rows
+ * follows memory, and is only a matter of layout. */
+#ifndef TW_LOWER_REDUCE_ROWS_H
+#define TW_LOWER_REDUCE_ROWS_H
+
+#include "lower/nest/strategy.h"
+
+enum { TW_LONGEST_SUM = 4096 }; /* terms that one f32 accumulator can take and stay within 1e-4 */
+enum { TW_MOST_PARTS = 2048 };
+
+/* One walk along a row: a reduction, or the last one, which stores the outputs. */
+typedef struct {
+    const tw_ix *outer, *inner; /* its loops, merged; the inner ones are contiguous */
+    const tw_scalar *total;     /* a reduction's stand-in in later values */
+    tw_opcode op;
+    const tw_scalar *init;
+    tw_output_list outputs; /* a reduction has one, whose value is its term */
+} tw_pass;
+
+typedef struct {
+    /* The main operand is the same for all of `shared`, such as the few rows of a skinny matmul. */
+    const tw_ix *outer, *shared, *row;
+    TW_LIST(tw_pass) passes;
+    bool runs_across; /* the main operand is contiguous along `row`, not along the reduction */
+    int cost;         /* of one term of each pass */
+} tw_rows;
+
+const char *tw_why_not_rows(const tw_nest *nest);
+bool tw_rows_pay(const tw_nest *nest);
+tw_rows tw_analyse_rows(const tw_nest *nest);
+int64_t tw_row_length(const tw_rows *rows); /* the steps of the longest pass */
+
+/* How a form lays a tile of rows out. */
+typedef struct {
+    const tw_ix *shared, *row, *column;         /* the tile's axes */
+    tw_layout layout;                           /* of one step along the rows */
+    tw_layout totals;                           /* that without the register digits that one accumulator can serve */
+    tw_layout tail;                             /* of what is left of a row, which may be narrower */
+    const tw_ix *at_outer, *at_shared, *at_row; /* the positions of the tile's points */
+    unsigned store_flags;
+    bool keeps_costly_terms; /* in local memory, for the passes that need them again */
+    bool prefetches;
+} tw_row_tile;
+
+int64_t tw_total_rows(const tw_rows *rows);
+bool tw_is_single_pass(const tw_rows *rows);
+int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
+tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
+void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);
+void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);
+
+bool tw_can_sweep_rows(const tw_rows *rows);
+/* For one reduction across rows on a CPU: takes `lines` of its steps at a time through a whole block of rows, whose
+ * totals wait in local memory meanwhile, so that memory is read as a few long streams. */
+void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, int block_rows, int lines);
+
+#endif

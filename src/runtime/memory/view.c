@@ -1,0 +1,157 @@
+/* Checking the caller's tensors. */
+#include "runtime/memory/view.h"
+
+#include "runtime/memory/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    DLDataType dtype;
+    tw_type type;
+} dtypes[] = {{{TW_DL_BOOL, 8, 1}, TW_I1},
+              {{TW_DL_FLOAT8_E4M3FN, 8, 1}, TW_F8E4M3FN},
+              {{TW_DL_FLOAT8_E5M2, 8, 1}, TW_F8E5M2},
+              {{kDLFloat, 16, 1}, TW_F16},
+              {{kDLBfloat, 16, 1}, TW_BF16},
+              {{kDLFloat, 32, 1}, TW_F32},
+              {{kDLFloat, 64, 1}, TW_F64}};
+
+DLDataType tw_dtype_of(tw_type type) {
+    for (int i = 0; i < TW_COUNT(dtypes); i++)
+        if (dtypes[i].type == type) return dtypes[i].dtype;
+    return (DLDataType){kDLInt, (uint8_t)(8 * tw_type_size(type)), 1};
+}
+
+static bool is_integer(DLDataType dtype) { return dtype.code == kDLInt || dtype.code == kDLUInt; }
+
+static const char *dtype_name(DLDataType dtype) {
+    for (int i = 0; i < TW_COUNT(dtypes); i++)
+        if (dtypes[i].dtype.code == dtype.code && dtypes[i].dtype.bits == dtype.bits)
+            return tw_type_name(dtypes[i].type);
+    return is_integer(dtype) ? tw_type_name((tw_type)dtype.bits) : "(an unknown type)";
+}
+
+tw_shape_name tw_name_shape(int rank, const int64_t *sizes, const char *type_name) {
+    tw_shape_name name;
+    size_t length = 0;
+    for (int d = 0; d < rank; d++)
+        length += (size_t)snprintf(name.text + length, sizeof name.text - length, sizes[d] < 0 ? "?x" : "%" PRId64 "x",
+                                   sizes[d]);
+    (void)snprintf(name.text + length, sizeof name.text - length, "%s", type_name);
+    return name;
+}
+
+tw_view tw_dense_view(void *data, DLDevice place, DLDataType dtype, int rank, const int64_t *sizes) {
+    tw_view view = {.data = data, .place = place, .dtype = dtype, .rank = rank, .is_dense = true};
+    uint64_t elements = 1; /* the strides of an empty tensor may wrap */
+    for (int d = rank - 1; d >= 0; d--) {
+        view.sizes[d] = sizes[d];
+        view.strides[d] = (int64_t)elements;
+        elements *= (uint64_t)sizes[d];
+    }
+    view.high = view.bytes = (int64_t)(elements * (dtype.bits / 8));
+    return view;
+}
+
+DLTensor tw_view_tensor(tw_view *view) {
+    return (DLTensor){view->data, view->place, view->rank, view->dtype, view->sizes, view->strides, view->offset};
+}
+
+static bool sizes_are_in_range(int rank, const int64_t *sizes) {
+    int64_t elements = 1;
+    for (int d = 0; d < rank; d++) {
+        if (sizes[d] < 0 || sizes[d] > TW_MAX_SIZE) return false;
+        if (__builtin_mul_overflow(elements, sizes[d], &elements)) elements = INT64_MAX;
+    }
+    return elements <= TW_MAX_SIZE;
+}
+
+/* Returns false when they reach further than any memory. */
+static bool take_strides(tw_view *view, const int64_t *strides) {
+    const int element_bytes = view->dtype.bits / 8;
+    view->high = element_bytes;
+    for (int d = 0; d < view->rank; d++) {
+        if (view->sizes[d] == 1) continue;
+        int64_t reach;
+        if (__builtin_mul_overflow(strides[d], view->sizes[d] - 1, &reach) || reach < -TW_MAX_SIZE ||
+            reach > TW_MAX_SIZE)
+            return false;
+        *(reach < 0 ? &view->low : &view->high) += reach * element_bytes;
+        view->is_dense &= strides[d] == view->strides[d];
+        view->strides[d] = strides[d];
+    }
+    return true;
+}
+
+static const char *describe_tensor(const DLTensor *tensor, tw_view *view) {
+    if (!tensor) return "is NULL";
+    if (tensor->ndim < 0 || tensor->ndim > TW_MAX_RANK) return "has a rank that is not from 0 to 16";
+    if (tensor->ndim && !tensor->shape) return "has no shape";
+    if (!sizes_are_in_range(tensor->ndim, tensor->shape)) return "has a negative size or more than 2^48 elements";
+    const int bits = tensor->dtype.bits;
+    if (tensor->dtype.lanes != 1 || (bits != 8 && bits != 16 && bits != 32 && bits != 64))
+        return "has elements that are not scalars of 8, 16, 32 or 64 bits";
+    *view = tw_dense_view(tensor->data, tensor->device, tensor->dtype, tensor->ndim, tensor->shape);
+    if (!view->bytes) return NULL;
+    if (!tensor->data) return "has no data";
+    if (tensor->strides && !take_strides(view, tensor->strides)) return "has strides that reach past 2^48 elements";
+    if (view->place.device_type != kDLOpenCL)
+        view->data = (char *)view->data + tensor->byte_offset;
+    else if (tensor->byte_offset < (uint64_t)-view->low)
+        return "has strides that reach before its buffer";
+    else
+        view->offset = tensor->byte_offset;
+    return NULL;
+}
+
+tw_status tw_view_of(const DLTensor *tensor, const char *role, int number, tw_view *out, tw_error **error) {
+    const char *fault = describe_tensor(tensor, out);
+    if (!fault) return TW_OK;
+    return number < 0 ? tw_fail(error, TW_INVALID, "the tensor for weight '%s' %s", role, fault)
+                      : tw_fail(error, TW_INVALID, "the tensor for %s %d %s", role, number, fault);
+}
+
+static bool is_in_device_memory(const tw_view *view, const tw_device *device) {
+    const DLDevice memory = device->info.memory;
+    if (memory.device_type == kDLCPU) return tw_view_is_on_host(view);
+    if (memory.device_type == kDLCUDA && view->place.device_type == kDLCUDAManaged) return true;
+    return view->place.device_type == memory.device_type && view->place.device_id == memory.device_id;
+}
+
+static bool suits(const tw_view *view, const tw_parameter *parameter) {
+    const DLDataType wanted = parameter->dtype;
+    const bool takes_integers = is_integer(wanted) || wanted.code == TW_DL_BOOL;
+    if (view->rank != parameter->rank || view->dtype.bits != wanted.bits) return false;
+    for (int d = 0; d < view->rank; d++)
+        if (parameter->sizes[d] >= 0 && parameter->sizes[d] != view->sizes[d]) return false;
+    return view->dtype.code == wanted.code || (takes_integers && is_integer(view->dtype));
+}
+
+tw_status tw_view_check(const tw_view *view, const tw_parameter *parameter, const tw_device *device, const char *role,
+                        int number, tw_error **error) {
+    const bool is_reachable = tw_view_is_on_host(view) || (device && is_in_device_memory(view, device));
+    if (is_reachable && suits(view, parameter)) return TW_OK;
+    char subject[160];
+    (void)snprintf(subject, sizeof subject, number < 0 ? "weight '%s'" : "%s %d", role, number);
+    if (!is_reachable)
+        return tw_fail(error, TW_INVALID, "the tensor for %s lies on DLPack device %d:%d, which %s cannot reach",
+                       subject, (int)view->place.device_type, view->place.device_id, device ? device->id : "the host");
+    return tw_fail(error, TW_INVALID, "%s is %s, but the tensor given for it is %s", subject,
+                   tw_name_shape(parameter->rank, parameter->sizes, parameter->type_name).text,
+                   tw_name_shape(view->rank, view->sizes, dtype_name(view->dtype)).text);
+}
+
+bool tw_views_overlap(const tw_view *a, const tw_view *b) {
+    const bool a_is_handle = a->place.device_type == kDLOpenCL, b_is_handle = b->place.device_type == kDLOpenCL;
+    if (!a->bytes || !b->bytes || a_is_handle != b_is_handle || (a_is_handle && a->data != b->data)) return false;
+    const int64_t distance = (int64_t)(((uintptr_t)b->data + b->offset) - ((uintptr_t)a->data + a->offset));
+    return distance < a->high - b->low && a->low - b->high < distance;
+}
+
+bool tw_view_is_direct(const tw_view *view, const tw_device *device) {
+    if (!view->bytes || !view->is_dense || view->offset || !is_in_device_memory(view, device)) return false;
+    const unsigned alignment = tw_view_is_on_host(view) ? view->dtype.bits / 8 : TW_GPU_ALIGNMENT;
+    return view->place.device_type == kDLOpenCL || (uintptr_t)view->data % alignment == 0;
+}

@@ -1,0 +1,34 @@
+/* All that the compiler knows of a device: a record of its limits and abilities. */
+#ifndef TW_SCHEDULE_TARGET_H
+#define TW_SCHEDULE_TARGET_H
+
+#include "support/containers.h"
+
+typedef enum {
+    TW_CAN_F64 = 1 << 0,
+    TW_CAN_SHUFFLE = 1 << 1,      /* exchange values within a subgroup */
+    TW_CAN_MASK_LANES = 1 << 2,   /* load and store some lanes of a vector at about the cost of all */
+    TW_CAN_STREAM = 1 << 3,       /* store past the caches */
+    TW_CAN_DOT_I8 = 1 << 4,       /* four 8-bit products in one instruction: VNNI, dp4a */
+    TW_CAN_MMA_SM75 = 1 << 5,     /* ldmatrix, mma.sync m16n8k8 for f16 and m8n8k16 for i8 */
+    TW_CAN_MMA_SM80 = 1 << 6,     /* mma.sync m16n8k16 for f16 and bf16, m16n8k32 for i8, m16n8k8 for TF32 */
+    TW_CAN_COPY_ASYNC = 1 << 7,   /* cp.async */
+    TW_CAN_COPY_TENSOR = 1 << 8,  /* TMA and mbarriers */
+    TW_CAN_MMA_WARPGROUP = 1 << 9 /* wgmma and setmaxnreg */
+} tw_ability;
+
+typedef struct {
+    int units;               /* workgroups that run side by side: multiprocessors, or a CPU's threads */
+    int max_threads;         /* in a workgroup. 1 is a CPU: wide vectors, and local memory that is a cache panel */
+    int subgroup_size;       /* threads that access memory together; 1 on a CPU */
+    int vector_lanes;        /* 32-bit lanes of a CPU's vector: 4, 8 or 16; 1 on a GPU */
+    int registers;           /* a CPU's vector registers, or the 32-bit registers that a GPU thread may use */
+    int64_t local_bytes;     /* the most that one workgroup may use */
+    int64_t cache_bytes[3];  /* L1 and L2 of one unit, and the shared last level; 0 where there is none */
+    int max_parameter_bytes; /* of one launch */
+    unsigned abilities;      /* tw_ability bits */
+} tw_target;
+
+static inline bool tw_target_is_cpu(const tw_target *target) { return target->max_threads == 1; }
+
+#endif

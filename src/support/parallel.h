@@ -1,0 +1,15 @@
+/* Spreading the compiler's work over the host's cores. */
+#ifndef TW_SUPPORT_PARALLEL_H
+#define TW_SUPPORT_PARALLEL_H
+
+#include "support/error.h"
+
+typedef tw_status (*tw_job)(void *data, int number, tw_error **error);
+
+int tw_core_count(void); /* the most jobs that run at once */
+
+/* Runs the jobs from 0 to count - 1, several at once, and returns the failure of the lowest one that fails. Later jobs
+ * may then be left out. */
+tw_status tw_run_jobs(int count, tw_job job, void *data, tw_error **error);
+
+#endif

@@ -41,7 +41,7 @@ def _report(machine: Machine, verb: str, text: str, *options: str, env: Mapping[
     return json.loads(_tilewright(machine, verb, text, "--device", "cuda", "--json", *options, env=env))
 
 
-def _checked(machine: Machine, verb: str, workload: Workload, needed: set[str], *options: str) -> None:
+def _checked(machine: Machine, verb: str, workload: Workload, needed: set[str], *options: str) -> Any:
     """Runs the workload against the reference, and sees that its kernels have the `needed` instructions."""
     report = _report(machine, verb, workload.text, "--check", "--untuned", *options)
     schedule = report["schedules"][-1]
@@ -53,6 +53,7 @@ def _checked(machine: Machine, verb: str, workload: Workload, needed: set[str], 
         raise Failed(report["check"]["summary"])
     if missing := needed - set(used):
         raise Failed(f"`{schedule}` does not use {' or '.join(sorted(missing))}")
+    return report
 
 
 def first_run(machine: Machine, workload: Workload, schedule: str, needed: set[str]) -> None:
@@ -76,7 +77,9 @@ def check(machine: Machine, workload: Workload, small: Workload) -> None:
         (kernel,) = _report(machine, "explain", workload.text, "--no-run", "--untuned", env=whole_chip)["kernels"]
         options += ["--schedule", kernel["schedule"]]
     needed = HOPPER_PATHS.get(workload.name, set()) if machine.architecture == "sm_90a" else set()
-    _checked(machine, "bench", small if machine.small else workload, needed, *options)
+    report = _checked(machine, "bench", small if machine.small else workload, needed, *options)
+    if (report["clock"], report["caches"]) != ("device", "cold") or not report["median_ms"] > 0:
+        raise Failed(f"`bench` timed it by the {report['clock']}'s clock with {report['caches']} caches, or not at all")
 
 
 def conform(machine: Machine, suite: Path, case: str, device: str) -> None:

@@ -193,7 +193,7 @@ elif verb == "emit":
 elif "4096x4096" in text:
     time.sleep(60)
 else:
-    print(json.dumps(dict(schedules=["contract"], check=dict(passed=True))))
+    print(json.dumps(dict(schedules=["contract"], check=dict(passed=True), clock="device", caches="cold", median_ms=1)))
 """
 
 

@@ -73,6 +73,7 @@ static void start_totals(folding *f, tw_lanes lanes) {
 static void finish_totals(folding *f, tw_lanes lanes) {
     const tw_loop_nest *nest = f->nest;
     tw_node *state = nest->state[0];
+    if (nest->sums) tw_sums_finish(nest->sums, lanes);
     TW_EACH_LANE (i, lanes) {
         const double total = nest->products ? tw_product_value(&nest->products[i]) : nest->sums->state.total[i];
         const tw_value result = state->lanes->values[i] = tw_value_narrow(nest->type, (tw_value){.real = total});

@@ -24,45 +24,51 @@ enum {
 #define WIDE_PRODUCT_BITS 3U
 #define TF32_ROUNDOFF 0x1p-11
 
-/* Measuring. Each function describes one lane's sum so far. */
+/* Measuring */
 
-/* Each addition rounds a partial sum. These are their squares: in the source's order and a random one, or in strands,
- * whose sums are far larger when the signs have a period. */
-static double squared_partials(const tw_sums *sums, int lane) {
-    const double steps = (double)sums->state.steps;
-    double squares = sums->state.squared_partials[lane] + (1 + steps / 6) * sums->state.squared_terms[lane];
-    if (steps <= SHORT_SUM || sums->traits.type == TW_F64) return squares;
-    for (int width = 2; width <= TW_STRANDS; width *= 2) {
-        double ends = 0;
-        for (int k = width; k < 2 * width; k++)
-            ends += (double)sums->state.strands[k][lane] * sums->state.strands[k][lane];
-        if (isfinite(ends)) squares = fmax(squares, steps / 3 * ends / width);
-    }
-    return squares;
-}
+static inline double most(double a, double b) { return a > b ? a : b; } /* fmax is a call, which stops vectorising */
 
 static double chance_error(const tw_sums *sums, double squares) {
     return TW_ROUNDING * tw_carried_roundoff(sums->traits.type) * sqrt(squares);
 }
 
-/* An order that cuts the sum into chains as long as this one drifts at this rate, as far as the terms are alike.
- * It is infinite when a rehearsal has overflowed. */
-static double drift_rate(const tw_sums *sums, int lane, double chance) {
-    const double total = sums->state.total[lane];
-    double drift = fmax(total - sums->state.low[lane], sums->state.high[lane] - total);
-    for (int width = 2; width <= TW_STRANDS; width *= 2) {
-        double found = 0;
-        for (int k = width; k < 2 * width; k++) found += sums->state.strands[k][lane];
-        if (!isfinite(found + sums->state.low[lane] + sums->state.high[lane])) return INFINITY;
-        drift = fmax(drift, fabs(found - total));
+/* Takes the rehearsal with `width` strands into `roundings` and `drifts`. Its partial sums are far larger than those
+ * of the source's order when the signs have a period. */
+static void measure_strands(tw_sums *restrict sums, int end, int width, double *restrict drifts) {
+    double totals[TW_LANES] = {0}, squares[TW_LANES] = {0};
+    for (int k = width; k < 2 * width; k++) {
+        TW_EACH_LANE_BELOW (i, end) {
+            const double strand = sums->state.strands[k][i];
+            totals[i] += strand;
+            squares[i] += strand * strand;
+        }
     }
-    return fmax(sums->state.drift_rate[lane], (drift - CHANCE * chance) / (double)sums->state.steps);
+    const double scale = (double)sums->state.steps / 3 / width;
+    for (int i = 0; i < end; i++) {
+        const bool has_overflowed = !isfinite(squares[i]);
+        drifts[i] = most(drifts[i], has_overflowed ? INFINITY : fabs(totals[i] - sums->state.total[i]));
+        if (!has_overflowed) sums->state.roundings[i] = most(sums->state.roundings[i], scale * squares[i]);
+    }
 }
 
-static void measure_drift(tw_sums *sums, int end) {
-    for (int i = 0; i < end; i++)
-        sums->state.drift_rate[i] = drift_rate(sums, i, chance_error(sums, squared_partials(sums, i)));
+/* Brings `roundings` and `drift_rate` up to date. An order that cuts the sum into chains as long as it is now drifts
+ * at the present rate, as far as the terms are alike. */
+static void measure(tw_sums *sums, int end) {
+    const double steps = (double)sums->state.steps;
+    for (int i = 0; i < end; i++) /* in the source's order, and in a random one */
+        sums->state.roundings[i] = sums->state.squared_partials[i] + (1 + steps / 6) * sums->state.squared_terms[i];
     sums->state.next_measurement = sums->state.steps + sums->state.steps / 2;
+    if (steps <= SHORT_SUM || sums->traits.type == TW_F64) return;
+
+    double drifts[TW_LANES];
+    for (int i = 0; i < end; i++)
+        drifts[i] =
+            most(fabs(sums->state.low[i] - sums->state.total[i]), fabs(sums->state.high[i] - sums->state.total[i]));
+    for (int width = 2; width <= TW_STRANDS; width *= 2) measure_strands(sums, end, width, drifts);
+    for (int i = 0; i < end; i++) {
+        const double excess = drifts[i] - CHANCE * chance_error(sums, sums->state.roundings[i]);
+        sums->state.drift_rate[i] = most(excess / steps, sums->state.drift_rate[i]);
+    }
 }
 
 /* Adding */
@@ -217,7 +223,7 @@ void tw_sums_add(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, tw_o
         sample(sums, &sums->state.term_likeness, lanes, to_first, terms);
     if (factor.values) add_flushable(sums, lanes, to_first, term.values, factor.values, terms);
     if (factor.values && sums->traits.may_use_tf32) add_tf32_shifts(sums, lanes, to_first, term.values, factor.values);
-    if (sums->state.steps >= sums->state.next_measurement) measure_drift(sums, to_first ? 1 : end);
+    if (sums->state.steps >= sums->state.next_measurement) measure(sums, to_first ? 1 : end);
 }
 
 void tw_sums_start(tw_sums *sums, tw_lanes lanes, tw_operand init, bool tracks_errors) {
@@ -230,6 +236,10 @@ void tw_sums_start(tw_sums *sums, tw_lanes lanes, tw_operand init, bool tracks_e
     sums->state.steps = 0;
     memset(sums->state.term_bits, 0, sizeof sums->state.term_bits);
     if (init.errors) sums->state.operands[0] = (tw_operand_errors){0};
+}
+
+void tw_sums_finish(tw_sums *sums, tw_lanes lanes) {
+    if (sums->state.tracks_errors) measure(sums, tw_lane_end(lanes));
 }
 
 /* The error */
@@ -247,14 +257,14 @@ static double error_of_terms(const tw_sums *sums, int lane) {
 }
 
 /* How far roundings that all go one way may take a device that rounds to nearest. `bound` is the most that they can. */
-static double drift_of(const tw_sums *sums, int lane, double chance, double bound) {
+static double drift_of(const tw_sums *sums, int lane, double bound) {
     const double steps = (double)sums->state.steps;
     if (steps <= SHORT_SUM) return 0;
     /* f64 has bits to spare for the worst case of any order. */
     if (sums->traits.type == TW_F64) return DBL_EPSILON / 4 * steps * sqrt(steps * sums->state.squared_terms[lane]);
     /* Fused attention adds up multiples of its inexact terms, and equal ones then round as no rehearsal did. */
     const double unrehearsed = sqrt(chance_of_equality(&sums->state.term_likeness, lane));
-    return fmax(drift_rate(sums, lane, chance) * steps, EQUAL_TERMS * unrehearsed * bound);
+    return fmax(sums->state.drift_rate[lane] * steps, EQUAL_TERMS * unrehearsed * bound);
 }
 
 /* The terms tell whether the factors are narrow, since they may have been widened or multiplied by an earlier op. */
@@ -278,9 +288,9 @@ double tw_sums_error(const tw_sums *sums, int lane, double result) {
     if (steps == 0) return given;
     if (!isfinite(total)) return isinf(given) || sums->state.flushable[lane] > 0 ? INFINITY : 0;
 
-    const double squares = squared_partials(sums, lane), chance = chance_error(sums, squares);
+    const double squares = sums->state.roundings[lane], chance = chance_error(sums, squares);
     const double bound = tw_carried_roundoff(type) * sqrt(steps * squares);
-    const double drift = isfinite(result) ? drift_of(sums, lane, chance, bound) : 0;
+    const double drift = isfinite(result) ? drift_of(sums, lane, bound) : 0;
     const double truncation = may_truncate(sums, lane) ? TRUNCATION * bound / TW_MARGIN : 0;
     /* Each term and each partial sum may be flushed. */
     const double flush = sums->state.flushable[lane] + (squares > 0 ? 2 * steps * tw_flush_limit(type) : 0);

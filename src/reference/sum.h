@@ -45,7 +45,8 @@ typedef struct {
         /* The rehearsals. The two in the source's order break doubtful ties downwards and upwards. The one with
          * `width` strands, a power of two from 2 on, has strands[width] and those after it. */
         float low[TW_LANES], high[TW_LANES], strands[2 * TW_STRANDS][TW_LANES];
-        double drift_rate[TW_LANES]; /* the most for each step that they have shown */
+        double drift_rate[TW_LANES]; /* the most for each step that they have shown; infinite if one overflowed */
+        double roundings[TW_LANES];  /* the squares of the partial sums that a device is likely to round */
 
         uint32_t term_bits[TW_LANES]; /* the OR of the terms as f32 */
         double flushable[TW_LANES];   /* the magnitudes of the terms that have a denormal factor */
@@ -61,7 +62,9 @@ void tw_sums_start(tw_sums *sums, tw_lanes lanes, tw_operand init, bool tracks_e
 /* Adds sign * term * factor in each of `lanes`: to that lane's sum, or with `to_first` all to the first lane's. */
 void tw_sums_add(tw_sums *sums, tw_lanes lanes, bool to_first, double sign, tw_operand term, tw_operand factor);
 
-/* The error of `result`, which is the lane's total, rounded. */
+void tw_sums_finish(tw_sums *sums, tw_lanes lanes);
+
+/* After that, the error of `result`, which is the lane's total, rounded. */
 double tw_sums_error(const tw_sums *sums, int lane, double result);
 
 #endif

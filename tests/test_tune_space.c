@@ -1,5 +1,6 @@
 /* The schedules that the tuner draws for real kernels. Nothing is compiled or timed. */
 #include "fuse/fuse.h"
+#include "lower/lower.h"
 #include "support/harness.h"
 #include "support/reading.h"
 #include "support/scratch.h"

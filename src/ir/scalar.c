@@ -92,6 +92,12 @@ const tw_ix *tw_scalar_to_ix(tw_context *ctx, const tw_scalar *s) {
     return tw_ix_opaque(ctx, s, s->leaves, s->depth + 1, range.lo, range.hi + (range.lo == range.hi));
 }
 
+const tw_scalar **tw_index_scalars(tw_context *ctx, int count, const tw_ix *const *index) {
+    const tw_scalar **scalars = TW_NEW(ctx, const tw_scalar *, count);
+    for (int i = 0; i < count; i++) scalars[i] = tw_scalar_index(ctx, TW_INDEX, index[i]);
+    return scalars;
+}
+
 const tw_scalar *tw_scalar_read(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index) {
     const tw_ix *plain[TW_MAX_RANK];
     bool is_known = tensor->kind == TW_TENSOR_CONSTANT && tensor->data;

@@ -79,6 +79,7 @@ const tw_scalar *tw_scalar_float(tw_context *ctx, tw_type type, double value);
 const tw_scalar *tw_scalar_zero(tw_context *ctx, tw_type type);
 const tw_scalar *tw_scalar_bool(tw_context *ctx, bool value);
 const tw_scalar *tw_scalar_index(tw_context *ctx, tw_type type, const tw_ix *e); /* `type` is index or i64 */
+const tw_scalar **tw_index_scalars(tw_context *ctx, int count, const tw_ix *const *index);
 const tw_scalar *tw_scalar_read(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index);
 /* The caller has checked the operands' types. `type` is the result's. */
 const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args);

@@ -69,6 +69,16 @@ void tw_build_require_permutation(tw_graph_builder *b, const char *what, int cou
     }
 }
 
+void tw_build_require_same_shape(tw_graph_builder *b, const tw_tensor *x, const tw_tensor *y) {
+    if (x->rank != y->rank)
+        tw_raise(b->ctx, TW_INVALID, b->loc, "'%s' has operands of ranks %d and %d", b->name, x->rank, y->rank);
+    for (int d = 0; d < x->rank; d++)
+        if (x->shape[d] != y->shape[d])
+            tw_build_require_equal(
+                b, x->shape[d], y->shape[d],
+                tw_format(b->ctx, "the operands of '%s' have sizes {0} and {1} in dimension %d", b->name, d));
+}
+
 /* Tensors */
 
 static tw_tensor *new_tensor(tw_graph_builder *b, tw_tensor_kind kind, tw_type type, int rank,
@@ -263,4 +273,8 @@ const tw_tensor *tw_build_result(tw_graph_builder *b, tw_op *op, int number, int
 
 const tw_tensor *tw_build_map(tw_graph_builder *b, int rank, const tw_ix *const *loops, const tw_scalar *value) {
     return tw_build_reuse(b, tw_build_result(b, tw_build_op(b, rank, loops, NULL, 1), 0, rank, loops, value));
+}
+
+const tw_tensor *tw_build_filled(tw_graph_builder *b, int rank, const tw_ix *const *shape, const tw_scalar *value) {
+    return tw_build_map(b, rank, tw_build_loops(b, rank, shape), value);
 }

@@ -33,6 +33,7 @@ const tw_check *tw_build_check(tw_graph_builder *b, const char *message);
 void tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
                       const tw_ix *const *shown);
 void tw_build_require_equal(tw_graph_builder *b, const tw_ix *x, const tw_ix *y, const char *message);
+void tw_build_require_same_shape(tw_graph_builder *b, const tw_tensor *x, const tw_tensor *y);
 /* An integer that depends on no loop, as an expression of symbols: by a DEFINE step where it is not one already. */
 const tw_ix *tw_build_host_index(tw_graph_builder *b, const tw_scalar *value);
 /* The same for a slice's offset, except that one read from a tensor stays opaque, so that the host need not wait. */
@@ -45,6 +46,7 @@ const tw_ix *tw_build_host_size(tw_graph_builder *b, const tw_scalar *value);
 const tw_ix **tw_build_loops(tw_graph_builder *b, int count, const tw_ix *const *extents); /* a new variable each */
 /* The tensor whose element at `loops` is `value`: fill, splat, generate, empty and elementwise ops. */
 const tw_tensor *tw_build_map(tw_graph_builder *b, int rank, const tw_ix *const *loops, const tw_scalar *value);
+const tw_tensor *tw_build_filled(tw_graph_builder *b, int rank, const tw_ix *const *shape, const tw_scalar *value);
 /* tensor[index...] for any integer indices, with a fault at `loc` when they are out of range. */
 const tw_scalar *tw_build_extract(tw_graph_builder *b, const tw_tensor *tensor, const tw_scalar *const *index);
 

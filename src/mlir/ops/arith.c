@@ -149,7 +149,7 @@ static void translate_elementwise(tw_translator *t, const tw_mlir_op *op) {
     const tw_built *operands = tw_built_list(t, op->operands);
     const int last = op->operands.count - 1;
     for (int i = 0; i < last; i++)
-        if (operands[i].tensor) tw_require_same_shape(t, operands[i].tensor, operands[last].tensor);
+        if (operands[i].tensor) tw_build_require_same_shape(t->b, operands[i].tensor, operands[last].tensor);
     tw_built results[MAX_RESULTS];
     for (int r = 0; r < op->results.count; r++) results[r] = apply(t, op, operands, r);
     tw_give(t, op, op->results.count, results);

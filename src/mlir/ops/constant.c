@@ -247,7 +247,7 @@ static const tw_tensor *tensor_constant(tw_translator *t, const tw_attribute *co
     const int64_t count = element_count(t, type, constant->loc);
     const tw_scalar *splat = constant->kind == TW_ATTRIBUTE_DENSE ? splat_value(t, constant) : NULL;
     /* A splat is an op in the current block, so it is not remembered. */
-    if (splat) return tw_filled(t, type->rank, tw_constant_shape(t, type->rank, type->sizes), splat);
+    if (splat) return tw_build_filled(t->b, type->rank, tw_constant_shape(t, type->rank, type->sizes), splat);
     const void *elements = elements_of(t, constant, count);
     tensor = tw_build_constant(t->b, type->element, type->rank, type->sizes, elements,
                                elements ? NULL : weight_name(t, constant));

@@ -76,7 +76,7 @@ static void translate_delinearize(tw_translator *t, const tw_mlir_op *op) {
         index[d] = tw_ix_mod(t->ctx, index[0], sizes[d - 1]);
         index[0] = tw_ix_div(t->ctx, index[0], sizes[d - 1]);
     }
-    tw_give(t, op, rank, tw_built_scalars(t, rank, tw_index_scalars(t, rank, index)));
+    tw_give(t, op, rank, tw_built_scalars(t, rank, tw_index_scalars(t->ctx, rank, index)));
 }
 
 static const char constant_format[] = "ATTRS ATTR:value PARSE";

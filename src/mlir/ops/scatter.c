@@ -1,289 +1,54 @@
-/* Gathers and scatters of whole slices. The graph only ever reads, so each element of a scatter's result has to find
- * the updates that fall on it. */
-#include "ir/reduction.h"
-#include "mlir/ops/ordering.h"
-
-enum { ABSENT = -1 };
-
-/* How a tensor of slices relates to the whole that they come from or go to. The slices and their indices share their
- * leading `batch_rank` dimensions. */
-typedef struct {
-    const tw_tensor *whole, *indices;
-    int batch_rank;
-    int columns[TW_MAX_RANK];    /* for each dimension of the whole, which index gives a slice's start, or ABSENT */
-    int slice_dims[TW_MAX_RANK]; /* for each of them, the dimension of the slices that runs along it, or ABSENT */
-} slicing;
-
-static slicing begin_slicing(tw_translator *t, const tw_mlir_op *op, const tw_tensor *whole, const tw_tensor *indices,
-                             tw_integers indexed, int batch_rank) {
-    const bool has_columns = indices->rank == batch_rank + 1;
-    if (tw_type_is_float(indices->type) || batch_rank < 0 ||
-        (has_columns ? !tw_ix_equals(indices->shape[batch_rank], indexed.count) : indexed.count != 1))
-        tw_op_invalid(t->ctx, op, "needs %d integer indices for each slice", indexed.count);
-    slicing s = {whole, indices, batch_rank};
-    for (int d = 0; d < whole->rank; d++) s.columns[d] = s.slice_dims[d] = ABSENT;
-    for (int i = 0; i < indexed.count; i++) s.columns[indexed.items[i]] = i;
-    return s;
-}
+/* Gathers and scatters of slices, as tensor, tm_tensor and iree_linalg_ext spell them. */
+#include "mlir/ops/translate.h"
 
 /* The tensor dialect's slices have every dimension of the whole, or all that are not indexed. */
-static slicing tensor_slicing(tw_translator *t, const tw_mlir_op *op, const char *name, const tw_tensor *whole,
-                              const tw_tensor *indices, int slices_rank) {
+static tw_slicing tensor_slicing(tw_translator *t, const tw_mlir_op *op, const char *name, const tw_tensor *whole,
+                                 const tw_tensor *indices, int slices_rank) {
     const tw_integers indexed = tw_need_dimensions(t, op, name, whole->rank);
-    slicing s = begin_slicing(t, op, whole, indices, indexed, indices->rank - 1);
+    tw_slicing s = tw_begin_slicing(t->b, whole, indices, indices->rank - 1, indexed.count, indexed.items);
     const bool keeps_all = slices_rank == s.batch_rank + whole->rank;
     int next = s.batch_rank;
     for (int d = 0; d < whole->rank; d++)
-        if (keeps_all || s.columns[d] == ABSENT) s.slice_dims[d] = next++;
+        if (keeps_all || s.columns[d] == TW_ABSENT) s.slice_dims[d] = next++;
     tw_require_count(t, op, "dimensions in its slices", slices_rank, next);
     return s;
 }
 
 /* The slices of tm_tensor and iree_linalg_ext have the last dimensions of the whole. Where a slice has one index, the
  * indices may lack a dimension for it. */
-static slicing trailing_slicing(tw_translator *t, const tw_mlir_op *op, const tw_tensor *whole,
-                                const tw_tensor *indices, const tw_tensor *slices) {
+static tw_slicing trailing_slicing(tw_translator *t, const tw_mlir_op *op, const tw_tensor *whole,
+                                   const tw_tensor *indices, const tw_tensor *slices) {
     const tw_integers indexed = tw_need_dimensions(t, op, "dimension_map", whole->rank);
     const int last = indices->rank - 1;
     const bool has_columns = last >= 0 && tw_ix_equals(indices->shape[last], indexed.count);
-    slicing s = begin_slicing(t, op, whole, indices, indexed, indices->rank - has_columns);
+    tw_slicing s = tw_begin_slicing(t->b, whole, indices, indices->rank - has_columns, indexed.count, indexed.items);
     const int slice_rank = slices->rank - s.batch_rank;
     if (slice_rank < 0 || slice_rank > whole->rank) tw_op_invalid(t->ctx, op, "has slices of the wrong rank");
     for (int i = 1; i <= slice_rank; i++) s.slice_dims[whole->rank - i] = slices->rank - i;
     return s;
 }
 
-static const tw_ix *slice_start(tw_context *ctx, const slicing *s, const tw_ix *const *batch, int d) {
-    if (s->columns[d] == ABSENT) return tw_ix_const(ctx, 0);
-    const tw_ix *index[TW_MAX_RANK + 1];
-    for (int i = 0; i < s->batch_rank; i++) index[i] = batch[i];
-    index[s->batch_rank] = tw_ix_const(ctx, s->columns[d]);
-    return tw_scalar_to_ix(ctx, tw_scalar_read(ctx, s->indices, index));
-}
-
-static void require_same_batch(tw_translator *t, const slicing *s, const tw_ix *const *shape) {
-    for (int d = 0; d < s->batch_rank; d++)
-        tw_build_require_equal(t->b, shape[d], s->indices->shape[d], "there are {0} slices, but indices for {1}");
-}
-
-static void gather(tw_translator *t, const tw_mlir_op *op, const slicing *s, int rank, const tw_ix *const *shape) {
-    require_same_batch(t, s, shape);
-    const tw_ix **loops = tw_build_loops(t->b, rank, shape), *index[TW_MAX_RANK];
-    for (int d = 0; d < s->whole->rank; d++) {
-        index[d] = slice_start(t->ctx, s, loops, d);
-        if (s->slice_dims[d] != ABSENT) index[d] = tw_ix_add(t->ctx, index[d], loops[s->slice_dims[d]]);
-    }
-    const tw_scalar *value = tw_build_extract(t->b, s->whole, tw_index_scalars(t, s->whole->rank, index));
-    tw_give_tensor(t, op, tw_build_map(t->b, rank, loops, value));
-}
-
-/* A scatter, with its slices numbered in row-major order. */
-typedef struct {
-    tw_translator *t;
-    const tw_mlir_op *op;
-    const slicing *s;
-    const tw_tensor *updates;
-    const tw_ix *count;
-    /* For each indexed dimension and each position along it, the first slice that reaches there, or else `count`. */
-    const tw_tensor *firsts[TW_MAX_RANK];
-} scattering;
-
-static const tw_ix **batch_of(const scattering *c, const tw_ix *slice) {
-    return tw_ix_delinearise(c->t->ctx, slice, c->s->batch_rank, c->updates->shape);
-}
-
-static const tw_ix *start_of(const scattering *c, const tw_ix *slice, int d) {
-    return slice_start(c->t->ctx, c->s, batch_of(c, slice), d);
-}
-
-static const tw_ix *slice_size(const scattering *c, int d) {
-    return c->s->slice_dims[d] == ABSENT ? tw_ix_const(c->t->ctx, 1) : c->updates->shape[c->s->slice_dims[d]];
-}
-
-static const tw_scalar *reaches(const scattering *c, const tw_ix *slice, int d, const tw_ix *position) {
-    return tw_test_within(c->t->ctx, tw_ix_sub(c->t->ctx, position, start_of(c, slice, d)), slice_size(c, d));
-}
-
-static const tw_tensor *first_slices(const scattering *c, int d) {
-    tw_context *ctx = c->t->ctx;
-    const tw_ix **position = tw_build_loops(c->t->b, 1, &c->s->whole->shape[d]), *slice = tw_ix_var(ctx, c->count);
-    const tw_scalar *none = tw_scalar_index(ctx, TW_I64, c->count);
-    const tw_scalar *term =
-        tw_scalar_select(ctx, reaches(c, slice, d, *position), tw_scalar_index(ctx, TW_I64, slice), none);
-    return tw_build_map(c->t->b, 1, position, tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_MINSI, none, term));
-}
-
-static const tw_ix *first_slice(const scattering *c, int d, const tw_ix *position) {
-    return tw_scalar_to_ix(c->t->ctx, tw_scalar_read(c->t->ctx, c->firsts[d], &position));
-}
-
-/* Where the indices form a grid, as those of a cache update do, this is the number of the one slice at `element`. */
-static const tw_ix *slice_in_grid(const scattering *c, const tw_ix *const *element) {
-    const tw_ix *slice = tw_ix_const(c->t->ctx, 0);
-    for (int d = 0; d < c->s->whole->rank; d++)
-        if (c->firsts[d]) slice = tw_ix_add(c->t->ctx, slice, first_slice(c, d, element[d]));
-    return slice;
-}
-
-/* `value`, or a fault if the slice at `start` is out of range. */
-static const tw_scalar *if_in_range(const scattering *c, const tw_ix *const *start, const tw_scalar *value) {
-    tw_context *ctx = c->t->ctx;
-    const tw_scalar *fits = tw_scalar_bool(ctx, true);
-    for (int d = 0; d < c->s->whole->rank; d++) {
-        const tw_ix *room = tw_ix_sub(ctx, c->s->whole->shape[d], slice_size(c, d));
-        fits = tw_test_and(ctx, fits, tw_test_within(ctx, start[d], tw_ix_plus(ctx, room, 1)));
-    }
-    const tw_check *check = tw_build_check(c->t->b, tw_format(ctx, "%s: an index is out of range", c->op->kind->name));
-    return tw_scalar_if(ctx, fits, value, tw_scalar_fault(ctx, value->type, check));
-}
-
-static const tw_ix **starts_of(const scattering *c, const tw_ix *slice) {
-    const tw_ix **start = TW_NEW(c->t->ctx, const tw_ix *, c->s->whole->rank);
-    for (int d = 0; d < c->s->whole->rank; d++) start[d] = start_of(c, slice, d);
-    return start;
-}
-
-/* Whether the slices are one element thick along every indexed dimension. */
-static const tw_scalar *are_thin(const scattering *c) {
-    tw_context *ctx = c->t->ctx;
-    const tw_scalar *all = tw_scalar_bool(ctx, true);
-    for (int d = 0; d < c->s->whole->rank; d++)
-        if (c->s->columns[d] != ABSENT)
-            all = tw_test_and(ctx, all, tw_test_equal(ctx, slice_size(c, d), tw_ix_const(ctx, 1)));
-    return all;
-}
-
-/* Whether slice_in_grid finds every slice. */
-static const tw_scalar *forms_grid(const scattering *c) {
-    tw_context *ctx = c->t->ctx;
-    const tw_ix *slice = tw_ix_var(ctx, c->count), **start = starts_of(c, slice);
-    const tw_scalar *is_found =
-        tw_scalar_if(ctx, are_thin(c), tw_test_equal(ctx, slice_in_grid(c, start), slice), tw_scalar_bool(ctx, false));
-    const tw_scalar *all = tw_reduce(ctx, (tw_ix_list){&slice, 1, 1}, TW_OP_ANDI, tw_scalar_bool(ctx, true),
-                                     if_in_range(c, start, is_found));
-    return tw_scalar_read(ctx, tw_build_map(c->t->b, 0, NULL, all), NULL);
-}
-
-/* What `slice` makes of `element`, which holds `current`. */
-static const tw_scalar *after_slice(const scattering *c, const tw_ix *slice, const tw_ix *const *element,
-                                    const tw_scalar *current) {
-    tw_context *ctx = c->t->ctx;
-    const tw_ix **batch = batch_of(c, slice), *index[TW_MAX_RANK];
-    for (int i = 0; i < c->s->batch_rank; i++) index[i] = batch[i];
-    const tw_scalar *falls_here = tw_scalar_bool(ctx, true);
-    for (int d = 0; d < c->s->whole->rank; d++) {
-        const int along = c->s->slice_dims[d];
-        if (along != ABSENT) index[along] = tw_ix_sub(ctx, element[d], start_of(c, slice, d));
-        falls_here = tw_test_and(ctx, falls_here, reaches(c, slice, d, element[d]));
-    }
-    const tw_scalar *update = tw_scalar_read(ctx, c->updates, index);
-    if (c->op->regions.count)
-        update = *tw_run_body(c->t, c->op, 2, (const tw_scalar *[]){update, current}, c->op->results);
-    return tw_scalar_if(ctx, falls_here, update, current);
-}
-
-/* What `element` holds after the slice that `slice` gives for each value of the variable `turn`. */
-static const tw_scalar *after_slices(const scattering *c, const tw_ix *turn, const tw_ix *slice,
-                                     const tw_ix *const *element) {
-    tw_context *ctx = c->t->ctx;
-    const tw_ix *token = tw_fold_token(ctx);
-    const tw_scalar *old = tw_scalar_read(ctx, c->s->whole, element);
-    const tw_scalar *update = after_slice(c, slice, element, tw_scalar_carried(ctx, old->type, token, 0));
-    return tw_scalar_fold(ctx, &(tw_fold){token, 1, 1, &turn, &old, &update}, 0);
-}
-
-static const tw_scalar *element_by_search(scattering *c, const tw_ix *const *element) {
-    tw_context *ctx = c->t->ctx;
-    const tw_tensor *whole = c->s->whole;
-    const tw_scalar *may_change = tw_scalar_bool(ctx, true), *old = tw_scalar_read(ctx, whole, element);
-    for (int d = 0; d < whole->rank; d++) {
-        if (c->s->columns[d] == ABSENT) continue;
-        c->firsts[d] = first_slices(c, d);
-        may_change = tw_test_and(ctx, may_change, tw_test_less(ctx, first_slice(c, d, element[d]), c->count));
-    }
-    const tw_ix *only = slice_in_grid(c, element), *each = tw_ix_var(ctx, c->count);
-    const tw_scalar *in_grid =
-        tw_scalar_if(ctx, tw_test_within(ctx, only, c->count), after_slice(c, only, element, old), old);
-    const tw_scalar *searched = tw_scalar_if(ctx, may_change, after_slices(c, each, each, element), old);
-    return tw_scalar_if(ctx, forms_grid(c), in_grid, searched);
-}
-
-/* Numbers the places where thin slices can go; *count gets how many there are. */
-static const tw_ix *place_of(const scattering *c, const tw_ix *const *point, const tw_ix **count) {
-    tw_context *ctx = c->t->ctx;
-    const tw_ix *place = tw_ix_const(ctx, 0);
-    *count = tw_ix_const(ctx, 1);
-    for (int d = 0; d < c->s->whole->rank; d++) {
-        if (c->s->columns[d] == ABSENT) continue;
-        place = tw_ix_add(ctx, tw_ix_mul(ctx, place, c->s->whole->shape[d]), point[d]);
-        *count = tw_ix_mul(ctx, *count, c->s->whole->shape[d]);
-    }
-    return place;
-}
-
-static const tw_ix *number_at(tw_context *ctx, const tw_tensor *numbers, const tw_ix *position, const tw_ix *most) {
-    const tw_ix *number = tw_scalar_to_ix(ctx, tw_scalar_read(ctx, numbers, &position));
-    return tw_ix_min(ctx, tw_ix_max(ctx, number, tw_ix_const(ctx, 0)), most);
-}
-
-/* With the slices sorted by place, each element goes through its own alone. */
-static const tw_scalar *element_by_sorting(const scattering *c, const tw_ix *const *element) {
-    tw_context *ctx = c->t->ctx;
-    tw_graph_builder *b = c->t->b;
-    const tw_ix *places, *last = tw_ix_plus(ctx, c->count, -1);
-    const tw_ix **slice = tw_build_loops(b, 1, &c->count), **start = starts_of(c, *slice);
-    const tw_tensor *tensors[2];
-    tensors[0] =
-        tw_build_map(b, 1, slice, if_in_range(c, start, tw_scalar_index(ctx, TW_I64, place_of(c, start, &places))));
-    slice = tw_build_loops(b, 1, &c->count);
-    tensors[1] = tw_build_map(b, 1, slice, tw_scalar_index(ctx, TW_I64, *slice));
-    const tw_tensor_list sorted = tw_build_ordered(c->t, c->op, &(tw_ordering){{tensors, 2, 2}}, &c->count);
-    const tw_tensor *before = tw_build_counts_below(b, sorted.items[0], places);
-    const tw_ix *place = place_of(c, element, &places), *first = number_at(ctx, before, place, c->count),
-                *end = number_at(ctx, before, tw_ix_plus(ctx, place, 1), c->count);
-    const tw_ix *turn = tw_ix_var(ctx, tw_ix_max(ctx, tw_ix_sub(ctx, end, first), tw_ix_const(ctx, 0)));
-    return after_slices(
-        c, turn, number_at(ctx, sorted.items[1], tw_ix_min(ctx, tw_ix_add(ctx, first, turn), last), last), element);
-}
-
-/* A region that keeps something of the old value expects indices to repeat, so they will form no grid. */
-static bool accumulates(const scattering *c) {
-    tw_context *ctx = c->t->ctx;
-    if (!c->op->regions.count) return false;
-    const tw_ix *token = tw_fold_token(ctx);
-    const tw_scalar *args[] = {tw_scalar_carried(ctx, c->updates->type, token, 0),
-                               tw_scalar_carried(ctx, c->updates->type, token, 1)};
-    return *tw_run_body(c->t, c->op, 2, args, c->op->results) != args[0];
-}
-
-static void scatter(tw_translator *t, const tw_mlir_op *op, const slicing *s, const tw_tensor *updates) {
-    const tw_tensor *whole = s->whole;
-    if (updates->type != whole->type) tw_op_invalid(t->ctx, op, "needs updates of the type of its destination");
-    require_same_batch(t, s, updates->shape);
-    scattering c = {t, op, s, updates, tw_ix_product(t->ctx, s->batch_rank, updates->shape)};
-    const tw_ix **element = tw_build_loops(t->b, whole->rank, whole->shape);
-    const bool sorts = tw_is_merged(c.count) && tw_is_true(are_thin(&c)) && accumulates(&c);
-    const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
-    tw_give_tensor(t, op, tw_build_map(t->b, whole->rank, element, value));
-}
-
 static void translate_tensor_gather(tw_translator *t, const tw_mlir_op *op) {
     const int rank = tw_result_type(op)->rank;
-    const slicing s =
+    const tw_slicing s =
         tensor_slicing(t, op, "gather_dims", tw_tensor_operand(t, op, 0), tw_tensor_operand(t, op, 1), rank);
     const tw_ix *shape[TW_MAX_RANK];
     for (int d = 0; d < s.batch_rank; d++) shape[d] = s.indices->shape[d];
     for (int d = 0; d < s.whole->rank; d++)
-        if (s.slice_dims[d] != ABSENT)
-            shape[s.slice_dims[d]] = s.columns[d] == ABSENT ? s.whole->shape[d] : tw_ix_const(t->ctx, 1);
-    gather(t, op, &s, rank, shape);
+        if (s.slice_dims[d] != TW_ABSENT)
+            shape[s.slice_dims[d]] = s.columns[d] == TW_ABSENT ? s.whole->shape[d] : tw_ix_const(t->ctx, 1);
+    tw_give_tensor(t, op, tw_build_gather(t->b, &s, rank, shape));
+}
+
+static tw_callback combiner(tw_translator *t, const tw_mlir_op *op) {
+    return op->regions.count ? tw_region_callback(t, op, tw_result_type(op)->element) : (tw_callback){0};
 }
 
 static void translate_tensor_scatter(tw_translator *t, const tw_mlir_op *op) {
     const tw_tensor *updates = tw_tensor_operand(t, op, 0);
-    const slicing s =
+    const tw_slicing s =
         tensor_slicing(t, op, "scatter_dims", tw_tensor_operand(t, op, 1), tw_tensor_operand(t, op, 2), updates->rank);
-    scatter(t, op, &s, updates);
+    tw_give_tensor(t, op, tw_build_scatter(t->b, &s, updates, combiner(t, op)));
 }
 
 static const tw_tensor *indices_input(tw_translator *t, const tw_mlir_op *op) {
@@ -294,14 +59,14 @@ static const tw_tensor *indices_input(tw_translator *t, const tw_mlir_op *op) {
 
 static void translate_gather(tw_translator *t, const tw_mlir_op *op) {
     const tw_tensor *indices = indices_input(t, op), *output = tw_tensor_operand(t, op, 1);
-    const slicing s = trailing_slicing(t, op, tw_tensor_operand(t, op, 0), indices, output);
-    gather(t, op, &s, output->rank, output->shape);
+    const tw_slicing s = trailing_slicing(t, op, tw_tensor_operand(t, op, 0), indices, output);
+    tw_give_tensor(t, op, tw_build_gather(t->b, &s, output->rank, output->shape));
 }
 
 static void translate_scatter(tw_translator *t, const tw_mlir_op *op) {
     const tw_tensor *indices = indices_input(t, op), *updates = tw_tensor_operand(t, op, 0);
-    const slicing s = trailing_slicing(t, op, tw_tensor_operand(t, op, 1), indices, updates);
-    scatter(t, op, &s, updates);
+    const tw_slicing s = trailing_slicing(t, op, tw_tensor_operand(t, op, 1), indices, updates);
+    tw_give_tensor(t, op, tw_build_scatter(t->b, &s, updates, combiner(t, op)));
 }
 
 #define DIMENSION_MAP "ATTRS IF dimension_map = ATTR:dimension_map END "

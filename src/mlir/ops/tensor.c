@@ -33,17 +33,19 @@ static const tw_ix **stated_shape(tw_translator *t, const tw_mlir_op *op, int gr
 
 static void translate_empty(tw_translator *t, const tw_mlir_op *op) {
     const tw_mlir_type *type = tw_result_type(op);
-    tw_give_tensor(t, op, tw_filled(t, type->rank, stated_shape(t, op, 0), tw_scalar_zero(t->ctx, type->element)));
+    tw_give_tensor(t, op,
+                   tw_build_filled(t->b, type->rank, stated_shape(t, op, 0), tw_scalar_zero(t->ctx, type->element)));
 }
 
 static void translate_splat(tw_translator *t, const tw_mlir_op *op) {
-    tw_give_tensor(t, op, tw_filled(t, tw_result_type(op)->rank, stated_shape(t, op, 1), tw_scalar_operand(t, op, 0)));
+    tw_give_tensor(
+        t, op, tw_build_filled(t->b, tw_result_type(op)->rank, stated_shape(t, op, 1), tw_scalar_operand(t, op, 0)));
 }
 
 static void translate_generate(tw_translator *t, const tw_mlir_op *op) {
     const int rank = tw_result_type(op)->rank;
     const tw_ix **loops = tw_build_loops(t->b, rank, stated_shape(t, op, 0));
-    const tw_scalar *value = *tw_run_body(t, op, rank, tw_index_scalars(t, rank, loops), op->results);
+    const tw_scalar *value = *tw_run_body(t, op, rank, tw_index_scalars(t->ctx, rank, loops), op->results);
     tw_give_tensor(t, op, tw_build_map(t->b, rank, loops, value));
 }
 
@@ -76,7 +78,7 @@ static void translate_dim(tw_translator *t, const tw_mlir_op *op) {
     const tw_tensor *source = tw_tensor_operand(t, op, 0);
     const tw_ix *d = tw_scalar_to_ix(t->ctx, tw_scalar_operand(t, op, 1));
     if (!source->rank) tw_op_invalid(t->ctx, op, "needs a tensor that has dimensions");
-    const tw_scalar *size = choose(t->ctx, d, 0, source->rank, tw_index_scalars(t, source->rank, source->shape));
+    const tw_scalar *size = choose(t->ctx, d, 0, source->rank, tw_index_scalars(t->ctx, source->rank, source->shape));
     const tw_scalar *exists = tw_test_within(t->ctx, d, tw_ix_const(t->ctx, source->rank));
     if (!tw_is_true(exists)) {
         const tw_check *check = tw_build_check(t->b, "'tensor.dim' names a dimension that the tensor lacks");
@@ -106,7 +108,7 @@ static void translate_insert(tw_translator *t, const tw_mlir_op *op) {
         ones[d] = tw_ix_const(t->ctx, 1);
         is_dropped[d] = true;
     }
-    const tw_tensor *element = tw_filled(t, 0, NULL, tw_scalar_operand(t, op, 0));
+    const tw_tensor *element = tw_build_filled(t->b, 0, NULL, tw_scalar_operand(t, op, 0));
     tw_give_tensor(t, op,
                    tw_build_insert_slice(t->b, element, destination, &(tw_slice){offsets, ones, ones, is_dropped}));
 }
@@ -241,7 +243,7 @@ static void translate_pad(tw_translator *t, const tw_mlir_op *op) {
     const tw_ix **low = host_list(t, op, "static_low", 1, rank, tw_build_host_index);
     const tw_ix **high = host_list(t, op, "static_high", 2, rank, tw_build_host_index);
     const tw_ix **loops = tw_build_pad_loops(t->b, source, low, high);
-    const tw_scalar *fill = *tw_run_body(t, op, rank, tw_index_scalars(t, rank, loops), op->results);
+    const tw_scalar *fill = *tw_run_body(t, op, rank, tw_index_scalars(t->ctx, rank, loops), op->results);
     tw_give_tensor(t, op, tw_build_pad(t->b, source, low, loops, fill));
 }
 

@@ -87,16 +87,6 @@ void tw_require_types(tw_translator *t, const tw_mlir_op *op, const char *what, 
     for (int i = 0; i < values.count; i++) tw_require_type(t, op, values.items[i].type, wanted.items[i]);
 }
 
-void tw_require_same_shape(tw_translator *t, const tw_tensor *a, const tw_tensor *b) {
-    if (a->rank != b->rank)
-        tw_raise(t->ctx, TW_INVALID, t->b->loc, "'%s' has operands of ranks %d and %d", t->b->name, a->rank, b->rank);
-    for (int d = 0; d < a->rank; d++)
-        if (a->shape[d] != b->shape[d])
-            tw_build_require_equal(
-                t->b, a->shape[d], b->shape[d],
-                tw_format(t->ctx, "the operands of '%s' have sizes {0} and {1} in dimension %d", t->b->name, d));
-}
-
 tw_mlir_types tw_types_of(tw_translator *t, tw_mlir_values values) {
     tw_mlir_types types = {0};
     TW_EACH (value, values) TW_PUSH(t->ctx, types, value->type);
@@ -223,6 +213,23 @@ const tw_scalar **tw_run_body(tw_translator *t, const tw_mlir_op *op, int count,
     return yields;
 }
 
+typedef struct {
+    tw_translator *t;
+    const tw_mlir_op *op;
+    tw_mlir_value like;
+} region_call;
+
+static const tw_scalar *call_region(tw_graph_builder *b, int count, const tw_scalar *const *args, void *data) {
+    (void)b;
+    region_call *r = data;
+    return *tw_run_body(r->t, r->op, count, args, (tw_mlir_values){&r->like, 1});
+}
+
+tw_callback tw_region_callback(tw_translator *t, const tw_mlir_op *op, tw_type yielded) {
+    return (tw_callback){call_region,
+                         TW_COPY(t->ctx, (&(region_call){t, op, {tw_mlir_scalar_type(t->ctx, yielded)}}), 1)};
+}
+
 /* Tensors */
 
 const tw_ix **tw_constant_shape(tw_translator *t, int rank, const int64_t *sizes) {
@@ -231,18 +238,8 @@ const tw_ix **tw_constant_shape(tw_translator *t, int rank, const int64_t *sizes
     return shape;
 }
 
-const tw_scalar **tw_index_scalars(tw_translator *t, int count, const tw_ix *const *index) {
-    const tw_scalar **scalars = TW_NEW(t->ctx, const tw_scalar *, count);
-    for (int i = 0; i < count; i++) scalars[i] = tw_scalar_index(t->ctx, TW_INDEX, index[i]);
-    return scalars;
-}
-
-const tw_tensor *tw_filled(tw_translator *t, int rank, const tw_ix *const *shape, const tw_scalar *value) {
-    return tw_build_map(t->b, rank, tw_build_loops(t->b, rank, shape), value);
-}
-
 const tw_tensor *tw_as_tensor(tw_translator *t, tw_built value) {
-    return value.tensor ? value.tensor : tw_filled(t, 0, NULL, value.scalar);
+    return value.tensor ? value.tensor : tw_build_filled(t->b, 0, NULL, value.scalar);
 }
 
 tw_built tw_from_tensor(tw_translator *t, const tw_tensor *tensor, const tw_mlir_type *type) {

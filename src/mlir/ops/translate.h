@@ -5,7 +5,7 @@
 #ifndef TW_MLIR_OPS_TRANSLATE_H
 #define TW_MLIR_OPS_TRANSLATE_H
 
-#include "ir/build/build.h"
+#include "ir/ops/composite.h"
 #include "mlir/parse/parse.h"
 
 /* What a value has become: one of the two. */
@@ -69,7 +69,6 @@ void tw_require_count(tw_translator *t, const tw_mlir_op *op, const char *what, 
 void tw_require_type(tw_translator *t, const tw_mlir_op *op, const tw_mlir_type *type, const tw_mlir_type *wanted);
 void tw_require_types(tw_translator *t, const tw_mlir_op *op, const char *what, tw_mlir_values values,
                       tw_mlir_types wanted);
-void tw_require_same_shape(tw_translator *t, const tw_tensor *a, const tw_tensor *b);
 tw_mlir_types tw_types_of(tw_translator *t, tw_mlir_values values);
 
 /* Attributes */
@@ -96,13 +95,13 @@ const tw_region *tw_need_region(tw_translator *t, const tw_mlir_op *op, int numb
 /* The same for the scalar body of a structured op, which must yield the elements of `like`. */
 const tw_scalar **tw_run_body(tw_translator *t, const tw_mlir_op *op, int count, const tw_scalar *const *arguments,
                               tw_mlir_values like);
+/* The same as a function that yields one scalar. */
+tw_callback tw_region_callback(tw_translator *t, const tw_mlir_op *op, tw_type yielded);
 tw_built *tw_built_scalars(tw_translator *t, int count, const tw_scalar *const *scalars);
 
 /* Tensors */
 
 const tw_ix **tw_constant_shape(tw_translator *t, int rank, const int64_t *sizes);
-const tw_scalar **tw_index_scalars(tw_translator *t, int count, const tw_ix *const *index);
-const tw_tensor *tw_filled(tw_translator *t, int rank, const tw_ix *const *shape, const tw_scalar *value);
 /* A scalar crosses a function's or a block's boundary as a tensor of rank 0. */
 const tw_tensor *tw_as_tensor(tw_translator *t, tw_built value);
 tw_built tw_from_tensor(tw_translator *t, const tw_tensor *tensor, const tw_mlir_type *type);
@@ -113,11 +112,11 @@ const tw_tensor *tw_new_input(tw_translator *t, tw_tensor_kind kind, const tw_ml
 tw_built tw_constant(tw_translator *t, const tw_mlir_op *op, const tw_attribute *value, const tw_mlir_type *type);
 tw_integers tw_dense_integers(tw_translator *t, const tw_mlir_op *op, const tw_attribute *dense);
 
-/* ops_tensor.c: an insert_slice or a parallel_insert_slice, into `destination` in place of its own */
+/* tensor.c: an insert_slice or a parallel_insert_slice, into `destination` in place of its own */
 
 const tw_tensor *tw_insert_slice(tw_translator *t, const tw_mlir_op *op, const tw_tensor *destination);
 
-/* ops_linalg.c */
+/* linalg.c */
 
 typedef const tw_scalar *tw_named_body(tw_translator *t, const tw_mlir_op *op, const tw_scalar *const *elements);
 
@@ -134,7 +133,7 @@ void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg
 tw_linalg_form tw_identity_form(tw_translator *t, const tw_mlir_op *op); /* a scalar operand has an empty map */
 tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_count); /* from `indexing_maps` */
 
-/* ops_func.c */
+/* func.c */
 
 tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
                                    const tw_mlir_op *function);

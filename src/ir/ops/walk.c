@@ -1,4 +1,4 @@
-#include "ir/build/sequence.h"
+#include "ir/ops/walk.h"
 
 tw_walk tw_begin_walk(tw_graph_builder *b, int rank, const tw_ix *const *shape, int dimension, const tw_ix *steps) {
     return (tw_walk){rank, dimension, tw_build_loops(b, rank, shape), tw_ix_var(b->ctx, steps), tw_fold_token(b->ctx)};

@@ -1,6 +1,6 @@
 /* Ops in which each element of the result walks along one dimension of a tensor. */
-#ifndef TW_IR_BUILD_SEQUENCE_H
-#define TW_IR_BUILD_SEQUENCE_H
+#ifndef TW_IR_OPS_WALK_H
+#define TW_IR_OPS_WALK_H
 
 #include "ir/build/build.h"
 

@@ -1,30 +1,27 @@
-#include "mlir/ops/ordering.h"
+/* Sorting, out of ops in which every element finds its own origin. Short runs are ordered by comparing all pairs, and
+ * then merged two at a time by binary searches. */
+#include "ir/ops/sort.h"
 
-#include "ir/build/sequence.h"
+#include "ir/build/parts.h"
+#include "ir/ops/walk.h"
 
 #include <math.h>
 
 enum { FIRST_RUN = 64, GREATEST_F8E4M3FN = 448 };
 
 typedef struct {
-    tw_translator *t;
-    const tw_mlir_op *op;
+    tw_graph_builder *b;
     tw_ordering o; /* with the tensors as far as they are ordered */
     const tw_ix *length;
     const tw_check *check;
 } sorter;
 
-const tw_scalar *tw_run_comparison(tw_translator *t, const tw_mlir_op *op, int count, const tw_scalar *const *args) {
-    tw_mlir_value verdict = {tw_mlir_scalar_type(t->ctx, TW_I1)};
-    return *tw_run_body(t, op, count, args, (tw_mlir_values){&verdict, 1});
-}
-
 static tw_walk begin(const sorter *s, const tw_ix *const *shape, const tw_ix *steps) {
-    return tw_begin_walk(s->t->b, s->o.tensors.items[0]->rank, shape, s->o.dimension, steps);
+    return tw_begin_walk(s->b, s->o.tensors.items[0]->rank, shape, s->o.dimension, steps);
 }
 
 static const tw_tensor *build(const sorter *s, const tw_walk *w, const tw_scalar *value) {
-    return tw_build_map(s->t->b, w->rank, w->loops, value);
+    return tw_build_map(s->b, w->rank, w->loops, value);
 }
 
 static const tw_scalar *as_integer(tw_context *ctx, const tw_ix *e, tw_type type) {
@@ -33,9 +30,9 @@ static const tw_scalar *as_integer(tw_context *ctx, const tw_ix *e, tw_type type
 
 /* Comparing */
 
-/* The region's arguments for the elements at two positions, which are first moved inside the row. */
+/* The comparison's arguments for the elements at two positions, which are first moved inside the row. */
 static const tw_scalar **keys_at(const sorter *s, const tw_walk *w, const tw_ix *first, const tw_ix *second) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_ix *at[] = {first, second}, *last = tw_ix_plus(ctx, s->length, -1);
     const tw_scalar **keys = TW_NEW(ctx, const tw_scalar *, 2 * (size_t)s->o.tensors.count);
     for (int i = 0; i < 2 * s->o.tensors.count; i++)
@@ -44,29 +41,29 @@ static const tw_scalar **keys_at(const sorter *s, const tw_walk *w, const tw_ix 
     return keys;
 }
 
-/* Whether the region puts the two elements one way round and not the other; *forward says which. */
-static const tw_scalar *region_orders(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
+/* Whether the comparison puts the two elements one way round and not the other; *forward says which. */
+static const tw_scalar *comparison_orders(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
     const int count = 2 * s->o.key_count;
-    const tw_scalar **swapped = TW_NEW(s->t->ctx, const tw_scalar *, count);
+    const tw_scalar **swapped = TW_NEW(s->b->ctx, const tw_scalar *, count);
     for (int i = 0; i < count; i++) swapped[i] = keys[i ^ 1];
-    *forward = tw_run_comparison(s->t, s->op, count, keys);
-    return tw_scalar_binary(s->t->ctx, TW_OP_XORI, *forward, tw_run_comparison(s->t, s->op, count, swapped));
+    *forward = tw_call_back(s->b, s->o.before, count, keys);
+    return tw_scalar_binary(s->b->ctx, TW_OP_XORI, *forward, tw_call_back(s->b, s->o.before, count, swapped));
 }
 
-/* Whether the region, given two elements that differ only in one key, ties NaN with a number. */
+/* Whether the comparison, given two elements that differ only in one key, ties NaN with a number. */
 static const tw_scalar *ties_nan(const sorter *s, const tw_scalar *const *keys, int key) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_scalar **probe = TW_NEW(ctx, const tw_scalar *, 2 * (size_t)s->o.key_count), *forward;
     for (int i = 0; i < 2 * s->o.key_count; i++)
         probe[i] = tw_type_is_float(keys[i]->type) ? tw_scalar_float(ctx, keys[i]->type, i == 2 * key ? NAN : 1)
                                                    : keys[i & ~1];
-    return tw_test_not(ctx, region_orders(s, probe, &forward));
+    return tw_test_not(ctx, comparison_orders(s, probe, &forward));
 }
 
-/* Unless the region gives NaN a place, NaN counts as greater than any number, as in NumPy and PyTorch. No value is, so
- * the region is shown the greatest one for NaN and zero for a number that meets it. */
+/* Unless the comparison gives NaN a place, NaN counts as greater than any number, as in NumPy and PyTorch. No value is,
+ * so the comparison is shown the greatest one for NaN and zero for a number that meets it. */
 static const tw_scalar **with_nan_greatest(const sorter *s, const tw_scalar *const *keys) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_scalar **shown = TW_COPY(ctx, keys, 2 * (size_t)s->o.key_count);
     for (int i = 0; i < 2 * s->o.key_count; i += 2) {
         const tw_type type = keys[i]->type;
@@ -86,13 +83,13 @@ static const tw_scalar **with_nan_greatest(const sorter *s, const tw_scalar *con
 }
 
 static const tw_scalar *are_ordered(const sorter *s, const tw_scalar *const *keys, const tw_scalar **forward) {
-    if (s->o.key_count) return region_orders(s, with_nan_greatest(s, keys), forward);
-    *forward = tw_scalar_binary(s->t->ctx, TW_OP_SLT, keys[0], keys[1]);
-    return tw_scalar_binary(s->t->ctx, TW_OP_NE, keys[0], keys[1]);
+    if (s->o.key_count) return comparison_orders(s, with_nan_greatest(s, keys), forward);
+    *forward = tw_scalar_binary(s->b->ctx, TW_OP_SLT, keys[0], keys[1]);
+    return tw_scalar_binary(s->b->ctx, TW_OP_NE, keys[0], keys[1]);
 }
 
 static const tw_scalar *goes_before(const sorter *s, const tw_scalar *const *keys, const tw_scalar *is_earlier) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_scalar *forward, *is_decided = are_ordered(s, keys, &forward);
     if (s->o.has_labels)
         is_earlier = tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_EQ, keys[2], keys[3]), is_earlier,
@@ -102,7 +99,7 @@ static const tw_scalar *goes_before(const sorter *s, const tw_scalar *const *key
 
 /* Moves each tensor's elements to where `origin` has their positions. One outside the row is a fault. */
 static void reorder(sorter *s, const tw_tensor *origin) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     tw_tensor_list moved = {0};
     TW_EACH (tensor, s->o.tensors) {
         const tw_walk w = begin(s, origin->shape, s->length);
@@ -118,14 +115,14 @@ static void reorder(sorter *s, const tw_tensor *origin) {
 /* All pairs */
 
 static const tw_ix *run_start(const sorter *s, const tw_walk *w, const tw_ix *run) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     if (run == s->length) return tw_ix_const(ctx, 0);
     return tw_ix_mul(ctx, tw_ix_div(ctx, w->loops[w->dimension], run), run);
 }
 
 /* For each element, its place in the row once its run is in order. */
 static const tw_tensor *places(const sorter *s, const tw_ix *run, tw_type type) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_walk w = begin(s, s->o.tensors.items[0]->shape, run);
     const tw_ix *own = w.loops[w.dimension], *start = run_start(s, &w, run), *other = tw_ix_add(ctx, start, w.step);
     const tw_scalar *counts = tw_test_and(ctx, tw_test_less(ctx, other, s->length),
@@ -138,7 +135,7 @@ static const tw_tensor *places(const sorter *s, const tw_ix *run, tw_type type) 
 
 /* For each place within `shape`, the position of the element that goes there, or -1. */
 static const tw_tensor *origins(const sorter *s, const tw_tensor *place, const tw_ix *run, const tw_ix *const *shape) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_type type = place->type;
     const tw_walk w = begin(s, shape, run);
     const tw_ix *other = tw_ix_min(ctx, tw_ix_add(ctx, run_start(s, &w, run), w.step), tw_ix_plus(ctx, s->length, -1));
@@ -190,7 +187,7 @@ typedef struct {
 } pair;
 
 static pair pair_at(const sorter *s, const tw_walk *w, int64_t run) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_ix *start = run_start(s, w, tw_ix_const(ctx, 2 * run));
     return (pair){start, tw_ix_min(ctx, tw_ix_plus(ctx, start, run), s->length),
                   tw_ix_min(ctx, tw_ix_plus(ctx, start, 2 * run), s->length)};
@@ -198,7 +195,7 @@ static pair pair_at(const sorter *s, const tw_walk *w, int64_t run) {
 
 /* For each place, how many elements of the first run are there or before it.  */
 static const tw_tensor *count_from_first(const sorter *s, int64_t run) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_walk w = begin(s, s->o.tensors.items[0]->shape, search_steps(ctx, run));
     const pair p = pair_at(s, &w, run);
     const tw_ix *count = count_to_try(ctx, &w, run);
@@ -214,7 +211,7 @@ static const tw_tensor *count_from_first(const sorter *s, int64_t run) {
 
 /* A count that rises by 0 or 1 from place to place takes each element once. Any other gets the origin -1. */
 static const tw_tensor *merged_origins(const sorter *s, int64_t run, const tw_ix *const *shape) {
-    tw_context *ctx = s->t->ctx;
+    tw_context *ctx = s->b->ctx;
     const tw_tensor *counts = count_from_first(s, run);
     const tw_walk w = begin(s, shape, s->length);
     const pair p = pair_at(s, &w, run);
@@ -234,12 +231,16 @@ static const tw_tensor *merged_origins(const sorter *s, int64_t run, const tw_ix
         tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_ULE, rise, one), origin, tw_scalar_int(ctx, TW_I32, -1)));
 }
 
-tw_tensor_list tw_build_ordered(tw_translator *t, const tw_mlir_op *op, const tw_ordering *o,
-                                const tw_ix *const *shape) {
-    tw_context *ctx = t->ctx;
+tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_ix *const *shape) {
+    tw_context *ctx = b->ctx;
     const tw_ix *const *whole = o->tensors.items[0]->shape;
-    sorter s = {t, op, *o, whole[o->dimension],
-                tw_build_check(t->b, tw_format(ctx, "%s: its comparison gives these values no order", op->kind->name))};
+    TW_EACH (tensor, o->tensors) tw_build_require_same_shape(b, *tensor, o->tensors.items[0]);
+    for (int d = 0; d < o->tensors.items[0]->rank; d++)
+        if (shape[d] != whole[d])
+            tw_build_require(b, tw_test_nonnegative(ctx, tw_ix_sub(ctx, whole[d], shape[d])),
+                             "top-k cannot pick {0} of {1}", 2, (const tw_ix *[]){shape[d], whole[d]});
+    sorter s = {b, *o, whole[o->dimension],
+                tw_build_check(b, tw_build_message(b, "its comparison gives these values no order"))};
     const bool is_narrow = s.length->hi <= INT32_MAX;
     const bool merges = tw_is_merged(s.length);
     const tw_ix *first_run = merges ? tw_ix_const(ctx, FIRST_RUN) : s.length;
@@ -247,4 +248,30 @@ tw_tensor_list tw_build_ordered(tw_translator *t, const tw_mlir_op *op, const tw
     for (int64_t run = FIRST_RUN; merges && run < s.length->hi; run *= 2)
         reorder(&s, merged_origins(&s, run, 2 * run < s.length->hi ? whole : shape));
     return s.o.tensors;
+}
+
+const tw_tensor **tw_build_best(tw_graph_builder *b, const tw_ordering *o, const tw_tensor *const *starts) {
+    enum { VALUE, LABEL, BEST_VALUE, BEST_LABEL, OPERANDS };
+    const int rank = o->tensors.items[0]->rank;
+    const tw_ix **dims = tw_build_dims(b->ctx, rank), *kept[TW_MAX_RANK];
+    for (int d = 0; d < rank - 1; d++) kept[d] = dims[d + (d >= o->dimension)];
+    bool is_reduction[TW_MAX_RANK] = {0};
+    is_reduction[o->dimension] = true;
+    const tw_operand operands[OPERANDS] = {{o->tensors.items[0], NULL, dims},
+                                           {o->tensors.items[1], NULL, dims},
+                                           {starts[0], NULL, kept},
+                                           {starts[1], NULL, kept}};
+    tw_structured reduction = {rank, 2, 2, dims, is_reduction, operands};
+    tw_build_structured_begin(b, &reduction);
+    const tw_scalar *const *in = reduction.elements;
+    const tw_scalar *is_better = tw_call_back(b, o->before, 2, (const tw_scalar *[]){in[VALUE], in[BEST_VALUE]});
+    const tw_scalar *yields[] = {tw_scalar_select(b->ctx, is_better, in[VALUE], in[BEST_VALUE]),
+                                 tw_scalar_select(b->ctx, is_better, in[LABEL], in[BEST_LABEL])};
+    return tw_build_structured_end(b, &reduction, yields);
+}
+
+const tw_tensor *tw_build_positions(tw_graph_builder *b, const tw_tensor *like, int dimension, tw_type type) {
+    const tw_ix **loops = tw_build_loops(b, like->rank, like->shape);
+    const tw_scalar *position = tw_scalar_index(b->ctx, TW_INDEX, loops[dimension]);
+    return tw_build_map(b, like->rank, loops, tw_convert_scalar(b->ctx, position, type, false));
 }

@@ -287,7 +287,7 @@ static void a_gpu_thread_moves_halves_in_wide_accesses_without_converting(tw_con
     add_staging_probe(f, TW_F16);
     const char *source = source_of(f->k);
     CU_ASSERT_EQUAL(occurrences(source, "uint4 *)"), 8);
-    CU_ASSERT_EQUAL(occurrences(source, "g0["), 0);
+    CU_ASSERT_EQUAL(occurrences(source, "in0["), 0);
     CU_ASSERT_EQUAL(occurrences(source, "f16"), 0);
 }
 
@@ -305,7 +305,7 @@ static const char *diamonds(tw_context *ctx, int depth) {
 }
 
 static void a_value_used_under_many_conditions_is_printed_once(tw_context *ctx) {
-    CU_ASSERT_EQUAL(occurrences(diamonds(ctx, 60), "(g0 + "), 1);
+    CU_ASSERT_EQUAL(occurrences(diamonds(ctx, 60), "(in0 + "), 1);
 }
 
 static void equal_kernels_have_equal_text(tw_context *ctx) {

@@ -42,10 +42,35 @@ static tw_status hand_over_text(const char *text, char **out, tw_error **error) 
     return *out ? TW_OK : tw_fail_no_memory(error);
 }
 
+typedef struct {
+    const tw_batch *batch;
+    const char *text;
+} source_job;
+
+static void write_source(tw_context *ctx, void *data) {
+    source_job *job = data;
+    tw_kernel_list kernels = {0};
+    TW_EACH (request, job->batch->requests) {
+        const tw_dispatch *dispatch = job->batch->instance->dispatches[request->dispatch].source;
+        tw_text ops = {0};
+        TW_EACH (op, dispatch->ops)
+            tw_text_printf(ctx, &ops, "%s%s (line %u)", ops.size ? ", " : "", (*op)->name, (*op)->loc.line);
+        for (int i = 0, count = request->variant->launches.count; i < count; i++) {
+            request->kernels[i].comment = tw_format(ctx, "// dispatch %d%s: %s\n// schedule: %s\n", request->dispatch,
+                                                    count > 1 ? tw_format(ctx, ", launch %d of %d", i + 1, count) : "",
+                                                    ops.chars, request->variant->schedule);
+            TW_PUSH(ctx, kernels, request->kernels[i]);
+        }
+    }
+    job->text = kernels.count
+                    ? tw_print_source(ctx, job->batch->program->backend->dialect, kernels.count, kernels.items)
+                    : "/* This program needs no kernel. */\n";
+}
+
 static tw_status print_source(tw_batch *batch, void *out, tw_error **error) {
-    tw_source_files files;
-    TW_TRY(tw_batch_sources(batch, 1, &files, error));
-    return hand_over_text(files.count ? files.items[0].source : "/* This program needs no kernel. */\n", out, error);
+    source_job job = {batch};
+    TW_TRY(tw_protect(batch->ctx, write_source, &job, error));
+    return hand_over_text(job.text, out, error);
 }
 
 tw_status tw_emit_source(tw_module *module, const char *target, const char *architecture, const tw_options *options,

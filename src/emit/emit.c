@@ -5,6 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum { MAX_LABEL = 96 }; /* so that a name fits on a line */
+
 /* A kernel's parameters, and the arguments that a wrapper passes for them. */
 typedef struct {
     tw_text parameters, arguments;
@@ -33,7 +35,7 @@ static signature signature_of(tw_printer *p) {
     }
     if (kernel->has_status) add_pointer(p, &s, "uint", "status", kernel->globals.count);
     for (int i = 0; i < kernel->symbols.count; i++)
-        add_parameter(p, &s, tw_format(p->ctx, "long s%d", i), tw_format(p->ctx, "symbols[%d]", i));
+        add_parameter(p, &s, tw_format(p->ctx, "long symbol%d", i), tw_format(p->ctx, "symbols[%d]", i));
     for (int i = 0; i < kernel->maps.count; i++) {
         const char *number = tw_format(p->ctx, "%d", i);
         add_parameter(p, &s, tw_fill(p, tw_uniform(TW_C_INT), p->dialect->tensor_map, 1, &number), NULL);
@@ -42,19 +44,20 @@ static signature signature_of(tw_printer *p) {
     return s;
 }
 
-static void bind_scalar(tw_printer *p, const tw_ix *leaf, const char *text) {
+static void bind_scalar(tw_printer *p, const tw_ix *leaf, const char *stem, const char *text) {
     if (!leaf || tw_ix_is_const(leaf)) return;
     const tw_c_type type = tw_uniform(tw_index_element(p, leaf->lo, leaf->hi, false));
-    tw_bind_leaf(p, leaf, tw_define(p, tw_spell(p, type, "($T)%s", text)), NULL);
+    tw_bind_leaf(p, leaf, tw_define(p, stem, tw_spell(p, type, "($T)%s", text)), NULL);
 }
 
 static void bind_leaves(tw_printer *p) {
     const tw_kernel *kernel = p->kernel;
-    bind_scalar(p, kernel->workgroup, p->dialect->workgroup);
-    bind_scalar(p, kernel->thread, kernel->threads > 1 ? p->dialect->thread : "0");
+    bind_scalar(p, kernel->workgroup, "workgroup", p->dialect->workgroup);
+    bind_scalar(p, kernel->thread, "thread", kernel->threads > 1 ? p->dialect->thread : "0");
     for (int i = 0; i < kernel->symbols.count; i++)
-        bind_scalar(p, kernel->symbols.items[i], tw_format(p->ctx, "s%d", i));
-    if (kernel->lane) tw_bind_leaf(p, kernel->lane, tw_define(p, tw_spell(p, tw_varying(TW_C_INT), "@lanes()")), NULL);
+        bind_scalar(p, kernel->symbols.items[i], "size", tw_format(p->ctx, "symbol%d", i));
+    if (kernel->lane)
+        tw_bind_leaf(p, kernel->lane, tw_define(p, "lane", tw_spell(p, tw_varying(TW_C_INT), "@lanes()")), NULL);
 }
 
 static void declare_locals(tw_printer *p) {
@@ -85,7 +88,7 @@ static void declare_registers(tw_printer *p, const tw_buffer *buffer) {
 }
 
 /* The statements come first, since they decide how registers are declared. */
-static const char *print_function_body(tw_printer *p) {
+static tw_text print_function_body(tw_printer *p) {
     tw_find_raw_registers(p);
     bind_leaves(p);
     tw_emit_body(p, p->kernel->body);
@@ -95,19 +98,21 @@ static const char *print_function_body(tw_printer *p) {
     declare_locals(p);
     TW_EACH (buffer, p->kernel->registers) declare_registers(p, *buffer);
     tw_text_append(p->ctx, &p->body, statements.chars, statements.size);
-    return p->body.chars;
+    return p->body;
 }
 
 tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, const tw_kernel *kernel) {
     tw_block_scope outermost = {.depth = 1};
     tw_printer p = {ctx, dialect, kernel, .scope = &outermost};
+    tw_name_buffers(&p);
     const signature s = signature_of(&p);
-    const char *body = print_function_body(&p), *threads = tw_format(ctx, "%d", kernel->threads);
+    const tw_text body = print_function_body(&p);
+    const char *threads = tw_format(ctx, "%d", kernel->threads);
     const char *resident = tw_format(ctx, "%d", kernel->resident);
-    const char *content = tw_format(ctx, "%s %s %s %s", threads, resident, s.parameters.chars, body);
-    tw_printed_kernel printed = {tw_format(ctx, "%s_%016" PRIx64, kernel->label ? kernel->label : "kernel",
-                                           (uint64_t)XXH3_64bits(content, strlen(content)))};
-    tw_find_helpers(ctx, dialect, content, &printed);
+    const char *outline = tw_format(ctx, "%s %s %s", threads, resident, s.parameters.chars);
+    const uint64_t hash = XXH3_64bits_withSeed(body.chars, body.size, XXH3_64bits(outline, strlen(outline)));
+    tw_printed_kernel printed = {
+        tw_format(ctx, "%.*s_%016" PRIx64, MAX_LABEL, kernel->label ? kernel->label : "kernel", hash)};
 
     const tw_c_type unused = tw_uniform(TW_C_INT);
     const char *head = tw_fill(&p, unused, dialect->signature, 4,
@@ -115,7 +120,12 @@ tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, co
     const char *wrapper =
         dialect->wrapper ? tw_fill(&p, unused, dialect->wrapper, 2, (const char *[]){printed.name, s.arguments.chars})
                          : "";
-    printed.code = tw_format(ctx, "%s {\n%s}\n%s", head, body, wrapper);
+    tw_text code = {0};
+    tw_text_printf(ctx, &code, "%s {\n", head);
+    tw_text_append(ctx, &code, body.chars, body.size);
+    tw_text_printf(ctx, &code, "}\n%s", wrapper);
+    printed.code = code.chars;
+    tw_find_helpers(ctx, dialect, printed.code, &printed);
     return printed;
 }
 
@@ -126,9 +136,21 @@ const char *tw_print_source(tw_context *ctx, const tw_dialect *dialect, int coun
     for (int i = 0; i < count; i++)
         TW_EACH (helper, kernels[i].helpers)
             if (tw_map_visit(ctx, &seen, tw_intern_text(ctx, tw_format(ctx, "%s", *helper))))
-                tw_text_printf(ctx, &source, "%s", *helper);
-    for (int i = 0; i < count; i++)
-        if (tw_map_visit(ctx, &seen, tw_intern_text(ctx, tw_format(ctx, "%s", kernels[i].name))))
-            tw_text_printf(ctx, &source, "\n%s", kernels[i].code);
+                tw_append_wrapped(ctx, &source, *helper);
+    tw_map comments = {0};
+    TW_LIST(const tw_printed_kernel *) distinct = {0};
+    for (const tw_printed_kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+        const char *name = tw_intern_text(ctx, tw_format(ctx, "%s", kernel->name));
+        if (!tw_map_get(&comments, name)) {
+            tw_map_put(ctx, &comments, name, TW_NEW(ctx, tw_text, 1));
+            TW_PUSH(ctx, distinct, kernel);
+        }
+        tw_text_printf(ctx, tw_map_get(&comments, name), "%s", kernel->comment ? kernel->comment : "");
+    }
+    TW_EACH (kernel, distinct) {
+        const tw_text *comment = tw_map_get(&comments, tw_intern_text(ctx, (*kernel)->name));
+        tw_append_wrapped(ctx, &source, tw_format(ctx, "\n%s", comment->chars));
+        tw_append_wrapped(ctx, &source, (*kernel)->code);
+    }
     return source.chars;
 }

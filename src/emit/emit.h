@@ -13,13 +13,15 @@ typedef struct tw_dialect tw_dialect;
  * aligned to TW_LOCAL_ALIGNMENT. */
 typedef struct {
     const char *name;              /* made from a hash of the code, so equal kernels have equal names and texts */
+    const char *comment;           /* lines to put before it, or NULL. No part of its name, nor of what is compiled. */
     const char *code;              /* the entry point alone */
     TW_LIST(const char *) helpers; /* the definitions that it needs, each after those that it uses */
 } tw_printed_kernel;
 
 tw_printed_kernel tw_print_kernel(tw_context *ctx, const tw_dialect *dialect, const tw_kernel *kernel);
 
-/* A whole source file that needs no header: the helpers and the kernels, each once. */
+/* A whole source file that needs no header: the helpers and the kernels, each once, under the comments of all its
+ * equals. No line passes 160 columns. */
 const char *tw_print_source(tw_context *ctx, const tw_dialect *dialect, int count, const tw_printed_kernel *kernels);
 
 #endif

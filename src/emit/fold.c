@@ -76,13 +76,13 @@ static const tw_mask *print_condition(tw_printer *p, loop_nest *nest, const tw_m
     tw_c_value test = tw_convert(p, tw_emit_alone(p, tw_root_region(p, mask), nest->fold.condition), type);
     if (stepping.text) test = tw_spell(p, type, "(%s | @not(%s))", test.text, stepping.text);
     tw_line(p, "%s &= %s;", running, test.text);
-    return continue_where(p, nest, mask, tw_define(p, nest->running));
+    return continue_where(p, nest, mask, tw_define(p, "goes_on", nest->running));
 }
 
 static void print_step(tw_printer *p, loop_nest *nest, const tw_mask *mask) {
     const tw_fold *fold = &nest->fold;
     tw_c_value *carried = TW_NEW(p->ctx, tw_c_value, fold->count), *updated = TW_NEW(p->ctx, tw_c_value, fold->count);
-    for (int i = 0; i < fold->count; i++) carried[i] = tw_define(p, nest->variables[i]);
+    for (int i = 0; i < fold->count; i++) carried[i] = tw_define(p, "so_far", nest->variables[i]);
     const tw_binding *hidden = tw_bind_leaf(p, fold->token, (tw_c_value){{TW_C_INT, nest->is_vector}}, carried);
     if (fold->condition) mask = print_condition(p, nest, mask);
 
@@ -102,16 +102,16 @@ static void print_level(tw_printer *p, loop_nest *nest, tw_region *region, int l
 
 static void print_loop(tw_printer *p, loop_nest *nest, const tw_mask *mask, tw_c_value extent, int level) {
     const tw_ix *var = nest->fold.loops[level];
-    const tw_c_value counter = {tw_uniform(tw_index_element(p, 0, var->extent->hi, false)), tw_new_name(p, 'i')};
+    const tw_c_value counter = {tw_uniform(tw_index_element(p, 0, var->extent->hi, false)), tw_new_name(p, "step")};
     const char *bound = extent.type.is_vector ? "" : tw_format(p->ctx, "%s < %s", counter.text, extent.text);
     tw_open_block(p, tw_spell(p, counter.type, "for ($T %s = 0; %s; %s++)", counter.text, bound, counter.text).text);
     const tw_binding *hidden = tw_bind_leaf(p, var, counter, NULL);
     if (extent.type.is_vector) {
         const char *count = tw_convert(p, counter, extent.type).text;
         const char *test = tw_spell(p, extent.type, "@lt(%s, %s)", count, extent.text).text;
-        mask = continue_where(p, nest, mask, tw_define(p, (tw_c_value){tw_varying(TW_C_MASK), test}));
+        mask = continue_where(p, nest, mask, tw_define(p, "goes_on", (tw_c_value){tw_varying(TW_C_MASK), test}));
     }
-    if (nest->fold.condition) mask = continue_where(p, nest, mask, tw_define(p, nest->running));
+    if (nest->fold.condition) mask = continue_where(p, nest, mask, tw_define(p, "goes_on", nest->running));
     if (level + 1 < nest->fold.loop_count)
         print_level(p, nest, tw_root_region(p, mask), level + 1);
     else
@@ -132,8 +132,8 @@ static void print_level(tw_printer *p, loop_nest *nest, tw_region *region, int l
     if (test) tw_close_block(p);
 }
 
-static tw_c_value declare(tw_printer *p, tw_c_type type, tw_c_value initial) {
-    const tw_c_value variable = {type, tw_new_name(p, 'c')};
+static tw_c_value declare(tw_printer *p, const char *stem, tw_c_type type, tw_c_value initial) {
+    const tw_c_value variable = {type, tw_new_name(p, tw_format(p->ctx, "running_%s", stem))};
     tw_line(p, "%s %s = %s;", tw_c_type_name(p, type), variable.text, tw_convert(p, initial, type).text);
     return variable;
 }
@@ -149,10 +149,11 @@ const tw_c_value *tw_emit_fold(tw_printer *p, tw_region *region, const tw_scalar
     nest.variables = TW_NEW(p->ctx, tw_c_value, nest.fold.count);
     for (int i = 0; i < nest.fold.count; i++) {
         const tw_c_value initial = tw_emit_value(p, region, nest.fold.inits[i]);
-        nest.variables[i] = declare(p, (tw_c_type){initial.type.element, nest.is_vector}, initial);
+        nest.variables[i] = declare(p, tw_value_stem(p, nest.fold.updates[i]),
+                                    (tw_c_type){initial.type.element, nest.is_vector}, initial);
     }
     if (nest.fold.condition)
-        nest.running = declare(p, (tw_c_type){TW_C_MASK, nest.is_vector}, tw_integer_literal(p, TW_C_MASK, 1));
+        nest.running = declare(p, "test", (tw_c_type){TW_C_MASK, nest.is_vector}, tw_integer_literal(p, TW_C_MASK, 1));
     print_level(p, &nest, region, 0);
     tw_remember(p, &p->values, region, fold, nest.variables, nest.fold.count);
     return nest.variables;

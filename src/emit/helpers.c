@@ -1,6 +1,7 @@
 /* Finds the helpers that some code mentions in its dialect's libraries, and those that they mention in turn. */
 #include "emit/template.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +25,6 @@ typedef struct {
 } finder;
 
 static const char MARKER[] = "\n//@";
-static const char WORD_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
@@ -134,12 +134,10 @@ static void require(finder *f, span word) {
 
 static void scan(finder *f, const char *code) {
     while (*code) {
-        if (*code < 'A') {
-            code++;
-            continue;
-        }
-        const size_t size = strspn(code, WORD_CHARACTERS);
-        if (size >= strlen("int") && code[1] > '9') require(f, (span){code, size});
+        size_t size = 0;
+        bool has_underscore = false; /* as most of a kernel's own names have, but no type's */
+        for (; isalnum((unsigned char)code[size]) || code[size] == '_'; size++) has_underscore |= code[size] == '_';
+        if (has_underscore ? starts_with(code, "tw_") : size >= strlen("int")) require(f, (span){code, size});
         code += size ? size : 1;
     }
 }

@@ -126,7 +126,7 @@ static tw_c_value print_division(tw_printer *p, tw_region *region, const tw_ix *
         return tw_spell(p, type, "%s & %" PRId64, a, divisor->constant - 1);
     }
     tw_c_value b = print_as(p, region, divisor, type);
-    if (divisor->lo < 1) b = tw_share(p, tw_spell(p, type, "@max(%s, @splat(1))", b.text));
+    if (divisor->lo < 1) b = tw_share(p, "divisor", tw_spell(p, type, "@max(%s, @splat(1))", b.text));
     return tw_spell(p, type, "@%s%s(%s, %s)", e->args[0]->lo < 0 ? "floor_" : "", is_quotient ? "quotient" : "modulo",
                     a, b.text);
 }
@@ -145,17 +145,21 @@ static tw_c_value print_opaque(tw_printer *p, tw_region *region, const tw_ix *e)
     const tw_scalar *s = e->payload;
     const tw_c_value value = tw_emit_value(p, region, s);
     const tw_c_type type = working_type(p, e);
-    return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, tw_convert(p, value, type)) : tw_convert(p, value, type);
+    return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, "index", tw_convert(p, value, type))
+                                            : tw_convert(p, value, type);
 }
 
 static tw_c_value print_compound(tw_printer *p, tw_region *region, const tw_ix *e) {
+    const tw_buffer *addressed = p->addressed;
+    const char *stem = addressed ? tw_format(p->ctx, "%s_at", tw_buffer_name(p, addressed)) : tw_index_stem(p, e);
+    p->addressed = NULL;
     switch (e->kind) {
     case TW_IX_OPAQUE: return print_opaque(p, region, e);
-    case TW_IX_SUM: return tw_share(p, print_sum(p, region, e));
-    case TW_IX_PRODUCT: return tw_share(p, print_product(p, region, e));
+    case TW_IX_SUM: return tw_share(p, stem, print_sum(p, region, e));
+    case TW_IX_PRODUCT: return tw_share(p, stem, print_product(p, region, e));
     case TW_IX_DIV:
-    case TW_IX_MOD: return tw_share(p, print_division(p, region, e));
-    default: return tw_share(p, print_extreme(p, region, e));
+    case TW_IX_MOD: return tw_share(p, stem, print_division(p, region, e));
+    default: return tw_share(p, stem, print_extreme(p, region, e));
     }
 }
 
@@ -206,7 +210,8 @@ static tw_c_value print_vector_test(tw_printer *p, tw_region *region, const tw_i
     tw_c_value bound = tw_emit_index(p, region, right);
     if (magnitude(right) > INT32_MAX)
         bound = tw_share(
-            p, tw_spell(p, bound.type, "@min(@max(%s, %" PRId64 "), %" PRId64 ")", bound.text, left->lo, left->hi + 1));
+            p, "bound",
+            tw_spell(p, bound.type, "@min(@max(%s, %" PRId64 "), %" PRId64 ")", bound.text, left->lo, left->hi + 1));
     const char *lanes = print_as(p, region, left, type).text;
     return tw_spell(p, type, "@le(%s, %s)", tw_convert(p, bound, type).text, lanes);
 }
@@ -224,5 +229,5 @@ static tw_c_value print_scalar_test(tw_printer *p, tw_region *region, const tw_i
 tw_c_value tw_emit_test(tw_printer *p, tw_region *region, const tw_ix *e) {
     tw_c_value test = tw_varies(p, e->leaves) ? print_vector_test(p, region, e) : print_scalar_test(p, region, e);
     test.type.element = TW_C_MASK;
-    return tw_share(p, test);
+    return tw_share(p, "inside", test);
 }

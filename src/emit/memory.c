@@ -6,15 +6,10 @@
 
 enum { WORD_BYTES = 4 };
 
-const char *tw_buffer_name(tw_printer *p, const tw_buffer *buffer) {
-    static const char prefixes[] = {[TW_SPACE_GLOBAL] = 'g', [TW_SPACE_LOCAL] = 'l', [TW_SPACE_REGISTER] = 'r'};
-    return tw_format(p->ctx, "%c%d", prefixes[buffer->space], buffer->number);
-}
-
 tw_c_value tw_register(tw_printer *p, const tw_buffer *buffer, int64_t number) {
     const bool is_raw = tw_map_get(&p->raw_registers, buffer);
     const tw_c_element element = is_raw ? tw_storage_element(buffer->type) : tw_compute_element(buffer->type);
-    return tw_spell(p, (tw_c_type){element, buffer->is_vector}, "r%d_%" PRId64, buffer->number, number);
+    return tw_spell(p, (tw_c_type){element, buffer->is_vector}, "%s_%" PRId64, tw_buffer_name(p, buffer), number);
 }
 
 /* A swizzle distributes over XOR, so constant bits below the other terms are swizzled here and not on the device. */
@@ -25,13 +20,18 @@ static tw_c_value print_swizzled(tw_printer *p, tw_region *region, const tw_buff
     const int64_t bits = constant & ((divisor & -divisor) - 1);
     if (tw_ix_is_const(e)) return tw_integer_literal(p, type.element, constant ^ (constant >> shift & mask));
     const char *x = tw_convert(p, tw_emit_index(p, region, tw_ix_plus(p->ctx, e, -bits)), type).text;
-    const tw_c_value moved = tw_share(p, tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, shift, mask));
+    const tw_c_value moved = tw_share(p, "swizzled", tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, shift, mask));
     return bits ? tw_spell(p, type, "(%s ^ %" PRId64 ")", moved.text, bits ^ (bits >> shift & mask)) : moved;
 }
 
 /* A swizzle repeats, so whole periods are added after it, where the compiler can make them immediate offsets. */
 static tw_c_value print_position(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
-    if (!buffer->swizzle_mask) return tw_emit_offset(p, region, offset);
+    if (!buffer->swizzle_mask) {
+        p->addressed = buffer;
+        const tw_c_value position = tw_emit_offset(p, region, offset);
+        p->addressed = NULL;
+        return position;
+    }
     const int64_t period = INT64_C(1) << (buffer->swizzle_shift + 32 - __builtin_clz((unsigned)buffer->swizzle_mask));
     const tw_ix *low = tw_ix_const(p->ctx, tw_ix_constant_term(offset) & (period - 1));
     for (int i = 0; i < tw_ix_term_count(offset); i++)
@@ -86,9 +86,9 @@ static void print_guarded(tw_printer *p, const char *test, const char *statement
         tw_line(p, "%s;", statement);
 }
 
-static tw_c_value define_guarded(tw_printer *p, const char *test, tw_c_value load) {
-    if (!test) return tw_define(p, load);
-    return tw_define(p, tw_spell(p, load.type, "%s ? %s : %s", test, load.text, tw_zero_literal(p, load.type).text));
+static tw_c_value define_guarded(tw_printer *p, const tw_buffer *buffer, const char *test, tw_c_value load) {
+    if (test) load = tw_spell(p, load.type, "%s ? %s : %s", test, load.text, tw_zero_literal(p, load.type).text);
+    return tw_define(p, tw_buffer_name(p, buffer), load);
 }
 
 /* Vectors */
@@ -140,7 +140,7 @@ static tw_c_value print_vector_load(tw_printer *p, tw_region *region, const tw_b
     } else {
         load = tw_access(p, buffer, type, stem, print_first_lane(p, region, buffer, offset));
     }
-    return define_guarded(p, mask.type.is_vector ? NULL : mask.text, load);
+    return define_guarded(p, buffer, mask.type.is_vector ? NULL : mask.text, load);
 }
 
 static void print_vector_store(tw_printer *p, tw_region *region, const tw_stmt *set, const tw_ix *offset,
@@ -217,7 +217,7 @@ void tw_emit_group_store(tw_printer *p, tw_region *region, const tw_buffer *buff
         else
             tw_text_printf(p->ctx, &parts, "%s%s%s", i ? ", " : "", pack.per_part > 1 ? "(uint)" : "", stored[i].text);
     }
-    const char *name = tw_new_name(p, 't'), *test = tw_mask_any(p, tw_mask_of(p, region));
+    const char *name = tw_new_name(p, tw_buffer_name(p, buffer)), *test = tw_mask_any(p, tw_mask_of(p, region));
     tw_line(p, pack.parts > 1 ? "const %s %s = {%s};" : "const %s %s = %s;", pack.type, name, parts.chars);
     print_guarded(p, test, tw_format(p->ctx, "%s = %s", print_group(p, region, buffer, group, ""), name));
 }
@@ -246,7 +246,7 @@ static void print_group_load(const load_site *site, const tw_group *group) {
     const tw_buffer *buffer = site->load->buffer;
     const packing pack = packing_of(p, buffer, group);
     const char *source = print_group(p, site->region, buffer, group, "const ");
-    const char *test = tw_mask_any(p, tw_mask_of(p, site->region)), *name = tw_new_name(p, 't');
+    const char *test = tw_mask_any(p, tw_mask_of(p, site->region)), *name = tw_new_name(p, tw_buffer_name(p, buffer));
     tw_line(p, "%s %s = %s;", pack.type, name, test ? zeros[pack.parts] : source);
     if (test) tw_line(p, "if (%s) %s = %s;", test, name, source);
     for (int i = 0; i < group->count; i++) {
@@ -274,7 +274,7 @@ static void print_load(load_site *site) {
         stored = print_vector_load(p, site->region, buffer, offset);
     } else {
         stored.text = print_element(p, site->region, buffer, offset);
-        stored = define_guarded(p, tw_mask_any(p, tw_mask_of(p, site->region)), stored);
+        stored = define_guarded(p, buffer, tw_mask_any(p, tw_mask_of(p, site->region)), stored);
     }
     tw_remember(p, &p->loads, site->region, site->load, &stored, 1);
 }

@@ -261,7 +261,8 @@ static tw_c_value print_from_table(tw_printer *p, const tw_scalar *s, const tw_c
     const char *text = tw_fill(p, type, row->scalar && !type.is_vector ? row->scalar : row->text, 4, operands);
     const bool compares = tw_ops[s->op].signature >= TW_SIGNATURE_COMPARE_INT;
     const bool must_wrap = s->type == TW_I1 ? !compares && type.element != TW_C_MASK : row->flags & WRAPS;
-    if (must_wrap && is_narrow(s->type)) return wrap(p, s->type, tw_define(p, (tw_c_value){type, text}));
+    if (must_wrap && is_narrow(s->type))
+        return wrap(p, s->type, tw_define(p, tw_value_stem(p, s), (tw_c_value){type, text}));
     return (tw_c_value){tw_with_element(type, tw_compute_element(s->type)), text};
 }
 

@@ -35,8 +35,6 @@ void tw_close_block(tw_printer *p) {
     tw_line(p, "}");
 }
 
-const char *tw_new_name(tw_printer *p, char prefix) { return tw_format(p->ctx, "%c%d", prefix, p->names++); }
-
 const char *tw_fill(tw_printer *p, tw_c_type type, const char *text, int count, const char *const *operands) {
     const int lanes = type.is_vector ? p->kernel->lanes : 1;
     const tw_instance instance = {p->dialect, type.element, lanes, .stem = "", count, operands};
@@ -56,8 +54,8 @@ tw_c_value tw_spell(tw_printer *p, tw_c_type type, const char *format, ...) {
     return (tw_c_value){type, strpbrk(text.chars, "$@") ? tw_fill(p, type, text.chars, 0, NULL) : text.chars};
 }
 
-tw_c_value tw_define(tw_printer *p, tw_c_value value) {
-    const char *name = tw_new_name(p, 't');
+tw_c_value tw_define(tw_printer *p, const char *stem, tw_c_value value) {
+    const char *name = tw_new_name(p, stem);
     tw_line(p, "const %s %s = %s;", tw_c_type_name(p, value.type), name, value.text);
     return (tw_c_value){value.type, name};
 }
@@ -67,12 +65,12 @@ typedef struct {
     const tw_block_scope *scope;
 } shared_value;
 
-tw_c_value tw_share(tw_printer *p, tw_c_value value) {
+tw_c_value tw_share(tw_printer *p, const char *stem, tw_c_value value) {
     const char *key = tw_intern_text(p->ctx, value.text);
     const shared_value *found = tw_map_get(&p->shared, key);
     if (found && !found->scope->is_closed && found->value.type.element == value.type.element) return found->value;
     shared_value *added = TW_NEW(p->ctx, shared_value, 1);
-    *added = (shared_value){tw_define(p, value), p->scope};
+    *added = (shared_value){tw_define(p, stem, value), p->scope};
     tw_map_put(p->ctx, &p->shared, key, added);
     return added->value;
 }

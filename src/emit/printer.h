@@ -62,8 +62,22 @@ typedef struct {
     tw_map values, loads, indices, shared; /* what has been printed: scalars, undecoded LOADs, indices and texts */
     tw_map partly_set;                     /* register buffers that are set under a guard, and so start as zeros */
     tw_map raw_registers;                  /* register buffers of a small float type that hold its bits instead */
+    const char **buffer_names[TW_SPACE_REGISTER + 1]; /* by space and number */
+    const tw_buffer *addressed;                       /* the buffer whose offset is being printed, or NULL */
     bool has_streamed, has_gathered;
 } tw_printer;
+
+/* names.c */
+
+const char *tw_new_name(tw_printer *p, const char *stem);
+void tw_name_buffers(tw_printer *p);
+const char *tw_value_stem(tw_printer *p, const tw_scalar *s);
+const char *tw_index_stem(const tw_printer *p, const tw_ix *e);
+const char *tw_loop_stem(const tw_stmt *loop);
+
+static inline const char *tw_buffer_name(const tw_printer *p, const tw_buffer *buffer) {
+    return p->buffer_names[buffer->space][buffer->number];
+}
 
 /* output.c: lines, blocks and temporaries */
 
@@ -72,14 +86,13 @@ void tw_open_block(tw_printer *p, const char *head);
 void tw_close_block(tw_printer *p);
 /* Raises when a kernel takes unreasonably many steps to print. */
 void tw_count_work(tw_printer *p);
-const char *tw_new_name(tw_printer *p, char prefix);
 const char *tw_c_type_name(tw_printer *p, tw_c_type type);
 const char *tw_fill(tw_printer *p, tw_c_type type, const char *text, int count, const char *const *operands);
 /* Formats, then expands the result as a template for `type`. */
 tw_c_value tw_spell(tw_printer *p, tw_c_type type, const char *format, ...) TW_PRINTF(3);
-tw_c_value tw_define(tw_printer *p, tw_c_value value);
+tw_c_value tw_define(tw_printer *p, const char *stem, tw_c_value value);
 /* Like tw_define, but equal texts get one temporary; so the text must mention nothing that changes. */
-tw_c_value tw_share(tw_printer *p, tw_c_value value);
+tw_c_value tw_share(tw_printer *p, const char *stem, tw_c_value value);
 tw_c_value tw_convert(tw_printer *p, tw_c_value value, tw_c_type type); /* as a C cast does; a scalar is splat */
 tw_c_value tw_first_lane(tw_printer *p, tw_c_value value);
 tw_c_value tw_select(tw_printer *p, tw_c_value test, tw_c_value a, tw_c_value b);
@@ -174,7 +187,6 @@ tw_c_value tw_prepare_rounding(tw_printer *p, tw_c_value value);
 
 /* memory.c, set.c, statement.c */
 
-const char *tw_buffer_name(tw_printer *p, const tw_buffer *buffer);
 tw_c_value tw_register(tw_printer *p, const tw_buffer *buffer, int64_t number);
 const char *tw_emit_pointer(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset);
 /* A call of a helper that accesses `buffer`, for elements of `type`. */

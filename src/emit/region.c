@@ -160,7 +160,7 @@ const tw_mask *tw_mask_of(tw_printer *p, tw_region *region) {
     const tw_mask *outer = tw_mask_of(p, region->parent);
     if (region->is_negated) {
         const tw_c_value test = tw_emit_value(p, region->parent, region->condition);
-        region->mask = tw_mask_and(p, outer, tw_share(p, tw_spell(p, test.type, "@not(%s)", test.text)));
+        region->mask = tw_mask_and(p, outer, tw_share(p, "otherwise", tw_spell(p, test.type, "@not(%s)", test.text)));
     } else {
         region->mask = add_conjuncts(p, region->parent, outer, region->condition, &(tw_map){0});
     }
@@ -177,7 +177,7 @@ const tw_mask *tw_mask_assumed(tw_printer *p, const tw_mask *mask, bool keeps_la
 static tw_c_value conjoin(tw_printer *p, tw_c_value a, tw_c_value b) {
     if (!a.text || !b.text) return a.text ? a : b;
     const tw_c_type type = {TW_C_MASK, a.type.is_vector || b.type.is_vector};
-    return tw_share(p, tw_spell(p, type, "%s & %s", tw_convert(p, a, type).text, tw_convert(p, b, type).text));
+    return tw_share(p, "both", tw_spell(p, type, "%s & %s", tw_convert(p, a, type).text, tw_convert(p, b, type).text));
 }
 
 static tw_c_value conjunction(tw_printer *p, const tw_mask *mask, bool of_vectors) {
@@ -194,7 +194,8 @@ tw_c_value tw_mask_value(tw_printer *p, const tw_mask *mask) {
 const char *tw_mask_any(tw_printer *p, const tw_mask *mask) {
     const tw_c_value all = tw_mask_value(p, mask);
     if (!all.type.is_vector) return all.text;
-    return tw_share(p, (tw_c_value){tw_uniform(TW_C_MASK), tw_spell(p, all.type, "@any(%s)", all.text).text}).text;
+    return tw_share(p, "any", (tw_c_value){tw_uniform(TW_C_MASK), tw_spell(p, all.type, "@any(%s)", all.text).text})
+        .text;
 }
 
 int tw_latest_binding(const tw_printer *p, tw_leaves leaves) {

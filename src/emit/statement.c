@@ -25,7 +25,7 @@ static void print_for(tw_printer *p, tw_region *region, const tw_stmt *stmt) {
     const tw_c_type type = tw_uniform(tw_index_element(p, lo, hi, false));
     const char *begin = tw_convert(p, tw_emit_index(p, region, first), type).text;
     const char *end = tw_convert(p, tw_emit_index(p, region, stmt->end), type).text;
-    const char *name = tw_new_name(p, 'i'), *count = tw_format(p->ctx, "%d", stmt->unroll);
+    const char *name = tw_new_name(p, tw_loop_stem(stmt)), *count = tw_format(p->ctx, "%d", stmt->unroll);
     if (stmt->unroll) tw_line(p, "%s", tw_fill(p, type, p->dialect->unroll, 1, &count));
     tw_open_block(p, tw_spell(p, type, "for ($T %s = %s; %s < %s; %s++)", name, begin, name, end, name).text);
     const tw_binding *hidden = tw_bind_leaf(p, stmt->var, (tw_c_value){type, name}, NULL);
@@ -93,14 +93,14 @@ static void print_transpose(tw_printer *p, tw_region *region, const tw_stmt *stm
     const char *rows[MAX_LANES];
     for (int i = 0; i < lanes; i++) {
         const char *row = tw_format(p->ctx, "%s + %d * %s", operands[2], i, operands[3]);
-        rows[i] = tw_define(p, tw_access(p, from, type, "load", row)).text;
+        rows[i] = tw_define(p, tw_buffer_name(p, from), tw_access(p, from, type, "load", row)).text;
     }
     for (int size = 1; size < lanes; size *= 2) {
         for (int i = 0; i < lanes; i++) {
             if (i & size) continue;
             const char *a = rows[i], *b = rows[i + size];
-            rows[i] = tw_define(p, tw_spell(p, type, "@even_blocks(%s, %s, %d)", a, b, size)).text;
-            rows[i + size] = tw_define(p, tw_spell(p, type, "@odd_blocks(%s, %s, %d)", a, b, size)).text;
+            rows[i] = tw_define(p, "row", tw_spell(p, type, "@even_blocks(%s, %s, %d)", a, b, size)).text;
+            rows[i + size] = tw_define(p, "row", tw_spell(p, type, "@odd_blocks(%s, %s, %d)", a, b, size)).text;
         }
     }
     p->has_streamed |= stmt->is_streaming;

@@ -37,19 +37,20 @@ static tw_c_value print_dot_of_bytes(tw_printer *p, tw_region *region, const tw_
     for (int i = 0; i < 2 * BYTES; i++)
         tw_text_printf(p->ctx, &arguments, ", %s",
                        tw_emit_stored(p, region, products[i % BYTES]->args[i / BYTES]->args[0]).text);
-    return tw_define(p, tw_spell(p, tw_uniform(TW_C_INT), "@dot_of_bytes(%s)", arguments.chars));
+    return tw_define(p, "sum", tw_spell(p, tw_uniform(TW_C_INT), "@dot_of_bytes(%s)", arguments.chars));
 }
 
 static tw_c_value print_operation(tw_printer *p, tw_region *region, const tw_scalar *s) {
     if (s->op == TW_OP_BITCAST && tw_type_size(s->type) < 4 && is_memory_load(s->args[0]))
-        return tw_define(p, tw_decode(p, s->type, tw_emit_stored(p, region, s->args[0]))); /* keeps a NaN's bits */
+        return tw_define(p, "bitcast",
+                         tw_decode(p, s->type, tw_emit_stored(p, region, s->args[0]))); /* keeps a NaN's bits */
     const tw_c_value dot = print_dot_of_bytes(p, region, s);
     if (dot.text) return dot;
     tw_c_value args[3];
     for (int i = 0; i < s->arg_count; i++) args[i] = tw_emit_value(p, region, s->args[i]);
     const tw_c_value result = tw_emit_op(p, s, args);
     if (result.text == args[0].text) return result;
-    return tw_traits(p, s) & TW_IS_VOLATILE ? tw_define(p, result) : tw_share(p, result);
+    return (tw_traits(p, s) & TW_IS_VOLATILE ? tw_define : tw_share)(p, tw_value_stem(p, s), result);
 }
 
 static tw_c_value print_load(tw_printer *p, tw_region *region, const tw_scalar *s) {
@@ -59,9 +60,10 @@ static tw_c_value print_load(tw_printer *p, tw_region *region, const tw_scalar *
     } else {
         assert(tw_ix_is_const(s->index[0]));
         stored = tw_register(p, s->buffer, s->index[0]->constant);
-        if (s->type == TW_I1) return tw_define(p, stored); /* a mask's conditions must not change */
+        if (s->type == TW_I1) return tw_define(p, "holds", stored); /* a mask's conditions must not change */
     }
-    return stored.type.element == tw_compute_element(s->type) ? stored : tw_define(p, tw_decode(p, s->type, stored));
+    return stored.type.element == tw_compute_element(s->type) ? stored
+                                                              : tw_define(p, "decoded", tw_decode(p, s->type, stored));
 }
 
 /* A predicated load gives zero where its mask is false, which may be all that an IF asks for. */
@@ -80,7 +82,7 @@ static tw_c_value print_if(tw_printer *p, tw_region *region, const tw_scalar *s)
     const tw_c_value test = tw_emit_value(p, region, s->args[0]);
     const tw_c_value a = tw_emit_value(p, tw_subregion(p, region, s->args[0], false), s->args[1]);
     const tw_c_value b = tw_emit_value(p, tw_subregion(p, region, s->args[0], true), s->args[2]);
-    return tw_define(p, tw_select(p, test, a, b));
+    return tw_define(p, "choice", tw_select(p, test, a, b));
 }
 
 static tw_c_value print_fault(tw_printer *p, tw_region *region, const tw_scalar *s) {
@@ -92,11 +94,11 @@ static tw_c_value print_fault(tw_printer *p, tw_region *region, const tw_scalar 
 static tw_c_value print_swap(tw_printer *p, tw_region *region, const tw_scalar *s) {
     tw_c_value value = tw_emit_value(p, region, s->args[0]);
     const tw_c_type type = value.type;
-    if (p->kernel->lanes > 1 && !type.is_vector) return tw_define(p, value);
-    if (type.element == TW_C_MASK) value = tw_define(p, tw_convert(p, value, tw_with_element(type, TW_C_INT)));
+    if (p->kernel->lanes > 1 && !type.is_vector) return tw_define(p, "partner", value);
+    if (type.element == TW_C_MASK) value = tw_define(p, "bits", tw_convert(p, value, tw_with_element(type, TW_C_INT)));
     value = type.is_vector ? tw_spell(p, value.type, "@swap(%s, %d)", value.text, s->number)
                            : tw_spell(p, value.type, "@swap(%s, %d, %d)", value.text, s->number, p->kernel->threads);
-    return tw_define(p, tw_convert(p, value, type));
+    return tw_define(p, "partner", tw_convert(p, value, type));
 }
 
 static tw_c_value print_node(tw_printer *p, tw_region *region, const tw_scalar *s) {

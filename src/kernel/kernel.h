@@ -24,8 +24,9 @@ enum { TW_GPU_ALIGNMENT = 16, TW_LOCAL_ALIGNMENT = 128 }; /* bytes; a CPU's glob
 
 struct tw_buffer {
     tw_space space;
-    tw_type type; /* registers hold floats narrower than f32 as f32, unrounded */
-    int number;   /* its position in the kernel's list for its space */
+    tw_type type;     /* registers hold floats narrower than f32 as f32, unrounded */
+    int number;       /* its position in the kernel's list for its space */
+    const char *name; /* its role in the source text, as an identifier that ends in a letter; or NULL */
 
     /* Global. No two overlap if one is written. The kernel never loads from one that it writes. */
     const tw_tensor *tensor;

@@ -63,11 +63,15 @@ void tw_text_append(tw_context *ctx, tw_text *text, const char *chars, size_t si
 }
 
 void tw_text_vprintf(tw_context *ctx, tw_text *text, const char *format, va_list arguments) {
+    char usual[256]; /* formatting is slow enough that most texts should need it only once */
     va_list again;
     va_copy(again, arguments);
-    const size_t size = (size_t)vsnprintf(NULL, 0, format, again);
+    const size_t size = (size_t)vsnprintf(usual, sizeof usual, format, again);
     va_end(again);
-    (void)vsnprintf(extend(ctx, text, size), size + 1, format, arguments);
+    if (size < sizeof usual)
+        tw_text_append(ctx, text, usual, size);
+    else
+        (void)vsnprintf(extend(ctx, text, size), size + 1, format, arguments);
 }
 
 void tw_text_printf(tw_context *ctx, tw_text *text, const char *format, ...) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Less code than this compiles sooner in one file than in two, since each file pays for starting the compiler. */
-enum { LEAST_FILE_BYTES = 24 << 10, FILES_PER_CORE = 2 };
+enum { LEAST_FILE_BYTES = 32 << 10, FILES_PER_CORE = 2 };
 
 void tw_batch_request(tw_batch *batch, int dispatch, const uint8_t *classes) {
     const int count = batch->instance->plan.dispatches.items[dispatch].symbols.count;

@@ -7,6 +7,8 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { DEFAULT_LOCAL_BYTES = 48 * 1024 };
 
@@ -38,17 +40,25 @@ static tw_status load_ptx(tw_cuda_driver *driver, const char *ptx, CUmodule *mod
     return tw_cuda_check(driver, result, action, error);
 }
 
+/* A cubin runs only on its own generation of chips. Drivers refuse another with the errors of a damaged one. */
+static bool cubin_suits(const tw_driver *driver, const tw_cuda_images *images) {
+    static const char directive[] = "\n.target sm_";
+    const char *target = strstr(images->ptx, directive);
+    const long compiled_for = target ? strtol(target + strlen(directive), NULL, 10) : 0;
+    const int capability = tw_cuda_capability(&driver->architecture);
+    return compiled_for / 10 == capability / 10 && compiled_for <= capability;
+}
+
 static tw_status cuda_load(tw_driver *driver, const tw_binary *binary, tw_code **out, tw_error **error) {
     tw_cuda_images images;
     if (!tw_cuda_unpack(binary, &images)) return tw_fail(error, TW_DEVICE_FAILED, "the compiled CUDA code is damaged");
     CUmodule module = NULL;
     CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
-    if (!atomic_load(&own(driver)->refuses_cubins))
+    if (cubin_suits(driver, &images))
         TW_CUDA_CALL(result, own(driver), load_module(&module, images.cubin, 0, NULL, NULL));
-    /* What we compile is all for one architecture, so one refusal stands for all. */
-    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU && own(driver)->nvrtc.major)
-        atomic_store(&own(driver)->refuses_cubins, true);
-    tw_status status = result ? load_ptx(own(driver), images.ptx, &module, error) : TW_OK;
+    const tw_status status = result == CUDA_ERROR_NO_BINARY_FOR_GPU
+                                 ? load_ptx(own(driver), images.ptx, &module, error)
+                                 : tw_cuda_check(own(driver), result, "load a cubin", error);
     *out = (tw_code *)module;
     return status;
 }

@@ -31,9 +31,10 @@ static bool is_fatal(CUresult result) {
 static const char *advice(CUresult result) {
     if (is_fatal(result)) return "; the device is lost until this process ends";
     switch (result) {
+    case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
-        return "; the code is from a newer NVRTC than the driver knows, so update the driver or name an older NVRTC in "
-               "TILEWRIGHT_NVRTC_DIR";
+        return "; the code may be from a newer NVRTC than the driver knows, so update the driver or compile with an "
+               "older NVRTC, named in TILEWRIGHT_NVRTC_DIR";
     case CUDA_ERROR_STUB_LIBRARY: return "; take the toolkit's stubs folder out of LD_LIBRARY_PATH";
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
         return "; libcuda and the kernel module differ in version, so restart the machine or reinstall the driver";

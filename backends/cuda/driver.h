@@ -6,7 +6,6 @@
 
 #include <cuda.h>
 #include <pthread.h>
-#include <stdatomic.h>
 
 /* Each name is one that every driver from CUDA 12.0 on exports. cuda.h renames many by macro, to avoid an obsolete ABI
  * or to reach a later one, and its newer versions hide these two. */
@@ -97,7 +96,6 @@ typedef struct {
     bool owns_stream;
     int version;       /* the newest CUDA that the driver runs, such as 12040 */
     CUmemoryPool pool; /* NULL on a device that has none */
-    atomic_bool refuses_cubins;
     pthread_mutex_t maps_lock;
     tw_known_map known_maps[TW_KNOWN_MAPS]; /* by hash */
 

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef TW_HAVE_CUDA
 
@@ -205,6 +206,40 @@ static void a_first_run_may_be_captured_by_cuda(tw_context *ctx) {
     free_graph(graph);
     CU_ASSERT(holds_exchanged(h.streams[1], result->dl_tensor.data, 64, 3));
     result->deleter(result);
+    finish_cuda_host(&h);
+}
+
+static void a_call_keeps_its_order_on_the_branches_of_a_cuda_capture(tw_context *ctx) {
+    cuda_host h;
+    if (!start_with_weight(&h, chain(ctx))) return;
+    void *tensors[] = {device_rows(&h, 5), device_rows(&h, 0), device_rows(&h, 0), device_rows(&h, 0)};
+    begin_capture(h.streams[0]);
+    follow_stream(h.streams[1], h.streams[0]);
+    for (int i = 0; i < 3; i++) {
+        REQUIRE(tw_call_set_output(h.r.call, 0, on_device(&h, FLOATS(tensors[i + 1], 8, 2)), &last_error));
+        start_on(&h, h.streams[i % 2], tensors[i], 8);
+    }
+    follow_stream(h.streams[0], h.streams[1]);
+    cuda_graph *graph = end_capture(h.streams[0]);
+    replay_graph(graph, h.streams[0]);
+    CU_ASSERT(holds_exchanged(h.streams[0], tensors[3], 8, 5));
+    free_graph(graph);
+    finish_cuda_host(&h);
+}
+
+/* Nothing waits for the first run, whose result's memory must not go with a graph that never ran. */
+static void a_cuda_result_deleted_during_a_capture_outlasts_its_own_run(tw_context *ctx) {
+    cuda_host h;
+    if (!start_with_weight(&h, chain(ctx))) return;
+    start_on(&h, h.streams[0], device_rows(&h, 1), 8);
+    DLManagedTensor *result = taken_result(&h, 0);
+    const int users = h.r.device->users; /* of which each block is one */
+    begin_capture(h.streams[0]);
+    result->deleter(result);
+    free_graph(end_capture(h.streams[0]));
+    for (int i = 0; i < 5000 && h.r.device->users >= users; i++) usleep(1000);
+    CU_ASSERT(h.r.device->users < users);
+    REQUIRE(tw_call_wait(h.r.call, &last_error));
     finish_cuda_host(&h);
 }
 
@@ -488,6 +523,8 @@ TEST_MAIN(CONTEXT_TEST(runs_keep_their_place_in_the_devices_cuda_stream),
           CONTEXT_TEST(a_deleted_cuda_result_outlasts_the_work_on_its_stream),
           CONTEXT_TEST(spare_cuda_memory_goes_with_its_program),
           CONTEXT_TEST(a_captured_cuda_graph_owns_what_it_touches), CONTEXT_TEST(a_first_run_may_be_captured_by_cuda),
+          CONTEXT_TEST(a_call_keeps_its_order_on_the_branches_of_a_cuda_capture),
+          CONTEXT_TEST(a_cuda_result_deleted_during_a_capture_outlasts_its_own_run),
           CONTEXT_TEST(results_that_die_in_a_cuda_capture_stay_with_the_graph),
           CONTEXT_TEST(what_would_wait_is_refused_without_spoiling_a_cuda_capture),
           CONTEXT_TEST(our_cuda_graphs_serve_fresh_tensors_and_may_go_during_a_capture),

@@ -12,7 +12,7 @@ static inline tw_stream tw_side_stream(tw_driver *driver) { return (tw_stream){d
 
 /* Finds out whether the caller is capturing it, which may have changed whenever the caller has had control. */
 tw_status tw_stream_examine(tw_stream *stream, tw_error **error);
-/* Later work on `stream` waits for what `leader` has been given so far. Neither is being captured. */
+/* Later work on `stream` waits for what `leader` has been given so far. Both are in one capture, or in none. */
 tw_status tw_stream_follow(const tw_stream *stream, const tw_stream *leader, tw_error **error);
 
 /* Both are TW_INVALID during a capture, which they leave intact. */

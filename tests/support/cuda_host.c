@@ -66,6 +66,12 @@ void fetch(void *stream, void *to, const void *from, size_t bytes) {
     CU_ASSERT_FATAL(!cu.read(to, address(from), bytes, stream) && !cu.synchronize(stream));
 }
 
+void follow_stream(void *stream, void *leader) {
+    CUevent event;
+    CU_ASSERT_FATAL(!cu.create_event(&event, CU_EVENT_DISABLE_TIMING) && !cu.record_event(event, leader) &&
+                    !cu.follow_event(stream, event, 0) && !cu.destroy_event(event));
+}
+
 void begin_capture(void *stream) { CU_ASSERT_FATAL(!cu.begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)); }
 
 cuda_graph *end_capture(void *stream) {

@@ -25,6 +25,8 @@ const DLTensor *on_device(const cuda_host *h, DLTensor *tensor);
 void queue_copy(void *stream, void *to, const void *from, size_t bytes); /* on the device */
 void fetch(void *stream, void *to, const void *from, size_t bytes);      /* which waits for that stream alone */
 
+void follow_stream(void *stream, void *leader); /* which also forks a capture, and joins it */
+
 /* In the strictest mode, which is PyTorch's. */
 void begin_capture(void *stream);
 cuda_graph *end_capture(void *stream);

@@ -7,11 +7,13 @@ tw_status tw_wait_for_fence(tw_call *call, tw_error **error) {
     return call->program->backend->async->wait_for(call->device->driver, call->fence, error);
 }
 
-/* A capture cannot depend on work outside it, so the host waits in its place. */
+/* A capture cannot depend on work outside it, so the host waits in its place. One capture may span several streams. */
 tw_status tw_enter_stream(tw_call *call, tw_error **error) {
     tw_stream stream = {call->device->driver, call->next_stream};
     TW_TRY(tw_stream_examine(&stream, error));
-    if (stream.capture)
+    if (stream.capture && stream.capture == call->stream.capture)
+        TW_TRY(tw_stream_follow(&stream, &call->stream, error));
+    else if (stream.capture)
         TW_TRY(tw_wait_for_fence(call, error));
     else if (call->is_busy && stream.handle != call->stream.handle)
         TW_TRY(TW_ON(&stream, async->follow, call->fence, error));

@@ -63,13 +63,20 @@ typedef struct {
     tw_memory_block *block; /* it owns either this */
     void *host_copy;        /* or this */
     tw_stream stream;
+    tw_event *written;      /* after the work that writes `block`, if a capture could hide that; else NULL */
     int64_t freed_programs; /* on the device, when it was taken */
 } taken_result;
 
 /* A graph that the caller is capturing may have used it. If its program may be gone, nothing will want its size. */
 static void release_block(taken_result *taken) {
     tw_memory_block *block = taken->block;
-    if (tw_stream_examine(&taken->stream, NULL)) taken->stream = tw_side_stream(taken->stream.driver);
+    const tw_stream side = tw_side_stream(taken->stream.driver);
+    const bool is_usable = !tw_stream_examine(&taken->stream, NULL);
+    if (!is_usable) taken->stream = side;
+    if (taken->written) {
+        if (!is_usable || taken->stream.capture) (void)TW_ON(&side, async->follow, taken->written, NULL);
+        side.driver->backend->async->drop_event(side.driver, taken->written);
+    }
     (void)tw_block_share(block, &taken->stream, NULL);
     (block->device->freed_programs == taken->freed_programs ? tw_block_recycle : tw_block_release)(block,
                                                                                                    &taken->stream);
@@ -108,6 +115,13 @@ static tw_status take_memory(tw_call *call, tw_output *output, tw_place place, t
     return tw_leave_stream(call, error);
 }
 
+/* A stream that is being captured cannot be asked for its earlier work, so that is marked beforehand. */
+static tw_status mark_written(const tw_call *call, taken_result *taken, tw_error **error) {
+    if (!call->is_busy || !call->program->backend->graphs || !taken->block || taken->block->allocator.allocate)
+        return TW_OK;
+    return TW_ON(&call->stream, async->mark, false, &taken->written, error);
+}
+
 tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManagedTensor **out, tw_error **error) {
     tw_view view;
     *out = NULL;
@@ -118,7 +132,8 @@ tw_status tw_call_take_result(tw_call *call, int result, tw_place place, DLManag
                             view,
                             .stream = call->stream,
                             .freed_programs = call->device->freed_programs};
-    const tw_status status = take_memory(call, &call->outputs[result], place, taken, error);
+    tw_status status = take_memory(call, &call->outputs[result], place, taken, error);
+    if (!status) status = mark_written(call, taken, error);
     if (status) {
         delete_taken(&taken->managed);
         return status;

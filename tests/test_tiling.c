@@ -2,7 +2,7 @@
 #include "mlir/print/print.h"
 #include "mlir/read.h"
 #include "support/harness.h"
-#include "tile/plan.h"
+#include "tile/regions.h"
 
 #include <inttypes.h>
 #include <stdio.h>

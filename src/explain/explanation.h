@@ -38,7 +38,6 @@ typedef struct {
     const char *stopped_by;
     const char *strategy, *schedule, *origin;
     TW_LIST(tw_launch_facts) launches;
-    bool has_tile; /* else the tile could not be found, and loops and operands are shown whole */
     TW_LIST(tw_loop_facts) loops;
     TW_LIST(tw_operand_facts) operands;
     double flops, bytes; /* bytes: each operand read or written once */

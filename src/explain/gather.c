@@ -1,9 +1,10 @@
 /* Gathering the facts about each kernel. A variant keeps only what a launch needs, so it is lowered again. */
 #include "explain/explanation.h"
 
-#include "explain/footprint.h"
+#include "index/radix.h"
 #include "runtime/program/batch.h"
 #include "runtime/program/tuning_key.h"
+#include "tile/regions.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -52,15 +53,22 @@ static const int64_t *values_of(study *s, int count, const tw_ix *const *express
     return values;
 }
 
-/* Tile sizes give the plan at once. Without them each block is a workgroup, which a split reduction only repeats. */
-static bool find_tile(study *s, tw_scheduled found) {
-    s->plan = tw_plan_tiles(s->ctx, s->dispatch, &found.schedule.tiling);
-    if (found.schedule.tiling.size_count) return true;
-    if (found.schedule.knobs[TW_KNOB_SPLIT] > 1) {
-        found.schedule.knobs[TW_KNOB_SPLIT] = 0;
-        found.lowered = tw_lower(s->ctx, found.dispatch, &s->instance->lowering, &found.schedule);
+/* A workgroup's tile is one of the caller's, or else a block. */
+static tw_tile_plan find_tile(study *s, const tw_scheduled *found) {
+    const tw_tile_plan *plan = &found->lowered.plan;
+    if (found->schedule.tiling.size_count) return tw_plan_tiles(s->ctx, s->dispatch, &found->schedule.tiling);
+    tw_span blocks[TW_MAX_AXES];
+    for (int i = 0; i < plan->axis_count; i++) {
+        const tw_axis *axis = &plan->axes[i];
+        const tw_span whole = tw_whole(s->ctx, tw_ix_const(s->ctx, value_of(s, axis->var->extent)));
+        const int64_t count = value_of(s, tw_tile_count(s->ctx, axis, TW_TIER_WORKGROUP, whole));
+        blocks[i] = tw_tile_span(s->ctx, axis, TW_TIER_WORKGROUP, whole, tw_ix_const(s->ctx, tw_max(count - 1, 0) / 2));
     }
-    return tw_find_footprint(s->ctx, s->dispatch, &found.lowered, s->symbols, &s->plan);
+    tw_tile_plan tile = tw_plan_within(s->ctx, plan, blocks);
+    TW_EACH (tiled, tile.loops)
+        tiled->loop = s->dispatch->loops.items[tw_ix_position(tile.dispatch->loops, tiled->loop)];
+    tile.dispatch = s->dispatch;
+    return tile;
 }
 
 static void gather_loops(study *s, tw_regions regions) {
@@ -165,7 +173,7 @@ static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, 
 
     const tw_scheduled found = find_lowering(&s, number, classes);
     gather_lowering(&s, &found);
-    s.facts.has_tile = find_tile(&s, found);
+    s.plan = find_tile(&s, &found);
     const tw_regions regions = tw_plan_regions(ctx, &s.plan);
     gather_loops(&s, regions);
     gather_operands(&s, regions);

@@ -127,7 +127,6 @@ static const char *draw_box(tw_context *ctx, int count, const side *sides, const
 }
 
 const char *tw_draw_tile_grid(tw_context *ctx, const tw_kernel_facts *kernel) {
-    if (!kernel->has_tile) return NULL;
     side sides[TW_MAX_LOOPS];
     int count = 0;
     for (int i = 0; i < kernel->loops.count; i++) {

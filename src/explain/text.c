@@ -48,7 +48,7 @@ static const char *describe_loops(tw_context *ctx, const tw_kernel_facts *k) {
         tw_text_printf(ctx, &text, "%sd%d ", text.size ? ", " : "", (int)(loop - k->loops.items));
         if (loop->size < loop->extent)
             tw_text_printf(ctx, &text, "%" PRId64 ":%" PRId64 " of ", loop->offset, loop->offset + loop->size);
-        else if (k->has_tile)
+        else
             tw_text_printf(ctx, &text, "all ");
         tw_text_printf(ctx, &text, "%" PRId64 "%s", loop->extent, loop->is_reduction ? " (reduced)" : "");
     }
@@ -88,7 +88,7 @@ tw_fact_lines tw_describe_kernel(tw_context *ctx, const tw_explanation *e, const
     add(ctx, &lines, "stops", k->stopped_by);
     add(ctx, &lines, "schedule", tw_format(ctx, "%s (%s)", k->schedule, k->origin));
     TW_EACH (launch, k->launches) add(ctx, &lines, "launch", describe_launch(ctx, launch));
-    add(ctx, &lines, k->has_tile ? "one tile" : "loops", describe_loops(ctx, k));
+    add(ctx, &lines, "one tile", describe_loops(ctx, k));
     TW_EACH (operand, k->operands)
         add(ctx, &lines, operand->is_written ? "writes" : "reads",
             tw_format(ctx, "%s of %s, %s", tw_describe_region(ctx, operand), operand->name, operand->type));

@@ -157,31 +157,32 @@ const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll) 
     return loop->var;
 }
 
-static tw_span piece(tw_context *ctx, tw_span span, const tw_ix *number, int64_t step) {
-    const tw_ix *start = tw_ix_times(ctx, number, step);
-    return (tw_span){tw_ix_add(ctx, span.offset, start),
-                     tw_ix_min(ctx, tw_ix_const(ctx, step), tw_ix_sub(ctx, span.size, start))};
-}
-
 tw_span tw_begin_steps(tw_kernel_builder *b, tw_span span, int64_t step) {
-    return piece(b->ctx, span, tw_begin_for(b, tw_ix_ceil_div(b->ctx, span.size, tw_ix_const(b->ctx, step)), 1), step);
+    const tw_ix *count = tw_ix_ceil_div(b->ctx, span.size, tw_ix_const(b->ctx, step));
+    return tw_span_step(b->ctx, span, tw_begin_for(b, count, 1), step);
 }
 
-tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_ix *extent, int64_t block) {
-    tw_context *ctx = b->ctx;
-    if (b->walks_blocks) return tw_begin_steps(b, tw_whole(ctx, extent), block);
-    const tw_ix *number = tw_ix_var(ctx, tw_ix_ceil_div(ctx, extent, tw_ix_const(ctx, block)));
-    TW_PUSH(ctx, b->grid, number);
+static const tw_ix *begin_workgroups(tw_kernel_builder *b, const tw_ix *count) {
+    if (b->walks_blocks) return tw_begin_for(b, count, 1);
+    TW_PUSH(b->ctx, b->grid, tw_ix_var(b->ctx, count));
     continue_scope(b);
-    return piece(ctx, tw_whole(ctx, extent), number, block);
+    return b->grid.items[b->grid.count - 1];
+}
+
+tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_axis *axis) {
+    const tw_span whole = tw_whole(b->ctx, axis->var->extent);
+    const tw_ix *count = tw_tile_count(b->ctx, axis, TW_TIER_WORKGROUP, whole);
+    return tw_tile_span(b->ctx, axis, TW_TIER_WORKGROUP, whole,
+                        axis->is_reduction ? tw_begin_for(b, count, 1) : begin_workgroups(b, count));
+}
+
+tw_span tw_begin_tiles(tw_kernel_builder *b, const tw_axis *axis, tw_span block) {
+    const tw_ix *number = tw_begin_for(b, tw_tile_count(b->ctx, axis, TW_TIER_THREAD, block), 1);
+    return tw_tile_span(b->ctx, axis, TW_TIER_THREAD, block, number);
 }
 
 tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *parts) {
-    tw_context *ctx = b->ctx;
-    const tw_ix *part = tw_begin_blocks(b, parts, 1).offset,
-                *begin = tw_ix_div(ctx, tw_ix_mul(ctx, part, extent), parts);
-    return (tw_span){begin,
-                     tw_ix_sub(ctx, tw_ix_div(ctx, tw_ix_mul(ctx, tw_ix_plus(ctx, part, 1), extent), parts), begin)};
+    return tw_span_share(b->ctx, extent, begin_workgroups(b, parts), parts);
 }
 
 const tw_ix *tw_share_count(tw_context *ctx, const tw_ix *extent, int64_t most, const tw_ix *units) {

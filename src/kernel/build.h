@@ -3,6 +3,7 @@
 #define TW_KERNEL_BUILD_H
 
 #include "kernel/kernel.h"
+#include "tile/plan.h"
 
 struct tw_thread_digit {
     int divisor, size;
@@ -61,15 +62,14 @@ void tw_prefetch(tw_kernel_builder *b, const tw_buffer *buffer, const tw_ix *off
 
 /* Control flow, the same for all threads of a workgroup. Each begin is closed by tw_end. */
 
-typedef struct {
-    const tw_ix *offset, *size;
-} tw_span;
-
 const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll);
 /* Steps through `span` and returns the current piece. */
 tw_span tw_begin_steps(tw_kernel_builder *b, tw_span span, int64_t step);
-/* The same over 0 to `extent`, but each piece is another workgroup's, unless the kernel walks its blocks. */
-tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_ix *extent, int64_t block);
+/* The same over an axis of the tile plan. Each block is another workgroup's, unless the kernel walks its blocks or the
+ * axis is a reduction. */
+tw_span tw_begin_blocks(tw_kernel_builder *b, const tw_axis *axis);
+/* A CPU's register tiles in a block. */
+tw_span tw_begin_tiles(tw_kernel_builder *b, const tw_axis *axis, tw_span block);
 /* One of `parts` even shares of 0 to `extent`, given out as blocks are. */
 tw_span tw_begin_share(tw_kernel_builder *b, const tw_ix *extent, const tw_ix *parts);
 /* How many shares keep each within `most`, and give all of `units` the same number if there is enough to go round. */
@@ -81,7 +81,5 @@ const tw_ix *tw_begin_let(tw_kernel_builder *b, const tw_ix *value, const tw_ix 
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition);
 void tw_begin_else(tw_kernel_builder *b, tw_stmt *branch); /* in place of the if's tw_end */
 void tw_end(tw_kernel_builder *b);
-
-static inline tw_span tw_whole(tw_context *ctx, const tw_ix *extent) { return (tw_span){tw_ix_const(ctx, 0), extent}; }
 
 #endif

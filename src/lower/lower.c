@@ -61,8 +61,10 @@ static void lower_split(const tw_nest *nest, const tw_form *form, const int *kno
     if (reason)
         tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule cannot run a part of this reduction: %s", reason);
     form->lower(&part, knobs);
+    const tw_tile_plan plan = nest->lowered->plan;
     const tw_schedule schedule = choose(&merge);
     form_of(&merge, schedule.strategy)->lower(&merge, schedule.knobs);
+    nest->lowered->plan = plan;
 }
 
 /* Tells why a contraction, or a fold of any kind, runs under a more general strategy than its own. */

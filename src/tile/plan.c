@@ -1,8 +1,9 @@
-/* Tiling a dispatch's loops, and taking a tile's box back through each access map. */
 #include "tile/plan.h"
 
 #include "index/radix.h"
 #include "ir/reduction.h"
+
+#include <assert.h>
 
 /* Steps keep the order of a fold that may not be reordered only along its outermost loop. */
 static bool can_step(tw_context *ctx, const tw_op *root, int loop) {
@@ -22,14 +23,14 @@ static void tile_loop(tw_context *ctx, tw_tile_plan *plan, const tw_tiling *tili
         return;
     const int64_t step = tw_min(tiling->sizes[position], tw_max(loop->extent->hi, 1));
     const tw_ix *count = tw_ix_ceil_div(ctx, loop->extent, tw_ix_const(ctx, step)), *number = tw_ix_var(ctx, count);
-    const tw_ix *offset = tw_ix_times(ctx, number, step);
-    const tw_ix *size = tw_ix_min(ctx, tw_ix_const(ctx, step), tw_ix_sub(ctx, loop->extent, offset));
-    TW_PUSH(ctx, plan->loops, ((tw_tiled_loop){loop, is_reduction, step, number, offset, size}));
+    const tw_span tile = tw_span_step(ctx, tw_whole(ctx, loop->extent), number, step);
+    TW_PUSH(ctx, plan->loops, ((tw_tiled_loop){loop, is_reduction, step, number, tile.offset, tile.size}));
     if (!is_reduction) plan->workgroups = tw_ix_mul(ctx, plan->workgroups, count);
 }
 
 tw_tile_plan tw_plan_tiles(tw_context *ctx, const tw_dispatch *dispatch, const tw_tiling *tiling) {
-    tw_tile_plan plan = {dispatch, .workgroups = tw_ix_const(ctx, 1)};
+    tw_tile_plan plan = {dispatch, .workgroups = tw_ix_const(ctx, 1), .inner_loops = dispatch->loops,
+                         .point = dispatch->loops.items};
     const int count = dispatch->root->loop_count;
     bool *is_placed = TW_NEW(ctx, bool, count);
     for (int i = 0; tiling && i < tiling->order_count + count; i++) {
@@ -41,150 +42,57 @@ tw_tile_plan tw_plan_tiles(tw_context *ctx, const tw_dispatch *dispatch, const t
     return plan;
 }
 
-static tw_box new_box(tw_context *ctx, int rank) {
-    return (tw_box){rank, TW_NEW(ctx, const tw_ix *, rank), TW_NEW(ctx, const tw_ix *, rank)};
+void tw_bind_digits(tw_rewriter *rewriter, tw_ix_list loops, const tw_ix *value) {
+    tw_ix_list shape = {0};
+    TW_EACH (loop, loops) TW_PUSH(rewriter->ctx, shape, (*loop)->extent);
+    const tw_ix **digits = tw_ix_delinearise(rewriter->ctx, value, shape.count, shape.items);
+    for (int i = 0; i < loops.count; i++) tw_bind(rewriter, loops.items[i], digits[i]);
 }
 
-static void set_side(tw_box box, int side, const tw_ix *offset, const tw_ix *size) {
-    box.offsets[side] = offset;
-    box.sizes[side] = size;
+const tw_ix *tw_merge_loops(tw_rewriter *rewriter, tw_ix_list loops) {
+    const tw_ix *merged = tw_ix_var(rewriter->ctx, tw_ix_volume(rewriter->ctx, loops));
+    tw_bind_digits(rewriter, loops, merged);
+    return merged;
 }
 
-static void narrow_to_tile(const tw_tile_plan *plan, const tw_ix *loop, tw_box box, int side) {
-    TW_EACH (tiled, plan->loops)
-        if (tiled->loop == loop) set_side(box, side, tiled->offset, tiled->size);
+const tw_ix *tw_add_axis(tw_tile_plan *plan, tw_rewriter *rewriter, const char *name, tw_ix_list loops,
+                         bool is_reduction) {
+    assert(plan->axis_count < TW_MAX_AXES);
+    plan->axes[plan->axis_count] = (tw_axis){name, tw_merge_loops(rewriter, loops), loops, is_reduction};
+    return plan->axes[plan->axis_count++].var;
 }
 
-tw_box tw_plan_tile(tw_context *ctx, const tw_tile_plan *plan) {
-    const tw_ix_list loops = plan->dispatch->loops;
-    const tw_box box = new_box(ctx, loops.count);
-    for (int i = 0; i < loops.count; i++) {
-        set_side(box, i, tw_ix_const(ctx, 0), loops.items[i]->extent);
-        narrow_to_tile(plan, loops.items[i], box, i);
-    }
-    return box;
+const tw_axis *tw_cut_axis(tw_tile_plan *plan, int axis, int64_t workgroup, int64_t subgroup, int64_t thread) {
+    int64_t *sizes = plan->axes[axis].sizes;
+    sizes[TW_TIER_WORKGROUP] = workgroup;
+    sizes[TW_TIER_SUBGROUP] = subgroup;
+    sizes[TW_TIER_THREAD] = thread;
+    return &plan->axes[axis];
 }
 
-/* The bounds of `e`. Variables that are neither in `loops` nor in the box's own terms cover their extents. */
-static tw_interval reach(tw_context *ctx, const tw_ix *const *loops, tw_box box, const tw_ix *e) {
-    TW_LIST(tw_interval) intervals = {0};
-    tw_ix_list vars = {0};
-    for (int i = 0; i < e->leaves.count; i++) {
-        const tw_ix *leaf = e->leaves.items[i];
-        if (leaf->kind != TW_IX_VAR) continue;
-        const int side = tw_ix_position((tw_ix_list){(const tw_ix **)loops, box.rank, box.rank}, leaf);
-        const tw_ix *offset = side < 0 ? tw_ix_const(ctx, 0) : box.offsets[side],
-                    *size = side < 0 ? leaf->extent : box.sizes[side];
-        if (side < 0 && (size->has_opaque || tw_leaves_have_var(size->leaves))) return (tw_interval){0};
-        TW_PUSH(ctx, vars, leaf);
-        TW_PUSH(ctx, intervals, ((tw_interval){offset, tw_ix_plus(ctx, tw_ix_add(ctx, offset, size), -1)}));
-    }
-    return e->has_opaque ? (tw_interval){0} : tw_ix_interval(ctx, e, vars.count, vars.items, intervals.items);
+tw_span tw_span_step(tw_context *ctx, tw_span span, const tw_ix *number, int64_t step) {
+    const tw_ix *start = tw_ix_times(ctx, number, step);
+    return (tw_span){tw_ix_add(ctx, span.offset, start),
+                     tw_ix_min(ctx, tw_ix_const(ctx, step), tw_ix_sub(ctx, span.size, start))};
 }
 
-tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
-                    const tw_ix *const *shape) {
-    const tw_box image = new_box(ctx, rank);
-    const tw_ix *zero = tw_ix_const(ctx, 0);
-    for (int i = 0; i < rank; i++) {
-        const tw_interval bounds = reach(ctx, loops, box, index[i]);
-        const tw_ix *begin = bounds.lo ? tw_ix_min(ctx, tw_ix_max(ctx, bounds.lo, zero), shape[i]) : zero;
-        const tw_ix *end = bounds.hi ? tw_ix_min(ctx, tw_ix_plus(ctx, bounds.hi, 1), shape[i]) : shape[i];
-        set_side(image, i, begin, tw_ix_max(ctx, tw_ix_sub(ctx, end, begin), zero));
-    }
-    return image;
+tw_span tw_span_share(tw_context *ctx, const tw_ix *extent, const tw_ix *number, const tw_ix *parts) {
+    const tw_ix *begin = tw_ix_div(ctx, tw_ix_mul(ctx, number, extent), parts),
+                *end = tw_ix_div(ctx, tw_ix_mul(ctx, tw_ix_plus(ctx, number, 1), extent), parts);
+    return (tw_span){begin, tw_ix_sub(ctx, end, begin)};
 }
 
-/* An access that nothing guards is in range, so a loop that is an index by itself needs no clamping. The algebra cannot
- * see that where the loop's extent and the tensor's size are two symbols that a check found equal. */
-static tw_box access_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, const tw_tensor *tensor,
-                           const tw_ix *const *index, bool is_guarded) {
-    const tw_box image = tw_box_image(ctx, loops, box, tensor->rank, index, tensor->shape);
-    for (int d = 0; d < tensor->rank && !is_guarded; d++)
-        for (int l = 0; l < box.rank; l++)
-            if (index[d] == loops[l]) set_side(image, d, box.offsets[l], box.sizes[l]);
-    return image;
+const tw_ix *tw_tile_count(tw_context *ctx, const tw_axis *axis, tw_tier tier, tw_span outer) {
+    if (axis->shares && tier == TW_TIER_WORKGROUP) return axis->shares;
+    return axis->sizes[tier] ? tw_ix_ceil_div(ctx, outer.size, tw_ix_const(ctx, axis->sizes[tier]))
+                             : tw_ix_const(ctx, 1);
 }
 
-tw_box tw_store_region(tw_context *ctx, const tw_tile_plan *plan, const tw_store *store) {
-    return access_image(ctx, plan->dispatch->loops.items, tw_plan_tile(ctx, plan), store->tensor, store->index,
-                        !tw_is_true(store->guard));
-}
-
-/* Grows *box, which starts with no sides at all, to hold `other` too. */
-static void include(tw_context *ctx, tw_box *box, tw_box other) {
-    if (!box->offsets) {
-        *box = (tw_box){other.rank, TW_COPY(ctx, other.offsets, other.rank), TW_COPY(ctx, other.sizes, other.rank)};
-        return;
-    }
-    for (int i = 0; i < box->rank; i++) {
-        const tw_ix *end = tw_ix_max(ctx, tw_ix_add(ctx, box->offsets[i], box->sizes[i]),
-                                     tw_ix_add(ctx, other.offsets[i], other.sizes[i]));
-        const tw_ix *begin = tw_ix_min(ctx, box->offsets[i], other.offsets[i]);
-        set_side(*box, i, begin, tw_ix_sub(ctx, end, begin));
-    }
-}
-
-static tw_box empty_box(tw_context *ctx, int rank) {
-    const tw_box box = new_box(ctx, rank);
-    for (int i = 0; i < rank; i++) set_side(box, i, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0));
-    return box;
-}
-
-static tw_scalar_list reads_of(tw_context *ctx, const tw_op *op) {
-    tw_scalar_list reads = {0};
-    tw_map seen = {0};
-    for (int i = 0; i < op->result_count; i++)
-        tw_scalar_collect(ctx, op->results[i].value, TW_SCALAR_READ, &seen, &reads);
-    return reads;
-}
-
-tw_box tw_op_needs(tw_context *ctx, const tw_op *op, tw_box box, const tw_tensor *operand) {
-    const tw_scalar_list reads = reads_of(ctx, op);
-    bool has_guards = false;
-    for (int i = 0; i < op->result_count; i++) has_guards |= tw_scalar_contains(op->results[i].value, TW_SCALAR_IF);
-    tw_box needed = {0};
-    TW_EACH (read, reads)
-        if ((*read)->tensor == operand)
-            include(ctx, &needed, access_image(ctx, op->loops, box, operand, (*read)->index, has_guards));
-    return needed.offsets ? needed : empty_box(ctx, operand->rank);
-}
-
-/* Notes that the tile needs `box` of `tensor`, from the op that makes it or from memory. */
-static void need(tw_context *ctx, const tw_dispatch *dispatch, tw_regions regions, const tw_tensor *tensor,
-                 tw_box box) {
-    for (int i = 0; i < dispatch->inputs.count; i++)
-        if (dispatch->inputs.items[i] == tensor) include(ctx, &regions.inputs[i], box);
-    for (int i = 0; i < dispatch->ops.count; i++) {
-        const tw_op *op = dispatch->ops.items[i];
-        if (op != tensor->op) continue;
-        const tw_box loops = new_box(ctx, op->loop_count);
-        for (int l = 0; l < op->loop_count; l++) {
-            set_side(loops, l, tw_ix_const(ctx, 0), op->loops[l]->extent);
-            for (int d = 0; d < tensor->rank; d++)
-                if (op->results[tensor->number].dims[d] == op->loops[l])
-                    set_side(loops, l, box.offsets[d], box.sizes[d]);
-        }
-        include(ctx, &regions.ops[i], loops);
-    }
-}
-
-tw_regions tw_plan_regions(tw_context *ctx, const tw_tile_plan *plan) {
-    const tw_dispatch *dispatch = plan->dispatch;
-    const tw_regions regions = {TW_NEW(ctx, tw_box, dispatch->ops.count), TW_NEW(ctx, tw_box, dispatch->inputs.count)};
-    TW_EACH (store, dispatch->stores) need(ctx, dispatch, regions, store->tensor, tw_store_region(ctx, plan, store));
-    for (int i = dispatch->ops.count - 1; i >= 0; i--) {
-        const tw_op *op = dispatch->ops.items[i];
-        if (!regions.ops[i].offsets) regions.ops[i] = empty_box(ctx, op->loop_count);
-        for (int l = 0; l < op->loop_count && op == dispatch->root; l++)
-            if (op->is_reduction[l]) narrow_to_tile(plan, dispatch->root_loops[l], regions.ops[i], l);
-        const tw_scalar_list reads = reads_of(ctx, op);
-        tw_map seen = {0};
-        TW_EACH (read, reads)
-            if (tw_map_visit(ctx, &seen, (*read)->tensor))
-                need(ctx, dispatch, regions, (*read)->tensor, tw_op_needs(ctx, op, regions.ops[i], (*read)->tensor));
-    }
-    for (int i = 0; i < dispatch->inputs.count; i++)
-        if (!regions.inputs[i].offsets) regions.inputs[i] = empty_box(ctx, dispatch->inputs.items[i]->rank);
-    return regions;
+tw_span tw_tile_span(tw_context *ctx, const tw_axis *axis, tw_tier tier, tw_span outer, const tw_ix *number) {
+    if (!axis->shares || tier != TW_TIER_WORKGROUP)
+        return axis->sizes[tier] ? tw_span_step(ctx, outer, number, axis->sizes[tier]) : outer;
+    const int64_t unit = axis->sizes[TW_TIER_THREAD];
+    const tw_span tiles = tw_span_share(ctx, tw_tile_count(ctx, axis, TW_TIER_THREAD, outer), number, axis->shares);
+    const tw_ix *offset = tw_ix_times(ctx, tiles.offset, unit);
+    return (tw_span){offset, tw_ix_min(ctx, tw_ix_times(ctx, tiles.size, unit), tw_ix_sub(ctx, outer.size, offset))};
 }

@@ -52,11 +52,12 @@ tw_chain tw_analyse_chain(const tw_nest *nest) {
     const tw_attention *a = &s.attention;
     tw_rewriter merger = {ctx};
     tw_chain c = {.max_op = a->max_op, .weight_type = a->weight_type, .zeroes_empty_rows = a->zeroes_empty_rows};
-    c.batch = tw_merge_loops(&merger, s.batch_loops);
-    c.query = tw_merge_loops(&merger, s.query_loops);
-    c.column = tw_merge_loops(&merger, s.column_loops);
-    c.key = tw_merge_loops(&merger, a->output.loops);
-    c.depth = tw_merge_in_memory_order(&merger, a->products.loops, s.keys);
+    c.plan = nest->plan;
+    c.batch = tw_add_axis(&c.plan, &merger, "batch", s.batch_loops, false);
+    c.query = tw_add_axis(&c.plan, &merger, "query", s.query_loops, false);
+    c.column = tw_add_axis(&c.plan, &merger, "column", s.column_loops, false);
+    c.key = tw_add_axis(&c.plan, &merger, "key", a->output.loops, true);
+    c.depth = tw_add_axis(&c.plan, &merger, "depth", tw_in_memory_order(ctx, a->products.loops, s.keys), true);
     c.queries = tw_widen(ctx, tw_rewrite(&merger, s.queries));
     c.keys = tw_widen(ctx, tw_rewrite(&merger, s.keys));
     c.values = tw_widen(ctx, tw_rewrite(&merger, a->value));

@@ -18,6 +18,7 @@ typedef struct {
     bool zeroes_empty_rows;
     const tw_scalar *sum;   /* stands for the weighted sum of values in `outputs` */
     tw_output_list outputs; /* of (batch, query, column) */
+    tw_tile_plan plan;      /* a product's, whose rows are queries and whose steps take keys */
 } tw_chain;
 
 const char *tw_why_not_chain(const tw_nest *nest);

@@ -49,7 +49,7 @@ static void multiply_keys(const attention *a) {
     tw_context *ctx = b->ctx;
     const tw_chain *c = &a->chain;
     const tw_ix *row = tw_tile_axis(ctx, a->tile_rows),
-                *key = tw_ix_add(ctx, tw_begin_steps(b, a->keys, a->tile_rows).offset, row);
+                *key = tw_ix_add(ctx, tw_begin_tiles(b, &c->plan.axes[TW_STEPS], a->keys).offset, row);
     const tw_buffer *sums = new_sums(a, row);
     tw_set(b, sums, tw_scalar_zero(ctx, TW_F32));
     const tw_ix *depth = tw_begin_for(b, c->depth->extent, 2);
@@ -121,7 +121,7 @@ static void multiply_values(const attention *a, const tw_scalar *factor) {
 static void take_keys(attention *a) {
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
-    a->keys = tw_begin_steps(b, tw_whole(ctx, a->chain.key->extent), a->step);
+    a->keys = tw_begin_blocks(b, &a->chain.plan.axes[TW_STEPS]);
     const tw_ix *key = tw_ix_var(ctx, a->keys.size);
     const tw_scalar *score = tw_at(ctx, a->chain.score, a->chain.key, tw_ix_add(ctx, a->keys.offset, key)),
                     *is_unmasked;
@@ -201,11 +201,11 @@ static void lower(const tw_nest *nest, const int *knobs) {
     a.largest = tw_register_tile(&b, TW_F32, &a.row);
     a.total = tw_register_tile(&b, TW_F32, &a.row);
 
-    a.batch = tw_begin_blocks(&b, c->batch->extent, 1).offset;
-    a.first_query =
-        tw_begin_steps(&b, tw_begin_blocks(&b, c->query->extent, tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], a.width)),
-                       a.width)
-            .offset;
+    tw_tile_plan *plan = &a.chain.plan;
+    const tw_axis *queries = tw_cut_axis(plan, TW_ROW, tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], a.width), 0, a.width);
+    tw_cut_axis(plan, TW_STEPS, a.step, 0, a.tile_rows);
+    a.batch = tw_begin_blocks(&b, tw_cut_axis(plan, TW_BATCH, 1, 0, 0)).offset;
+    a.first_query = tw_begin_tiles(&b, queries, tw_begin_blocks(&b, queries)).offset;
     pack_queries(&a);
     tw_set(&b, a.largest, for_queries(&a, c->max_init, 0));
     tw_set(&b, a.total, tw_scalar_zero(ctx, TW_F32));
@@ -215,7 +215,7 @@ static void lower(const tw_nest *nest, const int *knobs) {
     tw_end(&b);
     take_keys(&a);
     store_results(&a);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, plan, false);
 }
 
 enum { USUAL_STEP = 48, LONGEST_STEP = 64, NARROWEST = 4 };

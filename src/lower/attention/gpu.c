@@ -311,6 +311,10 @@ static void lower(const tw_nest *nest, const int *knobs) {
     check_knobs(nest, knobs);
     tw_insist(nest, !tw_prepare_gpu_chain(nest, knobs, &a.g), "a matrix instruction that takes these factors");
     tw_staged *stages = a.g.stages;
+    tw_tile_plan *plan = &a.g.chain.plan;
+    tw_cut_axis(plan, TW_BATCH, 1, 0, 0);
+    tw_cut_axis(plan, TW_ROW, knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_SUBGROUP_ROWS], knobs[TW_KNOB_THREAD_ROWS]);
+    tw_cut_axis(plan, TW_STEPS, knobs[TW_KNOB_STEP], 0, knobs[TW_KNOB_THREAD_COLUMNS]);
     const tw_ix *query = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS]);
     a.scores = (tw_sums){{query, tw_tile_axis(ctx, knobs[TW_KNOB_STEP])}};
     a.sums = (tw_sums){{query, tw_tile_axis(ctx, stages[TW_VALUES].extents[TW_OWN])}};
@@ -336,7 +340,7 @@ static void lower(const tw_nest *nest, const int *knobs) {
     a.weights = tw_stage_for_sums(&b, m, &a.scores);
     tw_run_roles(&b, feeds, a.feeds, m->warpgroup, walk, &a);
     tw_note_gpu_chain(nest, knobs);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, plan, false);
 }
 
 const tw_form tw_attention_gpu = {tw_why_not_chain, tw_gpu_chain_fits, tw_choose_gpu_chain, lower,

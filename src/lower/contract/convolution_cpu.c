@@ -10,6 +10,7 @@ typedef struct {
     const tw_convolution *c;
     tw_context *ctx;
     tw_kernel_builder *b;
+    tw_tile_plan plan; /* its rows are pixels, and its columns features */
     tw_band band;
     int lanes, tile_rows, tile_columns;
     int64_t step, depth_count;
@@ -66,8 +67,8 @@ static void pack_filter(kernel *k) {
     k->filter = tw_scratch_buffer(c->nest, TW_F32, block_start(k, group->extent, tw_ix_const(ctx, 0)));
 
     tw_kernel_builder b = tw_start_launch(c->nest, 1, k->lanes);
-    const tw_ix *own_group = tw_begin_blocks(&b, group->extent, 1).offset,
-                *first = tw_begin_blocks(&b, feature->extent, k->tile_columns).offset;
+    const tw_ix *own_group = tw_begin_blocks(&b, &(tw_axis){.var = group, .sizes = {1}}).offset,
+                *first = tw_begin_blocks(&b, &(tw_axis){.var = feature, .sizes = {k->tile_columns}}).offset;
     const tw_ix *column = tw_tile_axis(ctx, k->tile_columns), *at = tw_ix_add(ctx, first, column);
     const tw_scalar *value =
         tw_zero_unless_below(ctx, tw_at_both(ctx, filter, group, own_group, feature, at), at, feature);
@@ -76,7 +77,7 @@ static void pack_filter(kernel *k) {
     const bool is_constant = tw_is_constant_operand(c->nest, c->filter, sizeof(float));
     tw_fill_panel(&b, &(tw_panel){k->filter, depth, column, depth->extent, column->extent, offset, k->tile_columns,
                                   value, !is_constant && tw_runs_along(ctx, filter, depth, feature)});
-    tw_add_launch(c->nest, &b, is_constant);
+    tw_add_launch(c->nest, &b, NULL, is_constant);
 }
 
 /* The copy of the image */
@@ -296,8 +297,8 @@ static void sum_tile(const kernel *k, const tw_ix *first_feature, tw_span depths
 
 static void sum_block(const kernel *k, const tw_ix *first_feature) {
     tw_context *ctx = k->ctx;
-    const tw_span depths = tw_begin_steps(k->b, tw_whole(ctx, tw_ix_const(ctx, k->depth_count)), k->step);
-    const tw_ix *tile = tw_begin_for(k->b, tw_ix_ceil_div(ctx, k->pixels.size, tw_ix_const(ctx, k->tile_rows)), 1);
+    const tw_span depths = tw_begin_blocks(k->b, &k->plan.axes[TW_STEPS]);
+    const tw_ix *tile = tw_begin_for(k->b, tw_tile_count(ctx, &k->plan.axes[TW_ROW], TW_TIER_THREAD, k->pixels), 1);
     sum_tile(k, first_feature, depths, tile);
     tw_end(k->b);
     tw_end(k->b);
@@ -359,25 +360,34 @@ static void store_along_pixels(const kernel *k, tw_span features) {
 
 /* The workgroup */
 
-static void merge_outputs(kernel *k, tw_rewriter *own, tw_ix_list band_loops) {
+static void plan_tiles(kernel *k, int block_columns) {
     tw_context *ctx = k->ctx;
-    const tw_reduction *sum = &k->c->sum;
-    tw_rewriter merger = {ctx};
-    k->pixel = tw_merge_loops(&merger, band_loops);
-    k->feature = tw_merge_loops(&merger, k->c->features);
+    const tw_convolution *c = k->c;
+    tw_ix_list batches = {0}, pixels = {0};
+    TW_EACH (group, c->groups) TW_PUSH(ctx, batches, *group);
+    for (int i = 0; i < c->pixels.count; i++)
+        TW_PUSH(ctx, *(i < k->band.loop ? &batches : &pixels), c->pixels.items[i].loop);
+    tw_rewriter merger = {ctx}, unused = {ctx};
+    k->plan = c->nest->plan;
+    tw_add_axis(&k->plan, &unused, "batch", batches, false);
+    k->pixel = tw_add_axis(&k->plan, &merger, "pixel", pixels, false);
+    k->feature = tw_add_axis(&k->plan, &merger, "feature", c->features, false);
+    tw_add_axis(&k->plan, &unused, "depth", c->depths, true);
+    tw_cut_axis(&k->plan, TW_BATCH, 1, 0, 0);
+    tw_cut_axis(&k->plan, TW_ROW, k->band.count * k->band.inner, 0, k->tile_rows);
+    tw_cut_axis(&k->plan, TW_COLUMN, tw_round_up(block_columns, k->tile_columns), 0, k->tile_columns);
+    tw_cut_axis(&k->plan, TW_STEPS, k->step, 0, 0);
     k->total = tw_placeholder(ctx, TW_F32);
-    tw_bind_sum(&merger, sum, k->total);
-    k->outputs = tw_rewrite_outputs(own, tw_rewrite_outputs(&merger, k->c->nest->outputs));
+    tw_bind_sum(&merger, &c->sum, k->total);
+    k->outputs = tw_rewrite_outputs(&merger, c->nest->outputs);
 }
 
 /* A workgroup takes up to `most` bands in a row, and fewer if some of `units` would have none. */
 static void begin_band(kernel *k, int most, int64_t units) {
     tw_context *ctx = k->ctx;
-    tw_ix_list loops = {0}, outer = {0};
-    TW_EACH (pixel, k->c->pixels) TW_PUSH(ctx, loops, pixel->loop);
-    TW_EACH (group, k->c->groups) TW_PUSH(ctx, outer, *group);
-    for (int i = 0; i < k->band.loop; i++) TW_PUSH(ctx, outer, loops.items[i]);
-    const tw_ix *extent = loops.items[k->band.loop]->extent, *count = tw_ix_const(ctx, k->band.count),
+    tw_ix_list outer = {0};
+    TW_EACH (loop, k->plan.axes[TW_BATCH].loops) TW_PUSH(ctx, outer, *loop);
+    const tw_ix *extent = k->plan.axes[TW_ROW].loops.items[0]->extent, *count = tw_ix_const(ctx, k->band.count),
                 *number = tw_ix_var(ctx, tw_ix_ceil_div(ctx, extent, count));
     TW_PUSH(ctx, outer, number);
     tw_ix_list shape = {0};
@@ -389,10 +399,9 @@ static void begin_band(kernel *k, int most, int64_t units) {
     tw_rewriter own = {ctx};
     for (int i = 0; i < outer.count; i++) tw_bind(&own, outer.items[i], digits[i]);
     k->group = tw_ix_linearise(ctx, k->c->groups.count, digits, shape.items);
-    merge_outputs(k, &own, tw_some_loops(loops, k->band.loop, loops.count));
+    k->outputs = tw_rewrite_outputs(&own, k->outputs);
 
-    const tw_ix *first = tw_ix_mul(ctx, digits[outer.count - 1], count);
-    const tw_span values = {first, tw_ix_min(ctx, count, tw_ix_sub(ctx, extent, first))};
+    const tw_span values = tw_span_step(ctx, tw_whole(ctx, extent), digits[outer.count - 1], k->band.count);
     k->pixels = (tw_span){tw_ix_times(ctx, values.offset, k->band.inner), tw_ix_times(ctx, values.size, k->band.inner)};
     copy_image(k, tw_rewrite(&own, k->c->image), values);
 }
@@ -412,14 +421,14 @@ void tw_lower_convolution(const tw_convolution *c, const int *knobs) {
 
     tw_kernel_builder b = tw_start_launch(nest, 1, k.lanes);
     k.b = &b;
-    const tw_ix *features = tw_ix_volume(k.ctx, c->features);
-    const int64_t share = tw_round_up(knobs[TW_KNOB_BLOCK_COLUMNS], k.tile_columns);
-    k.features = tw_begin_blocks(&b, features, share);
-    begin_band(&k, (int)tw_max(knobs[TW_KNOB_GROUP], 1),
-               tw_ceil_div(nest->target->units, tw_ceil_div(features->constant, share)));
+    plan_tiles(&k, knobs[TW_KNOB_BLOCK_COLUMNS]);
+    const tw_axis *features = &k.plan.axes[TW_COLUMN];
+    const tw_ix *shares = tw_tile_count(k.ctx, features, TW_TIER_WORKGROUP, tw_whole(k.ctx, k.feature->extent));
+    k.features = tw_begin_blocks(&b, features);
+    begin_band(&k, (int)tw_max(knobs[TW_KNOB_GROUP], 1), tw_ceil_div(nest->target->units, shares->constant));
     k.sums = tw_local_buffer(&b, TW_F32, tw_round_up(tile_count(&k) * k.tile_rows, k.lanes) * k.tile_columns, 1);
-    const tw_span block = tw_begin_steps(&b, k.features, k.tile_columns);
+    const tw_span block = tw_begin_tiles(&b, features, k.features);
     sum_block(&k, block.offset);
     (c->is_turned ? store_along_pixels : store_along_features)(&k, block);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &k.plan, false);
 }

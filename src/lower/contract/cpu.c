@@ -58,9 +58,9 @@ static void pack_right_once(contraction *c) {
         tw_ix_const(ctx, tw_round_up(c->p.column->extent->constant, c->tile_columns) * c->right_depth));
     c->batch = tw_ix_const(ctx, 0);
     tw_kernel_builder b = tw_start_kernel(ctx, c->nest->target, c->nest->loc, 1, c->lanes);
-    const tw_span columns = tw_begin_blocks(&b, c->p.column->extent, c->tile_columns);
+    const tw_span columns = tw_begin_blocks(&b, &(tw_axis){.var = c->p.column, .sizes = {c->tile_columns}});
     pack_right(c, &b, tw_ix_times(ctx, columns.offset, c->right_depth), columns, tw_whole(ctx, c->p.depth->extent));
-    tw_add_launch(c->nest, &b, true);
+    tw_add_launch(c->nest, &b, NULL, true);
 }
 
 static const tw_ix *left_offset(const contraction *c, const tw_ix *row, const tw_ix *depth) {
@@ -311,7 +311,7 @@ static void multiply_row_of_tiles(const contraction *c) {
     const tw_ix *extent = c->main_columns;
     const int64_t rest = tw_ix_is_const(extent) ? extent->constant % c->tile_columns : 0;
     const int narrow = (int)tw_round_up(rest, c->lanes) % c->tile_columns;
-    const tw_span run = tw_begin_steps(c->b, tw_whole(ctx, c->columns.size), c->tile_columns);
+    const tw_span run = tw_begin_tiles(c->b, &c->p.plan.axes[TW_COLUMN], tw_whole(ctx, c->columns.size));
     const tw_scalar *is_wide =
         narrow ? tw_test_less(ctx, tw_ix_plus(ctx, tw_ix_add(ctx, c->columns.offset, run.offset), narrow), extent)
                : tw_scalar_bool(ctx, true);
@@ -444,16 +444,19 @@ void tw_lower_cpu_product(const tw_nest *nest, const int *knobs) {
     allocate_panels(&c, knobs, block_tiles, packs_right);
     /* Items are shared out first. Rows are cut as far as the block asks, and further if some unit would have no work.
      */
+    tw_tile_plan *plan = &c.p.plan;
+    tw_cut_axis(plan, TW_BATCH, 1, 0, 0);
+    tw_cut_axis(plan, TW_STEPS, c.step * (int64_t)(p->multiply == TW_OP_DOT_PAIRS ? 2 : 1), 0, 0);
+    const tw_axis *down = tw_cut_axis(plan, TW_ROW, block_tiles * c.tile_rows, 0, c.tile_rows),
+                  *across = tw_cut_axis(plan, TW_COLUMN, c.block_columns, 0, c.tile_columns);
     const tw_ix *items =
-        tw_ix_mul(ctx, p->batch->extent, tw_ix_ceil_div(ctx, c.main_columns, tw_ix_const(ctx, c.block_columns)));
-    const tw_ix *row_tiles = tw_ix_ceil_div(ctx, p->row->extent, tw_ix_const(ctx, c.tile_rows));
+        tw_ix_mul(ctx, p->batch->extent, tw_tile_count(ctx, across, TW_TIER_WORKGROUP, tw_whole(ctx, c.main_columns)));
+    const tw_ix *row_tiles = tw_tile_count(ctx, down, TW_TIER_THREAD, tw_whole(ctx, p->row->extent));
     const tw_ix *units = tw_ix_const(ctx, nest->grid.count ? 1 : tw_product_units(nest, p));
     const tw_ix *groups = tw_share_count(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
-    const tw_span own_items = tw_begin_share(&b, items, groups);
-    const tw_span tiles =
-        tw_begin_share(&b, row_tiles,
-                       tw_share_count(ctx, row_tiles, block_tiles,
-                                      tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1)))));
+    plan->axes[TW_ROW].shares = tw_share_count(ctx, row_tiles, block_tiles,
+                                               tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1))));
+    const tw_span own_items = tw_begin_share(&b, items, groups), tiles = tw_begin_share(&b, row_tiles, down->shares);
 
     /* With no depth at all there is still one step, which stores the init. */
     const tw_ix *steps =
@@ -463,5 +466,5 @@ void tw_lower_cpu_product(const tw_nest *nest, const int *knobs) {
     const position next =
         position_of(&c, tw_ix_add(ctx, item, tw_ix_div(ctx, after, steps)), tw_ix_mod(ctx, after, steps));
     multiply_block(&c, position_of(&c, item, step), next, tiles, row_tiles);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, plan, false);
 }

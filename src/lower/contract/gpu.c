@@ -181,7 +181,14 @@ static void lower(const tw_nest *nest, const int *knobs) {
     const int *part = knobs + (m->instruction ? TW_KNOB_SUBGROUP_ROWS : TW_KNOB_THREAD_ROWS);
     const int each[] = {part[0], part[1] ? part[1] : knobs[TW_KNOB_BLOCK_COLUMNS]};
     check_knobs(nest, m, knobs, each);
-    for (int i = 0; i < 2; i++) c.sums.axes[i] = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS + i]);
+    tw_tile_plan *plan = &c.g.product.plan;
+    tw_cut_axis(plan, TW_BATCH, 1, 0, 0);
+    tw_cut_axis(plan, TW_STEPS, knobs[TW_KNOB_STEP], 0, 0);
+    for (int i = 0; i < 2; i++) {
+        tw_cut_axis(plan, TW_ROW + i, knobs[TW_KNOB_BLOCK_ROWS + i], m->instruction ? each[i] : 0,
+                    m->instruction ? 0 : each[i]);
+        c.sums.axes[i] = tw_tile_axis(ctx, knobs[TW_KNOB_BLOCK_ROWS + i]);
+    }
     const tw_layout layout = lay_out_sums(ctx, &c, each);
     tw_kernel_builder b = tw_start_products(nest, m, tw_layout_count(&layout, TW_LEVEL_THREAD));
     c.b = &b;
@@ -195,7 +202,7 @@ static void lower(const tw_nest *nest, const int *knobs) {
     share_blocks(nest, &c, knobs);
     tw_run_roles(&b, 1, &c.feed, m->warpgroup, walk, &c);
     note_missed_paths(nest, &c, knobs);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, plan, false);
 }
 
 /* Tensor cores are so fast that padding a few rows to sixteen beats the reduce strategy's products. */

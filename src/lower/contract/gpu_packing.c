@@ -54,7 +54,7 @@ static const tw_ix *const *moved_last(tw_context *ctx, int rank, const tw_ix *co
 
 static void copy_turned(const tw_nest *nest, const tw_tensor *from, const tw_tensor *to, int dimension) {
     tw_context *ctx = nest->ctx;
-    tw_dispatch copy = {.root = nest->dispatch->root, .facts = nest->dispatch->facts};
+    tw_dispatch copy = {.root = nest->plan.dispatch->root, .facts = nest->plan.dispatch->facts};
     tw_rewriter facts = {ctx};
     TW_EACH (fact, copy.facts) tw_bind(&facts, fact->symbol, fact->value);
     for (int d = 0; d < from->rank; d++)
@@ -80,7 +80,7 @@ static const tw_ix *channel_loop(tw_context *ctx, const tw_dispatch *dispatch) {
 
 tw_nest tw_pack_channels(const tw_nest *nest, bool adds_launches) {
     tw_context *ctx = nest->ctx;
-    tw_dispatch turned = *nest->dispatch;
+    tw_dispatch turned = *nest->plan.dispatch;
     const tw_ix *channel = channel_loop(ctx, &turned);
     tw_scalar_list reads = {0};
     tw_map seen = {0};

@@ -77,7 +77,7 @@ void tw_store_results(tw_kernel_builder *b, const tw_multiplier *m, const tw_pro
         return;
     }
     int tiles[2];
-    tw_count_tiles(sums, tiles);
+    tw_count_fragments(sums, tiles);
     const turning t = plan_turning(b, m, sums, tiles[1] * 8);
     const int pieces = tiles[0] * t.across, vector = tw_result_vector(ctx, p);
     const tw_ix *piece = tw_begin_for(b, tw_ix_const(ctx, pieces), 1);

@@ -27,7 +27,7 @@ const tw_ix *tw_warp_origin(tw_kernel_builder *b, const tw_layout *layout, const
     return tw_ix_substitute(b->ctx, origin, tw_thread_digit(b, 4, CORE_ROWS), zero);
 }
 
-void tw_count_tiles(const tw_sums *sums, int tiles[2]) {
+void tw_count_fragments(const tw_sums *sums, int tiles[2]) {
     const tw_layout row = tw_layout_without(&sums->tile->layout, sums->axes[1]);
     tiles[0] = tw_layout_count(&row, TW_LEVEL_REGISTER) / 2;
     tiles[1] = (int)sums->tile->size / (TILE_REGISTERS * tiles[0]);
@@ -165,7 +165,7 @@ static void order_registers(tw_kernel_builder *b, const char *text, const tw_buf
 void tw_multiply_fragments(tw_kernel_builder *b, const tw_multiplier *m, const tw_multiplication *what) {
     const bool is_async = m->level == TW_MATRIX_WARPGROUP;
     int tiles[2];
-    tw_count_tiles(what->sums, tiles);
+    tw_count_fragments(what->sums, tiles);
     if (is_async)
         order_registers(b, "wgmma.fence.sync.aligned", what->starts_sums ? NULL : what->sums->tile,
                         what->factors[0]->ring ? NULL : what->factors[0]->registers);

@@ -49,7 +49,7 @@ tw_layout tw_thread_tile_layout(const tw_ix *const axes[2], const int each[2], c
 /* For a matrix instruction. Each warp has `each` rows and columns, in multiples of 16. */
 tw_layout tw_fragment_layout(const tw_multiplier *m, const tw_ix *const axes[2], const int each[2]);
 /* How many tiles of 16 rows by 8 columns a warp's fragments have, down and across. */
-void tw_count_tiles(const tw_sums *sums, int tiles[2]);
+void tw_count_fragments(const tw_sums *sums, int tiles[2]);
 /* Where the running warp's part of a fragment layout starts. */
 const tw_ix *tw_warp_origin(tw_kernel_builder *b, const tw_layout *layout, const tw_ix *axis);
 

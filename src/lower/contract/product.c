@@ -9,9 +9,9 @@ const char *tw_why_not_product(const tw_nest *nest) {
     return NULL;
 }
 
-const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value) {
-    const tw_scalar *load = tw_main_load(merger->ctx, value);
-    return tw_merge_loops(merger, load ? tw_sort_loops(merger->ctx, loops, load->index[0]) : loops);
+tw_ix_list tw_in_memory_order(tw_context *ctx, tw_ix_list loops, const tw_scalar *value) {
+    const tw_scalar *load = tw_main_load(ctx, value);
+    return load ? tw_sort_loops(ctx, loops, load->index[0]) : loops;
 }
 
 static tw_ix_list own_loops(const tw_nest *nest, const tw_scalar *factor, const tw_scalar *other) {
@@ -84,11 +84,14 @@ tw_product tw_analyse_product(const tw_nest *nest) {
     const tw_ix_list others = tw_filter_loops(ctx, nest->loops, (tw_leaves){rows.items, rows.count}, false);
 
     tw_rewriter merger = {ctx};
-    tw_product p = {.type = tw_wide_type(stage.term->type), .add = stage.op, .multiply = stage.term->op};
-    p.batch = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){columns.items, columns.count}, false));
-    p.row = tw_merge_loops(&merger, rows);
-    p.column = tw_merge_loops(&merger, columns);
-    p.depth = tw_merge_in_memory_order(&merger, stage.loops, leading_operand(ctx, stage.loops, left, right));
+    tw_product p = {
+        .type = tw_wide_type(stage.term->type), .add = stage.op, .multiply = stage.term->op, .plan = nest->plan};
+    const tw_ix_list batches = tw_filter_loops(ctx, others, (tw_leaves){columns.items, columns.count}, false),
+                     depths = tw_in_memory_order(ctx, stage.loops, leading_operand(ctx, stage.loops, left, right));
+    p.batch = tw_add_axis(&p.plan, &merger, "batch", batches, false);
+    p.row = tw_add_axis(&p.plan, &merger, "row", rows, false);
+    p.column = tw_add_axis(&p.plan, &merger, "column", columns, false);
+    p.depth = tw_add_axis(&p.plan, &merger, "depth", depths, true);
     p.depth_run = depth_run(ctx, stage.loops, left);
     p.left = tw_widen(ctx, tw_rewrite(&merger, left));
     p.right = tw_widen(ctx, tw_rewrite(&merger, right));

@@ -5,6 +5,8 @@
 
 #include "lower/nest/strategy.h"
 
+enum { TW_BATCH, TW_ROW, TW_COLUMN, TW_STEPS }; /* the plan's axes */
+
 typedef struct {
     const tw_ix *batch, *row, *column, *depth; /* merged loops; the result is contiguous along `column` */
     const tw_ix *depth_run;                    /* how long the left operand stays contiguous along the depth */
@@ -13,6 +15,7 @@ typedef struct {
     tw_opcode add, multiply;
     const tw_scalar *sum;   /* stands for the sum of products in `outputs`, which add the init */
     tw_output_list outputs; /* of (batch, row, column) */
+    tw_tile_plan plan;
 } tw_product;
 
 const char *tw_why_not_product(const tw_nest *nest);
@@ -28,8 +31,8 @@ tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw
 const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
                                     const tw_ix *own, const tw_ix *depth);
 const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position, const tw_ix *var);
-/* Merges the loops of a sum in the order in which `value` meets them in memory. */
-const tw_ix *tw_merge_in_memory_order(tw_rewriter *merger, tw_ix_list loops, const tw_scalar *value);
+/* The loops of a sum in the order in which `value` meets them in memory. */
+tw_ix_list tw_in_memory_order(tw_context *ctx, tw_ix_list loops, const tw_scalar *value);
 
 const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right);
 /* If both operands are integers of at most 16 bits, makes each step of the depth a pair of them in one i32. */

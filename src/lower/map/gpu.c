@@ -65,14 +65,19 @@ static void lower_flat(const tw_nest *nest, const tw_map_view *m, const int *kno
     tw_layout_add(&layout, TW_LEVEL_REGISTER, axis, each / vector);
 
     tw_rewriter flattener = {ctx};
-    const tw_ix *flat = tw_merge_loops(&flattener, (tw_ix_list){(const tw_ix *[]){m->outer, m->row, m->column}, 3, 3});
-    const tw_ix *position = tw_ix_add(ctx, tw_begin_blocks(&b, flat->extent, block).offset, axis);
+    tw_tile_plan plan = nest->plan;
+    const tw_ix *flat = tw_add_axis(&plan, &flattener, "element",
+                                    (tw_ix_list){(const tw_ix *[]){m->outer, m->row, m->column}, 3, 3}, false);
+    plan.axes[0].loops = (tw_ix_list){0};
+    for (int i = 0; i < m->plan.axis_count; i++)
+        TW_EACH (loop, m->plan.axes[i].loops) TW_PUSH(ctx, plan.axes[0].loops, *loop);
+    const tw_ix *position = tw_ix_add(ctx, tw_begin_blocks(&b, tw_cut_axis(&plan, 0, block, 0, each)).offset, axis);
     tw_rewriter placer = {ctx};
     tw_bind(&placer, flat, position);
     const bool is_ragged = tw_ix_divisor(flat->extent) % vector != 0;
     tw_store_outputs(&b, tw_rewrite_outputs(&placer, tw_rewrite_outputs(&flattener, m->outputs)), &layout,
                      tw_test_less(ctx, position, flat->extent), is_ragged ? TW_STORE_SPLITS_EDGES : 0);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &plan, false);
 }
 
 /* Threads take vectors along `along`, then successive values of `across`. */
@@ -108,9 +113,10 @@ static void lower_square(const tw_nest *nest, const tw_map_view *m, const int *k
 
     tw_kernel_builder b = tw_start_launch(nest, threads, 1);
     const tw_ix *row = tw_tile_axis(ctx, side), *column = tw_tile_axis(ctx, side), *at[3];
-    at[0] = tw_begin_blocks(&b, m->outer->extent, 1).offset;
-    at[1] = tw_ix_add(ctx, tw_begin_blocks(&b, m->row->extent, side).offset, row);
-    at[2] = tw_ix_add(ctx, tw_begin_blocks(&b, m->column->extent, side).offset, column);
+    tw_tile_plan plan = m->plan;
+    at[0] = tw_begin_blocks(&b, tw_cut_axis(&plan, TW_MAP_OUTER, 1, 0, 0)).offset;
+    at[1] = tw_ix_add(ctx, tw_begin_blocks(&b, tw_cut_axis(&plan, TW_MAP_ROW, side, 0, each / vector)).offset, row);
+    at[2] = tw_ix_add(ctx, tw_begin_blocks(&b, tw_cut_axis(&plan, TW_MAP_COLUMN, side, 0, vector)).offset, column);
     const tw_layout reading = square_layout(row, column, vector, threads),
                     writing = square_layout(column, row, vector, threads);
     const tw_ix *offset =
@@ -123,7 +129,7 @@ static void lower_square(const tw_nest *nest, const tw_map_view *m, const int *k
         staged[i] = tw_load(ctx, square, offset);
     }
     tw_store_map_tile(&b, m, &writing, at, staged, 0);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &plan, false);
 }
 
 static void lower_gpu(const tw_nest *nest, const int *knobs) {

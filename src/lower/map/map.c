@@ -53,10 +53,11 @@ tw_map_view tw_analyse_map_view(const tw_nest *nest) {
     const tw_ix_list rows = tw_some_loops(others, first_row, row_end);
 
     tw_rewriter merger = {ctx};
-    tw_map_view m = {ctx};
-    m.outer = tw_merge_loops(&merger, tw_filter_loops(ctx, others, (tw_leaves){rows.items, rows.count}, false));
-    m.row = tw_merge_loops(&merger, rows);
-    m.column = tw_merge_loops(&merger, tw_some_loops(loops, first_column, loops.count));
+    tw_map_view m = {ctx, nest->plan};
+    others = tw_filter_loops(ctx, others, (tw_leaves){rows.items, rows.count}, false);
+    m.outer = tw_add_axis(&m.plan, &merger, "batch", others, false);
+    m.row = tw_add_axis(&m.plan, &merger, "row", rows, false);
+    m.column = tw_add_axis(&m.plan, &merger, "column", tw_some_loops(loops, first_column, loops.count), false);
     m.outputs = tw_unroll_short_folds(ctx, tw_rewrite_outputs(&merger, nest->outputs));
     tw_map seen = {0};
     TW_EACH (output, m.outputs) {
@@ -239,7 +240,7 @@ static const tw_buffer *turn_part(tw_kernel_builder *b, const tw_map_view *m, in
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_VECTORS = 32 };
     tw_context *ctx = nest->ctx;
-    const tw_map_view m = tw_analyse_map_view(nest);
+    tw_map_view m = tw_analyse_map_view(nest);
     const int lanes = tw_cpu_lanes(nest, knobs), tile_rows = knobs[TW_KNOB_THREAD_ROWS],
               tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     tw_insist(nest, tile_columns % lanes == 0 && (int64_t)tile_rows * (tile_columns / lanes) <= MAX_VECTORS,
@@ -249,10 +250,12 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     const bool turns = knobs[TW_KNOB_STAGED] && m.turned.count;
 
     tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
-    const tw_span outers = tw_begin_blocks(&b, m.outer->extent, knobs[TW_KNOB_STEP]);
-    const tw_span rows = tw_begin_blocks(&b, m.row->extent, block_rows),
-                  columns = tw_begin_blocks(&b, m.column->extent, block_columns);
-    const tw_ix *outer = tw_begin_steps(&b, outers, 1).offset;
+    const tw_axis *batch = tw_cut_axis(&m.plan, TW_MAP_OUTER, knobs[TW_KNOB_STEP], 0, 1),
+                  *down = tw_cut_axis(&m.plan, TW_MAP_ROW, block_rows, 0, tile_rows),
+                  *across = tw_cut_axis(&m.plan, TW_MAP_COLUMN, block_columns, 0, tile_columns);
+    const tw_span outers = tw_begin_blocks(&b, batch), rows = tw_begin_blocks(&b, down),
+                  columns = tw_begin_blocks(&b, across);
+    const tw_ix *outer = tw_begin_tiles(&b, batch, outers).offset;
     const tw_buffer *panels[TW_MAX_TURNED] = {0};
     for (int i = 0; turns && i < m.turned.count; i++)
         panels[i] = turn_part(&b, &m, i, &(block){outer, rows, columns, block_rows, block_columns});
@@ -263,8 +266,8 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tw_layout_add(&layout, TW_LEVEL_LANE, column, lanes);
     tw_layout_add(&layout, TW_LEVEL_REGISTER, column, tile_columns / lanes);
     tw_layout_add(&layout, TW_LEVEL_REGISTER, row, tile_rows);
-    row = tw_ix_add(ctx, tw_begin_steps(&b, rows, tile_rows).offset, row);
-    column = tw_ix_add(ctx, tw_begin_steps(&b, columns, tile_columns).offset, column);
+    row = tw_ix_add(ctx, tw_begin_tiles(&b, down, rows).offset, row);
+    column = tw_ix_add(ctx, tw_begin_tiles(&b, across, columns).offset, column);
     const tw_ix *in_panel = tw_ix_add(ctx, tw_ix_times(ctx, tw_ix_sub(ctx, row, rows.offset), block_columns),
                                       tw_ix_sub(ctx, column, columns.offset));
     const tw_scalar *staged[TW_MAX_TURNED] = {0};
@@ -272,7 +275,7 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     if (!turns) prefetch_operands(&b, &m, (const tw_ix *[]){outer, row, column}, row_axis, column_axis);
     tw_store_map_tile(&b, &m, &layout, (const tw_ix *[]){outer, row, column}, turns ? staged : NULL,
                       TW_STORE_SPLITS_EDGES | (knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0));
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &m.plan, false);
 }
 
 const tw_form tw_map_cpu = {tw_runs_anything, NULL, choose_cpu, lower_cpu};

@@ -6,8 +6,11 @@
 
 enum { TW_MAX_TURNED = 2 };
 
+enum { TW_MAP_OUTER, TW_MAP_ROW, TW_MAP_COLUMN }; /* the plan's axes */
+
 typedef struct {
     tw_context *ctx;
+    tw_tile_plan plan;
     tw_output_list outputs;
     const tw_ix *outer, *row, *column; /* the nest's loops, merged; the result is contiguous along `column` */
     tw_scalar_list turned;             /* the parts of the values that are contiguous along `row` */

@@ -65,16 +65,6 @@ void tw_collect_indices(tw_context *ctx, const tw_scalar *value, tw_ix_list *exp
     tw_scalar_walk(ctx, value, &(tw_map){0}, collect_index, &(index_collector){ctx, expressions});
 }
 
-const tw_ix *tw_merge_loops(tw_rewriter *rewriter, tw_ix_list loops) {
-    tw_context *ctx = rewriter->ctx;
-    const tw_ix *merged = tw_ix_var(ctx, tw_ix_volume(ctx, loops));
-    tw_ix_list shape = {0};
-    TW_EACH (loop, loops) TW_PUSH(ctx, shape, (*loop)->extent);
-    const tw_ix **digits = tw_ix_delinearise(ctx, merged, shape.count, shape.items);
-    for (int i = 0; i < loops.count; i++) tw_bind(rewriter, loops.items[i], digits[i]);
-    return merged;
-}
-
 int64_t tw_volume_estimate(tw_ix_list loops) {
     double volume = 1;
     TW_EACH (loop, loops) volume *= (double)tw_size_estimate(*loop);

@@ -18,6 +18,7 @@ typedef struct {
 } tw_launch_plan;
 
 typedef struct {
+    tw_tile_plan plan; /* of the kernel that does the work, and not of one that packs for it or merges its parts */
     TW_LIST(tw_launch_plan) launches; /* in order; one with an empty grid is skipped */
     /* Tensors that the launches pass to each other. The one at position n has the id -1 - n. */
     tw_tensor_list scratch;

@@ -50,6 +50,11 @@ static tw_output_list address_stores(tw_context *ctx, const tw_dispatch *dispatc
     return outputs;
 }
 
+static void rewrite_nest(tw_nest *nest, tw_rewriter *rewriter) {
+    nest->outputs = tw_rewrite_outputs(rewriter, nest->outputs);
+    nest->plan.point = tw_rewrite_index(rewriter, nest->plan.dispatch->loops.count, nest->plan.point);
+}
+
 /* Each tiled loop now runs inside one tile. */
 static void enter_tile(tw_nest *nest, const tw_tile_plan *plan) {
     tw_context *ctx = nest->ctx;
@@ -72,7 +77,7 @@ static void enter_tile(tw_nest *nest, const tw_tile_plan *plan) {
             TW_PUSH(ctx, kept, *loop);
     }
     nest->loops = kept;
-    nest->outputs = tw_rewrite_outputs(&inside, nest->outputs);
+    rewrite_nest(nest, &inside);
 }
 
 static tw_ix_list with_split(tw_context *ctx, tw_ix_list loops, const tw_loop_split *split) {
@@ -85,19 +90,19 @@ static tw_ix_list with_split(tw_context *ctx, tw_ix_list loops, const tw_loop_sp
     return result;
 }
 
-/* Splits one of `loops` that an offset in `outputs` divides, as a reshape makes it do. */
-static bool split_once(tw_context *ctx, tw_ix_list *loops, tw_output_list *outputs) {
+/* Splits one of `loops` that an offset in `outputs` divides, as a reshape makes it do, and binds it in `splitter`. */
+static bool split_once(tw_rewriter *splitter, tw_ix_list *loops, tw_output_list outputs) {
+    tw_context *ctx = splitter->ctx;
     tw_ix_list offsets = {0};
-    TW_EACH (output, *outputs) {
+    TW_EACH (output, outputs) {
         TW_PUSH(ctx, offsets, output->element.offset);
         tw_collect_indices(ctx, output->element.value, &offsets);
     }
     tw_loop_split split;
     TW_EACH (offset, offsets) {
         if (!tw_find_loop_split(ctx, *offset, *loops, &split)) continue;
-        tw_rewriter rewriter = {ctx};
-        tw_bind(&rewriter, split.var, split.value);
-        *outputs = tw_rewrite_outputs(&rewriter, *outputs);
+        *splitter = (tw_rewriter){ctx};
+        tw_bind(splitter, split.var, split.value);
         *loops = with_split(ctx, *loops, &split);
         return true;
     }
@@ -127,7 +132,8 @@ static const tw_scalar *normalise_fold(tw_rewriter *rewriter, const tw_scalar *s
     if (has_moved_scale) rename_loops(ctx, &r);
     tw_output_list term = {&(tw_output){NULL, {tw_ix_const(ctx, 0), r.init, r.term}}, 1, 1};
     int splits = 0;
-    while (splits < MAX_SPLITS && split_once(ctx, &r.loops, &term)) splits++;
+    for (tw_rewriter splitter = {ctx}; splits < MAX_SPLITS && split_once(&splitter, &r.loops, term); splits++)
+        term = tw_rewrite_outputs(&splitter, term);
     if (!splits && !has_moved_scale) return NULL;
     const tw_scalar *sum = tw_reduce(ctx, r.loops, r.op, tw_rewrite(rewriter, r.init), term.items[0].element.value);
     return has_moved_scale ? tw_finite_or_else(ctx, sum, s) : sum;
@@ -135,21 +141,19 @@ static const tw_scalar *normalise_fold(tw_rewriter *rewriter, const tw_scalar *s
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered) {
     const tw_dispatch *dispatch = plan->dispatch;
-    tw_nest nest = {ctx,
-                    options,
-                    options->target,
-                    dispatch->root->loc,
-                    lowered,
-                    .outputs = address_stores(ctx, dispatch),
-                    .dispatch = dispatch};
+    tw_nest nest = {
+        ctx,          options, options->target, dispatch->root->loc, lowered, .outputs = address_stores(ctx, dispatch),
+        .plan = *plan};
     TW_EACH (loop, dispatch->loops) TW_PUSH(ctx, nest.loops, *loop);
     enter_tile(&nest, plan);
-    for (int splits = 0; splits < MAX_SPLITS && split_once(ctx, &nest.loops, &nest.outputs);) splits++;
+    tw_rewriter splitter = {ctx};
+    for (int splits = 0; splits < MAX_SPLITS && split_once(&splitter, &nest.loops, nest.outputs); splits++)
+        rewrite_nest(&nest, &splitter);
     /* Attention's three folds must keep the same loops. */
     const tw_stage_list stages = tw_nest_stages(&nest);
     if (!stages.count || !tw_match_attention(ctx, stages.items[stages.count - 1].result, &(tw_attention){0}))
         nest.outputs = tw_rewrite_outputs(&(tw_rewriter){ctx, normalise_fold}, nest.outputs);
-    nest.loops = tw_sort_loops(ctx, nest.loops, nest.outputs.items[0].element.offset);
+    nest.plan.inner_loops = nest.loops = tw_sort_loops(ctx, nest.loops, nest.outputs.items[0].element.offset);
     return nest;
 }
 

@@ -26,7 +26,7 @@ typedef struct tw_nest {
     bool is_tiled;          /* by the user, so that `loops` run inside one workgroup's tile */
     int64_t step;           /* the user's step of the reduction, or 0 */
     const struct tw_nest *whole; /* that this is one part of a split of, or NULL */
-    const tw_dispatch *dispatch; /* that it was made from */
+    tw_tile_plan plan;           /* its grid; a strategy adds axes to a copy */
 } tw_nest;
 
 tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_options *options, tw_lowered *lowered);
@@ -54,8 +54,6 @@ tw_ix_list tw_filter_loops(tw_context *ctx, tw_ix_list loops, tw_leaves leaves, 
 /* Where the last run of `loops` begins that can become one loop with no division appearing in `expressions`. */
 int tw_contiguous_run(tw_context *ctx, tw_ix_list loops, tw_ix_list expressions);
 void tw_collect_indices(tw_context *ctx, const tw_scalar *value, tw_ix_list *expressions);
-/* Returns one variable over all of `loops`, and binds those to its digits. */
-const tw_ix *tw_merge_loops(tw_rewriter *rewriter, tw_ix_list loops);
 static inline int64_t tw_size_estimate(const tw_ix *var) {
     return tw_max(tw_min(tw_ix_estimate(var->extent), var->extent->hi), 1);
 }

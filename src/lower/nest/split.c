@@ -46,6 +46,7 @@ tw_nest tw_split_nest(const tw_nest *nest, int parts, tw_nest *merge) {
     TW_EACH (stage, stages) leaves = tw_leaves_union(ctx, leaves, stage->term->leaves);
     tw_nest partial = *nest;
     partial.whole = nest;
+    partial.plan.parts = (int)count->constant;
     partial.loops = tw_filter_loops(ctx, nest->loops, leaves, true);
     partial.outputs = (tw_output_list){0};
     TW_PUSH(ctx, partial.grid, part);

@@ -18,7 +18,8 @@ tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes) {
     return b;
 }
 
-void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant) {
+void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, const tw_tile_plan *plan, bool is_constant) {
+    if (plan) nest->lowered->plan = *plan;
     TW_PUSH(nest->ctx, nest->lowered->launches, ((tw_launch_plan){tw_finish_kernel(b), is_constant}));
 }
 

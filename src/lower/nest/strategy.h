@@ -21,7 +21,8 @@ extern const tw_form tw_map_cpu, tw_map_gpu, tw_reduce_cpu, tw_reduce_gpu, tw_co
 /* A size that a schedule leaves at 0 is the default's. */
 void tw_fill_sizes(int *knobs, const int *defaults);
 tw_kernel_builder tw_start_launch(const tw_nest *nest, int threads, int lanes);
-void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, bool is_constant);
+/* `plan` becomes the dispatch's; it is NULL for a kernel that only packs. */
+void tw_add_launch(const tw_nest *nest, tw_kernel_builder *b, const tw_tile_plan *plan, bool is_constant);
 const tw_tensor *tw_scratch_tensor(const tw_nest *nest, tw_type type, int rank, const tw_ix *const *shape);
 const tw_buffer *tw_scratch_buffer(const tw_nest *nest, tw_type type, const tw_ix *size);
 void tw_note(const tw_nest *nest, const char *note);

@@ -19,21 +19,36 @@ int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, 
     return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), TW_MOST_PARTS);
 }
 
-void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows) {
-    tw_context *ctx = b->ctx;
-    const int tile_rows = (int)tile->row->extent->constant;
-    /* On a CPU a block may be more rows than there are, and then takes several values of the outer loop. */
-    const tw_span outers = tw_begin_blocks(b, rows->outer->extent,
-                                           tw_max(block_rows / tw_round_up(tw_size_estimate(rows->row), tile_rows), 1));
-    const tw_span block = tw_begin_blocks(b, rows->row->extent, tw_round_up(block_rows, tile_rows));
-    const int64_t shared_step = tile->shared->extent->constant;
-    const tw_span shared = b->kernel->threads > 1 ? tw_begin_blocks(b, rows->shared->extent, shared_step)
-                                                  : tw_whole(ctx, rows->shared->extent);
-    tile->at_outer = tw_begin_steps(b, outers, 1).offset;
-    tile->at_row =
-        tw_ix_add(ctx, block_rows <= tile_rows ? block.offset : tw_begin_steps(b, block, tile_rows).offset, tile->row);
-    tile->at_shared = tw_ix_add(
-        ctx, b->kernel->threads > 1 ? shared.offset : tw_begin_steps(b, shared, shared_step).offset, tile->shared);
+static int held(const tw_row_tile *tile, const tw_ix *axis) {
+    int threads = 1;
+    for (const tw_digit *digit = tile->layout.digits; digit < tile->layout.digits + tile->layout.count; digit++)
+        if (digit->axis == axis && digit->level == TW_LEVEL_THREAD) threads *= digit->size;
+    return (int)axis->extent->constant / threads;
+}
+
+void tw_plan_rows(tw_rows *rows, const tw_row_tile *tile, int64_t block_rows, int64_t step) {
+    const int64_t tile_rows = tile->row->extent->constant, shared = tile->shared->extent->constant;
+    tw_cut_axis(&rows->plan, TW_ROWS_OUTER, 1, 0, 1);
+    tw_cut_axis(&rows->plan, TW_ROWS_ROW, tw_round_up(block_rows, tile_rows), 0, held(tile, tile->row));
+    tw_cut_axis(&rows->plan, TW_ROWS_SHARED, shared, 0, shared);
+    tw_cut_axis(&rows->plan, TW_ROWS_OUTER_TERM, 1, 0, 0);
+    tw_cut_axis(&rows->plan, TW_ROWS_TERM, step, 0, held(tile, tile->column));
+}
+
+/* A GPU's block is one tile, and a CPU walks its block in many. */
+void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile) {
+    const tw_axis *axes = rows->plan.axes;
+    const tw_ix *at[TW_ROWS_SHARED + 1];
+    tw_span blocks[TW_COUNT(at)];
+    for (int i = 0; i < TW_COUNT(at); i++) blocks[i] = tw_begin_blocks(b, &axes[i]);
+    for (int i = 0; i < TW_COUNT(at); i++)
+        at[i] = (b->kernel->threads > 1 || axes[i].sizes[TW_TIER_WORKGROUP] == axes[i].sizes[TW_TIER_THREAD]
+                     ? blocks[i]
+                     : tw_begin_tiles(b, &axes[i], blocks[i]))
+                    .offset;
+    tile->at_outer = at[TW_ROWS_OUTER];
+    tile->at_row = tw_ix_add(b->ctx, at[TW_ROWS_ROW], tile->row);
+    tile->at_shared = tw_ix_add(b->ctx, at[TW_ROWS_SHARED], tile->shared);
 }
 
 tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns) {
@@ -153,7 +168,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
 
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_VECTORS = 64 };
-    const tw_rows rows = tw_analyse_rows(nest);
+    tw_rows rows = tw_analyse_rows(nest);
     const int lanes = tw_cpu_lanes(nest, knobs), shared = knobs[TW_KNOB_STEP];
     const int tile_rows = knobs[TW_KNOB_THREAD_ROWS], tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     const int row_vectors = (int)tw_ceil_div(tile_rows, rows.runs_across ? lanes : 1);
@@ -172,13 +187,20 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tile.totals = tile.layout;
     tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
-    if (knobs[TW_KNOB_BLOCK_COLUMNS] > 1 && tw_can_sweep_rows(&rows)) {
-        tw_sweep_rows(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_BLOCK_COLUMNS]);
+    const bool sweeps = knobs[TW_KNOB_BLOCK_COLUMNS] > 1 && tw_can_sweep_rows(&rows);
+    const int64_t block_rows = knobs[TW_KNOB_BLOCK_ROWS];
+    tw_plan_rows(&rows, &tile, block_rows, sweeps ? knobs[TW_KNOB_BLOCK_COLUMNS] : tile.column->extent->constant);
+    if (sweeps) {
+        tw_sweep_rows(&b, &rows, &tile);
     } else {
-        tw_place_row_tile(&b, &rows, &tile, knobs[TW_KNOB_BLOCK_ROWS]);
+        /* A block has all the rows that share an operand; if it is more rows than there are, also several batches. */
+        const int64_t all_rows = tw_round_up(tw_size_estimate(rows.row), tile.row->extent->constant);
+        tw_cut_axis(&rows.plan, TW_ROWS_OUTER, tw_max(block_rows / all_rows, 1), 0, 1);
+        tw_cut_axis(&rows.plan, TW_ROWS_SHARED, 0, 0, shared);
+        tw_place_row_tile(&b, &rows, &tile);
         tw_lower_rows(&b, &rows, &tile);
     }
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &rows.plan, false);
 }
 
 const tw_form tw_reduce_cpu = {tw_why_not_rows, tw_rows_pay, choose_cpu, lower_cpu};

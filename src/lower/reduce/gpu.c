@@ -72,7 +72,7 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
 
 static void lower_gpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_TERMS = 512 };
-    const tw_rows rows = tw_analyse_rows(nest);
+    tw_rows rows = tw_analyse_rows(nest);
     const int shared = knobs[TW_KNOB_STEP], tile_rows = knobs[TW_KNOB_THREAD_ROWS],
               tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     const int block_rows = knobs[TW_KNOB_BLOCK_ROWS], block_columns = knobs[TW_KNOB_BLOCK_COLUMNS];
@@ -95,9 +95,10 @@ static void lower_gpu(const tw_nest *nest, const int *knobs) {
     tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, tile.shared, shared);
     tile.tail = tile.layout;
     tile.totals = tw_layout_without_level(&tile.layout, tile.column, TW_LEVEL_REGISTER);
-    tw_place_row_tile(&b, &rows, &tile, block_rows);
+    tw_plan_rows(&rows, &tile, block_rows, block_columns);
+    tw_place_row_tile(&b, &rows, &tile);
     tw_lower_rows(&b, &rows, &tile);
-    tw_add_launch(nest, &b, false);
+    tw_add_launch(nest, &b, &rows.plan, false);
 }
 
 const tw_form tw_reduce_gpu = {tw_why_not_rows, tw_rows_pay, choose_gpu, lower_gpu};

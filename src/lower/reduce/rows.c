@@ -27,7 +27,7 @@ bool tw_rows_pay(const tw_nest *nest) {
 }
 
 /* Merges the loops of a pass. Inner loops too short for a vector or a subgroup take outer ones in. */
-static void merge_pass(const tw_nest *nest, tw_pass *pass, tw_ix_list loops, bool runs_across) {
+static void merge_pass(const tw_nest *nest, tw_rows *rows, tw_pass *pass, tw_ix_list loops) {
     tw_context *ctx = nest->ctx;
     tw_ix_list expressions = {0};
     TW_EACH (output, pass->outputs) {
@@ -36,11 +36,12 @@ static void merge_pass(const tw_nest *nest, tw_pass *pass, tw_ix_list loops, boo
     }
     int first = tw_contiguous_run(ctx, loops, expressions);
     const bool is_cpu = tw_target_is_cpu(nest->target);
-    const int64_t shortest = !is_cpu ? 1024 : runs_across ? 0 : nest->target->vector_lanes / 2;
+    const int64_t shortest = !is_cpu ? 1024 : rows->runs_across ? 0 : nest->target->vector_lanes / 2;
     while (first > 0 && tw_volume_estimate(tw_some_loops(loops, first, loops.count)) < shortest) first--;
     tw_rewriter merger = {ctx};
-    pass->outer = tw_merge_loops(&merger, tw_some_loops(loops, 0, first));
-    pass->inner = tw_merge_loops(&merger, tw_some_loops(loops, first, loops.count));
+    tw_tile_plan unused = {0}, *plan = rows->passes.count ? &unused : &rows->plan;
+    pass->outer = tw_add_axis(plan, &merger, "outer term", tw_some_loops(loops, 0, first), true);
+    pass->inner = tw_add_axis(plan, &merger, "term", tw_some_loops(loops, first, loops.count), true);
     pass->outputs = tw_rewrite_outputs(&merger, pass->outputs);
 }
 
@@ -78,9 +79,9 @@ static void merge_rows(const tw_nest *nest, tw_rows *rows, tw_rewriter *merger, 
         tw_collect_indices(ctx, output->element.value, &expressions);
     }
     const int first = tw_target_is_cpu(nest->target) || shared.count ? tw_contiguous_run(ctx, own, expressions) : 0;
-    rows->outer = tw_merge_loops(merger, tw_some_loops(own, 0, first));
-    rows->row = tw_merge_loops(merger, tw_some_loops(own, first, own.count));
-    rows->shared = tw_merge_loops(merger, shared);
+    rows->outer = tw_add_axis(&rows->plan, merger, "batch", tw_some_loops(own, 0, first), false);
+    rows->row = tw_add_axis(&rows->plan, merger, "row", tw_some_loops(own, first, own.count), false);
+    rows->shared = tw_add_axis(&rows->plan, merger, "reuse", shared, false);
 }
 
 tw_rows tw_analyse_rows(const tw_nest *nest) {
@@ -88,8 +89,8 @@ tw_rows tw_analyse_rows(const tw_nest *nest) {
     const tw_stage_list stages = tw_nest_stages(nest);
     const tw_ix_list loops = row_loops(nest, stages, true);
     const tw_scalar *load = tw_main_load(ctx, stages.items[0].term);
-    tw_rows rows = {.runs_across = nest->whole ? tw_analyse_rows(nest->whole).runs_across
-                                               : runs_across(nest, load, loops, stages.items[0].loops)};
+    tw_rows rows = {nest->plan, .runs_across = nest->whole ? tw_analyse_rows(nest->whole).runs_across
+                                                           : runs_across(nest, load, loops, stages.items[0].loops)};
     tw_rewriter rewriter = {ctx};
     merge_rows(nest, &rows, &rewriter, loops, load);
 
@@ -97,14 +98,13 @@ tw_rows tw_analyse_rows(const tw_nest *nest) {
         tw_pass pass = {.op = stage->op, .init = tw_rewrite(&rewriter, stage->init)};
         const tw_scalar *term = tw_rewrite(&rewriter, stage->term), *own_load = tw_main_load(ctx, term);
         TW_PUSH(ctx, pass.outputs, ((tw_output){NULL, {tw_ix_const(ctx, 0), tw_scalar_bool(ctx, true), term}}));
-        merge_pass(nest, &pass, own_load ? tw_sort_loops(ctx, stage->loops, own_load->index[0]) : stage->loops,
-                   rows.runs_across);
+        merge_pass(nest, &rows, &pass, own_load ? tw_sort_loops(ctx, stage->loops, own_load->index[0]) : stage->loops);
         pass.total = tw_placeholder(ctx, term->type);
         tw_bind_scalar(&rewriter, stage->result, pass.total);
         TW_PUSH(ctx, rows.passes, pass);
     }
     tw_pass last = {.outputs = tw_rewrite_outputs(&rewriter, nest->outputs)};
-    merge_pass(nest, &last, row_loops(nest, stages, false), rows.runs_across);
+    merge_pass(nest, &rows, &last, row_loops(nest, stages, false));
     TW_PUSH(ctx, rows.passes, last);
     TW_EACH (pass, rows.passes)
         if (pass->total || !tw_ix_equals(pass->inner->extent, 1))

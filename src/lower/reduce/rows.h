@@ -20,7 +20,10 @@ typedef struct {
     tw_output_list outputs; /* a reduction has one, whose value is its term */
 } tw_pass;
 
+enum { TW_ROWS_OUTER, TW_ROWS_ROW, TW_ROWS_SHARED, TW_ROWS_OUTER_TERM, TW_ROWS_TERM }; /* the plan's axes */
+
 typedef struct {
+    tw_tile_plan plan; /* its reduction is the first pass's */
     /* The main operand is the same for all of `shared`, such as the few rows of a skinny matmul. */
     const tw_ix *outer, *shared, *row;
     TW_LIST(tw_pass) passes;
@@ -49,12 +52,14 @@ int64_t tw_total_rows(const tw_rows *rows);
 bool tw_is_single_pass(const tw_rows *rows);
 int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
 tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
-void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile, int64_t block_rows);
+/* Fills the plan with blocks of that many rows, which are walked in such tiles. */
+void tw_plan_rows(tw_rows *rows, const tw_row_tile *tile, int64_t block_rows, int64_t step);
+void tw_place_row_tile(tw_kernel_builder *b, const tw_rows *rows, tw_row_tile *tile);
 void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);
 
 bool tw_can_sweep_rows(const tw_rows *rows);
-/* For one reduction across rows on a CPU: takes `lines` of its steps at a time through a whole block of rows, whose
+/* For one reduction across rows on a CPU: takes each of the plan's steps through a whole block of rows, whose
  * totals wait in local memory meanwhile, so that memory is read as a few long streams. */
-void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, int block_rows, int lines);
+void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile);
 
 #endif

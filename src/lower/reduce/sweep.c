@@ -11,7 +11,7 @@ typedef struct {
 static place begin_tiles(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, const tw_ix *const at[2],
                          tw_span block) {
     tw_context *ctx = b->ctx;
-    const tw_ix *start = tw_begin_steps(b, block, tile->row->extent->constant).offset,
+    const tw_ix *start = tw_begin_tiles(b, &rows->plan.axes[TW_ROWS_ROW], block).offset,
                 *row = tw_ix_add(ctx, start, tile->row);
     const tw_ix *corner = tw_ix_mul(ctx, tw_ix_sub(ctx, start, block.offset), tile->shared->extent);
     place p = {{ctx},
@@ -30,24 +30,23 @@ static void add_lines(tw_kernel_builder *b, const tw_pass *pass, const tw_buffer
     tw_end(b);
 }
 
-void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile, int block_rows, int lines) {
+void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile *tile) {
     tw_context *ctx = b->ctx;
     const tw_pass *pass = &rows->passes.items[0];
     const tw_layout *layout = &tile->tail;
     const tw_type type = pass->total->type, kept_type = tw_type_is_float(type) ? tw_wide_type(type) : type;
     const tw_scalar *identity = tw_identity(ctx, pass->op, kept_type);
-    const int64_t width = tile->row->extent->constant, length = tw_round_up(block_rows, width),
-                  shared = tile->shared->extent->constant;
-    const tw_buffer *kept = tw_local_buffer(b, kept_type, length * shared, 1),
-                    *totals = tw_register_tile(b, kept_type, layout);
-    const tw_ix *at[2] = {tw_begin_blocks(b, rows->outer->extent, 1).offset};
-    const tw_span block = tw_begin_blocks(b, rows->row->extent, length);
-    at[1] = tw_ix_add(ctx, tw_begin_blocks(b, rows->shared->extent, shared).offset, tile->shared);
+    const tw_axis *axes = rows->plan.axes;
+    const int64_t size = axes[TW_ROWS_ROW].sizes[TW_TIER_WORKGROUP] * axes[TW_ROWS_SHARED].sizes[TW_TIER_WORKGROUP];
+    const tw_buffer *kept = tw_local_buffer(b, kept_type, size, 1), *totals = tw_register_tile(b, kept_type, layout);
+    const tw_ix *at[2] = {tw_begin_blocks(b, &axes[TW_ROWS_OUTER]).offset};
+    const tw_span block = tw_begin_blocks(b, &axes[TW_ROWS_ROW]);
+    at[1] = tw_ix_add(ctx, tw_begin_blocks(b, &axes[TW_ROWS_SHARED]).offset, tile->shared);
 
     tw_store_tile(b, kept, layout, (tw_element){begin_tiles(b, rows, tile, at, block).offset, NULL, identity});
     tw_end(b);
 
-    const tw_span steps = tw_begin_steps(b, tw_whole(ctx, pass->inner->extent), lines);
+    const tw_span steps = tw_begin_blocks(b, &axes[TW_ROWS_TERM]);
     place p = begin_tiles(b, rows, tile, at, block);
     const tw_scalar *term = tw_rewrite(&p.placer, pass->outputs.items[0].element.value);
     if (kept_type != type) term = tw_widen(ctx, term);

@@ -2,7 +2,7 @@
 #ifndef TW_MLIR_PRINT_PRINTER_H
 #define TW_MLIR_PRINT_PRINTER_H
 
-#include "tile/plan.h"
+#include "tile/regions.h"
 
 /* An MLIR value that holds one box of a tensor, or all of it. Its type is static where the box's sizes are. */
 typedef struct {

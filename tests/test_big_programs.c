@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "mlir/parse/text_limits.h"
 #include "support/harness.h"
+#include "support/pattern.h"
 #include "support/scratch.h"
 
 #include <pthread.h>
@@ -56,30 +57,6 @@ static compilation compile_on_small_stack(const char *text) {
 static void forget(compilation c) {
     for (int i = 0; i < TW_COUNT(c.sources); i++) free(c.sources[i]);
     tw_error_free(c.error);
-}
-
-/* A text is `start`, then `step` for each number from 0, then `end`. In each, ~ stands for the number and ` for the
- * next one. The step is one line, the second of the text. */
-typedef struct {
-    const char *name, *start, *step, *end;
-    int count;
-} pattern;
-
-static void append_numbered(tw_context *ctx, tw_text *text, const char *piece, int number) {
-    for (; *piece; piece++) {
-        if (*piece == '~' || *piece == '`')
-            tw_text_printf(ctx, text, "%d", number + (*piece == '`'));
-        else
-            tw_text_append(ctx, text, piece, 1);
-    }
-}
-
-static const char *text_of(tw_context *ctx, const pattern *p) {
-    tw_text text = {0};
-    tw_text_printf(ctx, &text, "%s\n", p->start);
-    for (int i = 0; i < p->count; i++) append_numbered(ctx, &text, p->step, i);
-    append_numbered(ctx, &text, tw_format(ctx, "\n%s", p->end), p->count);
-    return text.chars;
 }
 
 #define ON(type) "!t = " type " func.func @f(%v0: !t, %n: index, %x: f32) -> !t { %c0 = arith.constant 0 : index "

@@ -51,7 +51,7 @@ static range combine(tw_ix_kind kind, range a, range b) {
 
 /* Exact where each variable has one value. */
 static range range_of(const box *b, const tw_ix *e) {
-    if (e->kind == TW_IX_SYMBOL) return (range){b->symbols[e->constant], b->symbols[e->constant]};
+    if (e->kind == TW_IX_SYMBOL) return (range){tw_ix_value(e, b->symbols), tw_ix_value(e, b->symbols)};
     for (int i = 0; e->kind == TW_IX_VAR && i < b->count; i++)
         if (b->variables[i] == e) return b->ranges[i];
     if (!e->count) return (range){tw_max(e->lo, -INT32_MAX), tw_min(e->hi, TW_MAX_SIZE)};

@@ -15,7 +15,9 @@ enum {
     MAX_OPERANDS = 48,
     MAX_POINT_WEIGHT = 1000, /* each reshape of a transpose can double it */
     MAX_GROUP_COST = 3000,
+    MAX_TESTS = 56, /* which also leaves a family few enough numbers to share its kernel */
     MAX_STAGES = 8,
+    MAX_VIEWS = 8, /* that are looked through */
     /* The cost model, in additions. */
     STORE_COST = 12,      /* to store an element and read it back */
     LAUNCH_COST = 100000, /* of one more kernel */
@@ -107,6 +109,7 @@ static void join(tw_fusion *f, tw_node *node, tw_use *use, bool is_first) {
     if (!is_first) return;
     TW_PUSH(f->ctx, group->nodes, node);
     group->operand_count += node->is_from_indices ? -1 : node->accesses[use->number].count - 1;
+    group->test_count += node->test_count;
     node->point = use->point;
     if (!is_stage) return;
     group->stage_count++;
@@ -135,20 +138,38 @@ static bool has_many_uses(const tw_node *node) {
     return copies > MAX_COPIES;
 }
 
+/* Whether `tensor`, or what it is a view of, is updated in place by the time that `group` runs, and is so much larger
+ * than `node` that storing the node costs less than the copy which a late read would force. */
+static bool is_overwritten_before(const tw_fusion *f, const tw_node *node, const tw_tensor *tensor,
+                                  const tw_group *group) {
+    for (int views = 0; views <= MAX_VIEWS; views++) {
+        const tw_node *updater = f->updaters[tensor->id], *view = tw_producer(f, tensor);
+        if (updater && updater->position <= group->last->position) return 2 * node->size <= updater->size;
+        if (!view || view->has_fold || view->accesses[tensor->number].count != 1) break;
+        tensor = view->accesses[tensor->number].items[0].read->tensor;
+    }
+    return false;
+}
+
 /* Each of the functions named why_not_... gives the reason against fusing, or NULL. */
 
-static const char *why_not_grow(const tw_node *node, const tw_use *use) {
+static const char *why_not_grow(const tw_fusion *f, const tw_node *node, const tw_use *use) {
     const tw_group *group = use->group;
     const int operands = node->accesses[use->number].count;
     if ((operands || node->cost) && has_many_uses(node)) return "it is used in too many places";
     if (use->place.depth + node->op->results[use->number].value->depth > MAX_DEPTH ||
         group->cost + node->cost > MAX_GROUP_COST || (operands > 1 && group->operand_count + operands > MAX_OPERANDS))
         return "its consumer's kernel would grow too large";
+    if (node->test_count && group->test_count && group->test_count + node->test_count > MAX_TESTS)
+        return "its consumer's kernel would have too many cases";
     if (point_weight(node, use) > MAX_POINT_WEIGHT) return "its consumer's indices would grow too complex";
     if (group->last->block != node->block && (node->has_fold || node->follows_fold) && (node->cost || node->has_fold))
         return "its consumer is inside a loop or a branch";
     TW_EACH (access, node->accesses[use->number])
-        if (access->read->tensor == group->updated) return "its consumer overwrites one of its operands";
+        if (access->read->tensor == group->updated)
+            return "its consumer overwrites one of its operands";
+        else if (is_overwritten_before(f, node, access->read->tensor, group))
+            return "an operand is overwritten before its consumer runs";
     return NULL;
 }
 
@@ -257,7 +278,7 @@ static const char *why_not_inline(tw_fusion *f, const tw_node *node) {
     if (is_wanted(node)) return "it is a result, or the host or another step needs it";
     if (node->attention) return NULL;
     TW_EACH (use, node->uses) {
-        const char *reason = why_not_grow(node, use);
+        const char *reason = why_not_grow(f, node, use);
         if (reason) return reason;
         if (!node->has_fold && turns_under_window(f, node, use)) return "a window slides across its source's rows";
     }
@@ -297,7 +318,7 @@ static bool store_from_consumer(tw_fusion *f, tw_node *node) {
     const tw_use *covering = NULL;
     TW_EACH (use, node->uses) {
         if (use->group != first) continue;
-        if (why_not_grow(node, use) || (node->has_fold && why_not_stage(f, node, use))) return false;
+        if (why_not_grow(f, node, use) || (node->has_fold && why_not_stage(f, node, use))) return false;
         if (use->place.repeats <= 1 && uses_every_loop(first, loops_in_point(f->ctx, node, use)) &&
             traits_of(f, node, use).covers)
             covering = use;
@@ -352,6 +373,7 @@ static void start_update(tw_fusion *f, tw_node *node, tw_group *group) {
                         tw_rewrite(&f->sizes, update->guard), tw_scalar_read(ctx, source, index)}));
     TW_PUSH(ctx, group->nodes, node);
     group->updated = update->destination;
+    f->updaters[update->destination->id] = node;
     node->home = group;
     tw_node *producer = tw_producer(f, source);
     if (producer) add_use(f, producer, (tw_use){group, source->number, tw_op_point(ctx, source, index), {1}});

@@ -1,6 +1,39 @@
 /* The steps of fusion in order, and the function that comes of them. */
 #include "fuse/internal.h"
 
+static bool may_read(tw_context *ctx, const tw_step *step, const tw_tensor *tensor) {
+    if (step->kind >= TW_STEP_IF) return true;
+    if (!step->op) return tw_scalar_contains(step->value, TW_SCALAR_READ);
+    tw_scalar_list reads = {0};
+    for (int i = 0; i < step->op->result_count; i++)
+        tw_scalar_collect(ctx, step->op->results[i].value, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    TW_EACH (read, reads)
+        if ((*read)->tensor == tensor) return true;
+    return false;
+}
+
+/* An update of what a loop carries waits for the ops near it that read the old elements, so that it needs no copy. */
+static tw_block with_late_updates(tw_context *ctx, tw_block block) {
+    enum { NEAR = 64 }; /* steps */
+    const int count = block.steps.capacity = block.steps.count;
+    const tw_step **steps = block.steps.items = TW_COPY(ctx, block.steps.items, count);
+    for (int i = count - 1; i >= 0; i--) {
+        const tw_step *step = steps[i];
+        if (step->kind >= TW_STEP_IF) {
+            tw_step *copy = TW_COPY(ctx, step, 1);
+            for (int side = 0; side < 2; side++) copy->blocks[side] = with_late_updates(ctx, step->blocks[side]);
+            steps[i] = copy;
+        }
+        if (!step->op || !step->op->update || step->op->update->destination->kind != TW_TENSOR_PASSED) continue;
+        int last = i;
+        for (int j = i + 1; j < tw_min(count, i + NEAR) && !may_read(ctx, steps[j], step->op->results->tensor); j++)
+            if (may_read(ctx, steps[j], step->op->update->destination)) last = j;
+        for (int j = i; j < last; j++) steps[j] = steps[j + 1];
+        steps[last] = step;
+    }
+    return block;
+}
+
 static tw_block fuse_block(tw_fusion *f, const tw_block *block) {
     tw_context *ctx = f->ctx;
     tw_block fused = {.parameters = block->parameters, .results = block->results};
@@ -21,14 +54,16 @@ static tw_block fuse_block(tw_fusion *f, const tw_block *block) {
 
 const tw_function *tw_fuse(tw_context *ctx, const tw_function *function, const tw_fuse_options *options) {
     static const tw_fuse_options none;
-    tw_fusion f = {ctx, function, options ? options : &none, .is_constant = TW_NEW(ctx, bool, function->tensor_count)};
+    tw_function *fused = TW_COPY(ctx, function, 1);
+    fused->body = with_late_updates(ctx, function->body);
+    tw_fusion f = {ctx, fused, options ? options : &none, .is_constant = TW_NEW(ctx, bool, function->tensor_count)};
+    f.updaters = TW_NEW(ctx, const tw_node *, function->tensor_count);
     for (int i = 0; i < function->body.parameters.count && f.options->constant_arguments; i++)
         f.is_constant[function->body.parameters.items[i]->id] = f.options->constant_arguments[i];
     tw_unify_sizes(&f);
     tw_survey(&f);
     tw_cut(&f);
-    tw_function *fused = TW_COPY(ctx, function, 1);
-    fused->body = fuse_block(&f, &function->body);
+    fused->body = fuse_block(&f, &fused->body);
     tw_work_at(ctx, TW_NOWHERE);
     return fused;
 }

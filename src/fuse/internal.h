@@ -18,7 +18,7 @@ typedef struct {
     bool has_contraction;
     int stage_count;      /* its contractions and reductions */
     tw_ix_list row_loops; /* those that its reductions depend on */
-    int operand_count, cost;
+    int operand_count, test_count, cost;
 } tw_group;
 
 /* Where an expression stands within its op or group. */
@@ -53,6 +53,7 @@ struct tw_node {
     double size;              /* points of its parallel loops */
     tw_access_list *accesses; /* for each result */
     int cost, chain_cost;     /* of one point; the second with the elementwise producers behind it */
+    int test_count;           /* of positions, as a pad or an insert makes */
     bool has_fold, is_contraction;
     bool is_from_indices;                   /* it reads no memory, even through its producers */
     bool follows_fold, follows_contraction; /* one lies behind it with no stored tensor between, if all is fused */
@@ -77,6 +78,7 @@ typedef struct {
     tw_node *by_id;           /* of the op */
     TW_LIST(tw_node *) nodes; /* in program order */
     bool *is_constant;        /* by tensor id */
+    const tw_node **updaters; /* by tensor id: the first op that updates it in place, of those placed so far */
     int dispatch_count;
 } tw_fusion;
 

@@ -86,15 +86,18 @@ static void survey_op(tw_fusion *f, const tw_op *op, const tw_block *block) {
         node->loops[i] = tw_ix_resized(ctx, op->loops[i], tw_rewrite_ix(&f->sizes, op->loops[i]->extent));
         if (!op->is_reduction[i]) node->size *= (double)tw_ix_estimate(node->loops[i]->extent);
     }
-    tw_map counted = {0};
+    tw_map counted = {0}, tested = {0};
+    tw_scalar_list tests = {0};
     int reads = 0;
     for (int i = 0; i < op->result_count; i++) {
         const tw_scalar *value = op->results[i].value;
         find_accesses(&(finder){f, node, &node->accesses[i]}, value, (tw_surroundings){1, value->depth});
         tw_scalar_walk(ctx, value, &counted, add_data_cost, &node->cost);
+        tw_scalar_collect(ctx, value, TW_SCALAR_TEST, &tested, &tests);
         TW_EACH (access, node->accesses[i]) inherit(node, tw_producer(f, access->read->tensor));
         reads += node->accesses[i].count;
     }
+    node->test_count = tests.count;
     node->is_from_indices &= !node->has_fold;
     node->chain_cost = (int)tw_min(
         node->chain_cost + node->cost + (node->cost ? MEMORY_COST * tw_max(reads - 1, 0) : 0), MAX_CHAIN_COST);

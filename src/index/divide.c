@@ -1,7 +1,7 @@
 /* Floor division and its remainder, simplified from known ranges and divisibility. */
 #include "index/internal.h"
 
-static int64_t gcd(int64_t a, int64_t b) {
+int64_t tw_gcd(int64_t a, int64_t b) {
     uint64_t x = a < 0 ? -(uint64_t)a : (uint64_t)a, y = b < 0 ? -(uint64_t)b : (uint64_t)b;
     while (y) {
         const uint64_t rest = x % y;
@@ -13,10 +13,10 @@ static int64_t gcd(int64_t a, int64_t b) {
 
 int64_t tw_ix_divisor(const tw_ix *e) {
     if (e->kind == TW_IX_MIN || e->kind == TW_IX_MAX || e->kind == TW_IX_MOD)
-        return gcd(tw_ix_divisor(e->args[0]), tw_ix_divisor(e->args[1]));
-    if (e->kind != TW_IX_SUM) return tw_ix_is_const(e) ? gcd(e->constant, 0) : !tw_ix_equals(e, 0);
+        return tw_gcd(tw_ix_divisor(e->args[0]), tw_ix_divisor(e->args[1]));
+    if (e->kind != TW_IX_SUM) return tw_ix_is_const(e) ? tw_gcd(e->constant, 0) : !tw_ix_equals(e, 0);
     int64_t divisor = e->constant;
-    for (int i = 0; i < e->count; i++) divisor = gcd(divisor, tw_wrap_mul(e->factors[i], tw_ix_divisor(e->args[i])));
+    for (int i = 0; i < e->count; i++) divisor = tw_gcd(divisor, tw_wrap_mul(e->factors[i], tw_ix_divisor(e->args[i])));
     return divisor;
 }
 
@@ -44,8 +44,8 @@ static const tw_ix *common_factor(tw_context *ctx, const tw_ix *e, const tw_ix *
     const int64_t number = is_const ? divisor->constant : tw_ix_factor(divisor, 0);
     const int atoms = is_const ? 0 : tw_atom_count(tw_ix_term(divisor, 0));
     for (int i = 0; i < tw_ix_term_count(e) + atoms; i++) {
-        const tw_ix *g =
-            i < atoms ? tw_atom(tw_ix_term(divisor, 0), i) : tw_ix_const(ctx, gcd(number, tw_ix_factor(e, i - atoms)));
+        const tw_ix *g = i < atoms ? tw_atom(tw_ix_term(divisor, 0), i)
+                                   : tw_ix_const(ctx, tw_gcd(number, tw_ix_factor(e, i - atoms)));
         if (g == divisor || g->lo < 0 || tw_ix_equals(g, 1)) continue;
         if (tw_ix_split_exactly(ctx, e, g, split) && !tw_ix_equals(split->quotient, 0)) return g;
     }
@@ -116,10 +116,10 @@ const tw_ix **tw_ix_delinearise(tw_context *ctx, const tw_ix *position, int rank
 const tw_ix *tw_ix_normalise_test(tw_context *ctx, const tw_ix *e) {
     if (e->kind != TW_IX_SUM) return e;
     int64_t all = 0;
-    for (int i = 0; i < e->count; i++) all = gcd(all, e->factors[i]);
+    for (int i = 0; i < e->count; i++) all = tw_gcd(all, e->factors[i]);
     if (all > 1) return tw_ix_normalise_test(ctx, tw_ix_split_by(ctx, e, tw_ix_const(ctx, all)).quotient);
     for (int i = 0; i < e->count; i++) {
-        const int64_t g = gcd(e->factors[i], 0);
+        const int64_t g = tw_gcd(e->factors[i], 0);
         tw_ix_split split;
         if (g > 1 && tw_ix_split_exactly(ctx, e, tw_ix_const(ctx, g), &split))
             return tw_ix_normalise_test(ctx, split.quotient);

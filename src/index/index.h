@@ -39,7 +39,7 @@ struct tw_ix {
     tw_ix_kind kind;
     uint32_t id;
     int64_t lo, hi;   /* inclusive bounds */
-    int64_t constant; /* of a CONST or a SUM; a SYMBOL's slot in the host's table of values; a VAR's serial number */
+    int64_t constant; /* of a CONST, a SUM or a parameter; a SYMBOL's slot in the host's table; a VAR's serial number */
     int count, depth;
     int weight; /* its nodes when written out as a tree, which is what a walk over it costs */
     const tw_ix *const *args;
@@ -54,6 +54,8 @@ const tw_ix *tw_ix_const(tw_context *ctx, int64_t value);
 const tw_ix *tw_ix_var(tw_context *ctx, const tw_ix *extent);                       /* a new variable */
 const tw_ix *tw_ix_resized(tw_context *ctx, const tw_ix *var, const tw_ix *extent); /* one node for each pair */
 const tw_ix *tw_ix_symbol(tw_context *ctx, int slot, int64_t lo, int64_t hi);
+/* A new symbol that has no slot, since it keeps one value. Evaluating sees that value, and all else only the bounds. */
+const tw_ix *tw_ix_parameter(tw_context *ctx, int64_t value, int64_t lo, int64_t hi);
 const tw_ix *tw_ix_opaque(tw_context *ctx, const void *payload, tw_leaves leaves, int depth, int64_t lo, int64_t hi);
 
 const tw_ix *tw_ix_add(tw_context *ctx, const tw_ix *a, const tw_ix *b);
@@ -76,6 +78,7 @@ const tw_ix *tw_ix_rebuild(tw_context *ctx, const tw_ix *e, const tw_ix *const *
 const tw_ix *tw_ix_substitute(tw_context *ctx, const tw_ix *e, const tw_ix *leaf, const tw_ix *value);
 
 static inline bool tw_ix_is_const(const tw_ix *e) { return e->kind == TW_IX_CONST; }
+static inline bool tw_ix_is_parameter(const tw_ix *e) { return e->kind == TW_IX_SYMBOL && e->payload; }
 static inline bool tw_ix_equals(const tw_ix *e, int64_t value) { return e->lo == value && e->hi == value; }
 
 /* Any expression seen as a sum: tw_ix_constant_term plus tw_ix_factor(e, i) * tw_ix_term(e, i) for each term. */
@@ -96,6 +99,7 @@ tw_leaves tw_leaves_without(tw_context *ctx, tw_leaves leaves, int count, const 
 
 bool tw_ix_nonnegative(tw_context *ctx, const tw_ix *e);
 bool tw_ix_at_most(tw_context *ctx, const tw_ix *a, const tw_ix *b);
+int64_t tw_gcd(int64_t a, int64_t b);
 /* The largest constant known to divide `e`; 0 when `e` is 0. */
 int64_t tw_ix_divisor(const tw_ix *e);
 /* q such that a = q * b. */
@@ -113,8 +117,8 @@ typedef struct {
 tw_interval tw_ix_interval(tw_context *ctx, const tw_ix *e, int count, const tw_ix *const *vars,
                            const tw_interval *intervals);
 
-/* Plain evaluation, wrapping on overflow. `leaf` gives the value of a VAR, SYMBOL or OPAQUE. A divisor below 1
- * counts as 1, which happens only where nothing uses the result, as in an empty tensor. */
+/* Plain evaluation, wrapping on overflow. `leaf` gives the value of a VAR, an OPAQUE or a SYMBOL with a slot. A divisor
+ * below 1 counts as 1, which happens only where nothing uses the result, as in an empty tensor. */
 int64_t tw_ix_evaluate(const tw_ix *e, int64_t (*leaf)(const tw_ix *, void *), void *data);
 /* The value of an expression of symbols alone, given the host's table. */
 int64_t tw_ix_value(const tw_ix *e, const int64_t *symbols);

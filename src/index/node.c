@@ -130,6 +130,11 @@ const tw_ix *tw_ix_symbol(tw_context *ctx, int slot, int64_t lo, int64_t hi) {
                         (tw_ix){.kind = TW_IX_SYMBOL, .constant = slot, .lo = tw_max(lo, -TW_IX_INFINITY), .hi = hi});
 }
 
+const tw_ix *tw_ix_parameter(tw_context *ctx, int64_t value, int64_t lo, int64_t hi) {
+    const void *identity = TW_NEW(ctx, char, 1);
+    return tw_ix_intern(ctx, (tw_ix){.kind = TW_IX_SYMBOL, .constant = value, .payload = identity, .lo = lo, .hi = hi});
+}
+
 const tw_ix *tw_ix_opaque(tw_context *ctx, const void *payload, tw_leaves leaves, int depth, int64_t lo, int64_t hi) {
     return tw_ix_intern(ctx, (tw_ix){.kind = TW_IX_OPAQUE,
                                      .payload = payload,

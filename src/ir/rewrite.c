@@ -73,8 +73,18 @@ static const tw_scalar *rewrite_result(tw_rewriter *rewriter, const tw_scalar *s
     return tw_scalar_fold(ctx, &fold, s->number);
 }
 
+const tw_scalar *tw_scalar_remake(tw_context *ctx, tw_scalar node) {
+    switch (node.kind) {
+    case TW_SCALAR_OP: return tw_scalar_op(ctx, node.op, node.type, node.args);
+    case TW_SCALAR_IF: return tw_scalar_if(ctx, node.args[0], node.args[1], node.args[2]);
+    case TW_SCALAR_INDEX: return tw_scalar_index(ctx, node.type, node.index[0]);
+    case TW_SCALAR_TEST: return tw_test_nonnegative(ctx, node.index[0]);
+    case TW_SCALAR_READ: return tw_scalar_read(ctx, node.tensor, node.index);
+    default: return tw_scalar_intern(ctx, node);
+    }
+}
+
 static const tw_scalar *rebuild(tw_rewriter *rewriter, const tw_scalar *s) {
-    tw_context *ctx = rewriter->ctx;
     if (s->kind == TW_SCALAR_RESULT) return rewrite_result(rewriter, s);
     if (s->kind == TW_SCALAR_CARRIED || (!s->arg_count && !s->index_count)) return s;
     const tw_scalar *args[3] = {0};
@@ -83,17 +93,10 @@ static const tw_scalar *rebuild(tw_rewriter *rewriter, const tw_scalar *s) {
         if (s->kind == TW_SCALAR_IF && args[0]->kind == TW_SCALAR_CONST)
             return tw_rewrite(rewriter, s->args[tw_is_true(args[0]) ? 1 : 2]);
     }
-    if (s->kind == TW_SCALAR_OP) return tw_scalar_op(ctx, s->op, s->type, args);
-    if (s->kind == TW_SCALAR_IF) return tw_scalar_if(ctx, args[0], args[1], args[2]);
     tw_scalar node = *s;
     node.args = args;
-    node.index = tw_rewrite_index(rewriter, s->index_count, s->index);
-    switch (s->kind) {
-    case TW_SCALAR_INDEX: return tw_scalar_index(ctx, s->type, node.index[0]);
-    case TW_SCALAR_TEST: return tw_test_nonnegative(ctx, node.index[0]);
-    case TW_SCALAR_READ: return tw_scalar_read(ctx, s->tensor, node.index);
-    default: return tw_scalar_intern(ctx, node);
-    }
+    if (s->index_count) node.index = tw_rewrite_index(rewriter, s->index_count, s->index);
+    return tw_scalar_remake(rewriter->ctx, node);
 }
 
 const tw_scalar *tw_rewrite(tw_rewriter *rewriter, const tw_scalar *s) {

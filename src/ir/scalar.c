@@ -119,6 +119,15 @@ const tw_scalar *tw_scalar_read(tw_context *ctx, const tw_tensor *tensor, const 
                                              .index = plain});
 }
 
+/* By halving, so that the expression stays shallow. */
+const tw_scalar *tw_scalar_choice(tw_context *ctx, const tw_ix *position, int count, const tw_scalar *const *choices) {
+    if (count == 1) return *choices;
+    const int half = count / 2;
+    const tw_scalar *low = tw_scalar_choice(ctx, position, half, choices);
+    const tw_scalar *high = tw_scalar_choice(ctx, tw_ix_plus(ctx, position, -half), count - half, choices + half);
+    return tw_scalar_select(ctx, tw_test_less(ctx, position, tw_ix_const(ctx, half)), low, high);
+}
+
 const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check) {
     return tw_scalar_intern(ctx, (tw_scalar){.kind = TW_SCALAR_FAULT, .type = type, .check = check});
 }

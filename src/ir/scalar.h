@@ -87,6 +87,8 @@ const tw_scalar *tw_scalar_unary(tw_context *ctx, tw_opcode op, tw_type type, co
 const tw_scalar *tw_scalar_binary(tw_context *ctx, tw_opcode op, const tw_scalar *a, const tw_scalar *b);
 const tw_scalar *tw_scalar_select(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b);
 const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b);
+/* choices[position], for a position below `count` */
+const tw_scalar *tw_scalar_choice(tw_context *ctx, const tw_ix *position, int count, const tw_scalar *const *choices);
 const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check);
 
 bool tw_cast_is_valid(tw_opcode opcode, tw_type from, tw_type to);
@@ -115,6 +117,8 @@ const tw_ix *tw_scalar_to_ix(tw_context *ctx, const tw_scalar *s);
 
 /* Interns a node as it is, filling in id, depth, contains and leaves. */
 const tw_scalar *tw_scalar_intern(tw_context *ctx, tw_scalar node);
+/* A node with new operands, simplified anew. It is no part of a fold. */
+const tw_scalar *tw_scalar_remake(tw_context *ctx, tw_scalar node);
 
 /* Calls `visit` once for each node under `s`, opaque indices included, parents first. It returns false to skip what is
  * below a node. `seen` may be shared between calls. */

@@ -47,6 +47,9 @@ const tw_ix **tw_build_loops(tw_graph_builder *b, int count, const tw_ix *const 
 /* The tensor whose element at `loops` is `value`: fill, splat, generate, empty and elementwise ops. */
 const tw_tensor *tw_build_map(tw_graph_builder *b, int rank, const tw_ix *const *loops, const tw_scalar *value);
 const tw_tensor *tw_build_filled(tw_graph_builder *b, int rank, const tw_ix *const *shape, const tw_scalar *value);
+/* A tensor of a static shape, from a scalar for each element in row-major order. */
+const tw_tensor *tw_build_elements(tw_graph_builder *b, tw_type type, int rank, const tw_ix *const *shape,
+                                   const tw_scalar *const *elements);
 /* tensor[index...] for any integer indices, with a fault at `loc` when they are out of range. */
 const tw_scalar *tw_build_extract(tw_graph_builder *b, const tw_tensor *tensor, const tw_scalar *const *index);
 

@@ -1,4 +1,5 @@
-/* Reading one element. Small tensors are seen through, so that arithmetic on shapes stays on the host. */
+/* Between tensors and their elements. Small tensors are seen through, so that arithmetic on shapes stays on the host.
+ */
 #include "ir/build/parts.h"
 
 enum {
@@ -45,4 +46,36 @@ const tw_scalar *tw_build_extract(tw_graph_builder *b, const tw_tensor *tensor, 
     const tw_check *check = tw_build_check(b, tw_build_message(b, "an index is out of range"));
     const tw_scalar *fault = tw_scalar_fault(ctx, tensor->type, check);
     return tw_is_false(is_inside) ? fault : tw_scalar_if(ctx, is_inside, element(ctx, tensor, point, &budget), fault);
+}
+
+/* Each element of one op costs a choice among all. So a large tensor is made in pieces, which fusion keeps apart and
+ * which share a kernel where they are alike, and its constants are read from a table. */
+const tw_tensor *tw_build_elements(tw_graph_builder *b, tw_type type, int rank, const tw_ix *const *shape,
+                                   const tw_scalar *const *elements) {
+    enum { PIECE = 32 };
+    tw_context *ctx = b->ctx;
+    const int64_t count = tw_ix_product(ctx, rank, shape)->constant;
+    if (count <= SMALL_TENSOR) {
+        const tw_ix **loops = tw_build_loops(b, rank, shape), *position = tw_ix_linearise(ctx, rank, loops, shape);
+        return tw_build_map(b, rank, loops,
+                            count ? tw_scalar_choice(ctx, position, (int)count, elements) : tw_scalar_zero(ctx, type));
+    }
+    void *constants = tw_alloc(ctx, (size_t)count, (size_t)tw_type_size(type));
+    const tw_tensor *table = tw_build_constant(b, type, 1, &count, constants, NULL);
+    tw_tensor_list pieces = {0};
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        const tw_scalar *choices[PIECE];
+        int64_t run = first;
+        while (run < count && elements[run]->kind == TW_SCALAR_CONST) run++;
+        end = tw_min(tw_max(run, first + PIECE), count);
+        const tw_ix *loop = tw_ix_var(ctx, tw_ix_const(ctx, end - first)), *position = tw_ix_plus(ctx, loop, first);
+        for (int64_t i = first; i < end; i++)
+            if (elements[i]->kind == TW_SCALAR_CONST) tw_value_store(type, constants, i, elements[i]->value);
+        const tw_scalar *value = tw_scalar_read(ctx, table, &position);
+        for (int64_t i = first; i < end && run < end; i++)
+            choices[i - first] = elements[i]->kind == TW_SCALAR_CONST ? value : elements[i];
+        if (run < end) value = tw_scalar_choice(ctx, loop, (int)(end - first), choices);
+        TW_PUSH(ctx, pieces, tw_build_map(b, 1, &loop, value));
+    }
+    return tw_build_reshape(b, tw_build_concat(b, 0, pieces.count, pieces.items), rank, shape);
 }

@@ -49,27 +49,14 @@ static void translate_generate(tw_translator *t, const tw_mlir_op *op) {
     tw_give_tensor(t, op, tw_build_map(t->b, rank, loops, value));
 }
 
-/* choices[position - first], by halving, so that the expression stays shallow. */
-static const tw_scalar *choose(tw_context *ctx, const tw_ix *position, int first, int count,
-                               const tw_scalar *const *choices) {
-    if (count == 1) return *choices;
-    const int half = count / 2;
-    const tw_scalar *low = choose(ctx, position, first, half, choices);
-    const tw_scalar *high = choose(ctx, position, first + half, count - half, choices + half);
-    return tw_scalar_select(ctx, tw_test_less(ctx, position, tw_ix_const(ctx, first + half)), low, high);
-}
-
 static void translate_from_elements(tw_translator *t, const tw_mlir_op *op) {
     const tw_mlir_type *type = tw_result_type(op);
     const int count = op->operands.count;
-    const tw_ix **shape = stated_shape(t, op, 1), **loops = tw_build_loops(t->b, type->rank, shape);
+    const tw_ix **shape = stated_shape(t, op, 1);
     if (!tw_ix_equals(tw_ix_product(t->ctx, type->rank, shape), count))
         tw_op_invalid(t->ctx, op, "cannot make a %s from %d elements", tw_mlir_type_text(t->ctx, type), count);
     TW_EACH (element, op->operands) require_element(t, op, element->type, type);
-    const tw_ix *position = tw_ix_linearise(t->ctx, type->rank, loops, shape);
-    const tw_scalar *value = count ? choose(t->ctx, position, 0, count, tw_scalars_of(t, op->operands))
-                                   : tw_scalar_zero(t->ctx, type->element);
-    tw_give_tensor(t, op, tw_build_map(t->b, type->rank, loops, value));
+    tw_give_tensor(t, op, tw_build_elements(t->b, type->element, type->rank, shape, tw_scalars_of(t, op->operands)));
 }
 
 /* Sizes and elements */
@@ -78,7 +65,8 @@ static void translate_dim(tw_translator *t, const tw_mlir_op *op) {
     const tw_tensor *source = tw_tensor_operand(t, op, 0);
     const tw_ix *d = tw_scalar_to_ix(t->ctx, tw_scalar_operand(t, op, 1));
     if (!source->rank) tw_op_invalid(t->ctx, op, "needs a tensor that has dimensions");
-    const tw_scalar *size = choose(t->ctx, d, 0, source->rank, tw_index_scalars(t->ctx, source->rank, source->shape));
+    const tw_scalar *size =
+        tw_scalar_choice(t->ctx, d, source->rank, tw_index_scalars(t->ctx, source->rank, source->shape));
     const tw_scalar *exists = tw_test_within(t->ctx, d, tw_ix_const(t->ctx, source->rank));
     if (!tw_is_true(exists)) {
         const tw_check *check = tw_build_check(t->b, "'tensor.dim' names a dimension that the tensor lacks");

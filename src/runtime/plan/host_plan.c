@@ -46,13 +46,10 @@ typedef enum { ALL, NOT_NEEDED_INSIDE, NEEDED_INSIDE } selection;
 
 /* What a loop takes as an input is released before its body, so that the body may update it in place. */
 static void release_dying(planner *p, const void *place, selection which) {
-    const tw_tensor_list dying = tw_dying_at(&p->liveness, place);
-    TW_EACH (tensor, dying) {
-        const tw_lifetime *life = &p->liveness.tensors[(*tensor)->id];
-        const bool outlasts_inputs = life->is_used_inside || (const void *)life->definer == place;
-        if (p->is_constant[(*tensor)->id]) continue;
-        if (which == ALL || outlasts_inputs == (which == NEEDED_INSIDE)) release(p, (*tensor)->id);
-    }
+    const tw_death_list dying = tw_dying_at(&p->liveness, place);
+    TW_EACH (death, dying)
+        if (!p->is_constant[death->tensor->id] && (which == ALL || death->is_late == (which == NEEDED_INSIDE)))
+            release(p, death->tensor->id);
 }
 
 /* Control flow */
@@ -207,8 +204,7 @@ static void plan_dispatch(planner *p, const tw_step *step) {
     }
     if (source->updated) {
         dispatch.updated = source->updated->id;
-        dispatch.ends_updated =
-            p->liveness.tensors[dispatch.updated].last_use == step && !is_input(source, source->updated);
+        dispatch.ends_updated = tw_dies_at(&p->liveness, source->updated, step) && !is_input(source, source->updated);
     }
     add_step(p, (tw_host_step){TW_DO_DISPATCH, p->plan->dispatches.count});
     TW_PUSH(p->ctx, p->plan->dispatches, dispatch);

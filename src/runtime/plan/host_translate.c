@@ -66,7 +66,8 @@ static int translate_index(tw_host_translator *t, const tw_ix *e) {
     switch (e->kind) {
     case TW_IX_CONST: return add_constant(t, TW_INDEX, (tw_value){.integer = e->constant});
     case TW_IX_VAR: return add_leaf(t, TW_HOST_VARIABLE, TW_INDEX, 0);
-    case TW_IX_SYMBOL: return tw_host_symbol(t, (int)e->constant);
+    case TW_IX_SYMBOL:
+        return tw_ix_is_parameter(e) ? tw_host_integer(t, e->constant) : tw_host_symbol(t, (int)e->constant);
     case TW_IX_OPAQUE: return index_op(t, TW_OP_ADDI, tw_host_integer(t, 0), tw_host_scalar(t, e->payload));
     case TW_IX_SUM: return translate_sum(t, e);
     case TW_IX_PRODUCT: return translate_chain(t, TW_OP_MULI, e);

@@ -4,17 +4,19 @@
 
 #include "fuse/fuse.h"
 
-/* A tensor belongs to the block that defines it, and a use inside a control step there counts as a use by that step. */
 typedef struct {
     const tw_tensor *tensor; /* NULL when the function never mentions it */
     const tw_step *definer;  /* NULL for a constant or a block's parameter */
-    int depth;               /* of its block */
+    int depth;               /* of the block that defines it */
     bool is_on_device;       /* something other than the host's scalar work uses it */
-    /* The step that uses it last, or its block's tw_block_end, or tw_block_start for an unused parameter. */
-    const void *last_use;
-    bool is_used_inside; /* by the blocks of that last step */
-    int result;          /* the function's result that its memory may end up holding, or -1 */
+    int result;              /* the function's result that its memory may end up holding, or -1 */
 } tw_lifetime;
+
+typedef struct {
+    const tw_tensor *tensor;
+    bool is_late; /* the loop at which it dies makes it, or needs it on every trip */
+} tw_death;
+typedef TW_LIST(tw_death) tw_death_list;
 
 typedef struct {
     tw_lifetime *tensors; /* by id */
@@ -22,8 +24,10 @@ typedef struct {
 } tw_liveness;
 
 tw_liveness tw_find_liveness(tw_context *ctx, const tw_function *function);
-/* The tensors with that `last_use`. Constants never die. */
-tw_tensor_list tw_dying_at(const tw_liveness *liveness, const void *last_use);
+/* A place is a step, or the start or the end of a block. A tensor dies once on each path: at its last use, at the loop
+ * around that, or at the start of a branch that does not use it. Constants never die. */
+tw_death_list tw_dying_at(const tw_liveness *liveness, const void *place);
+bool tw_dies_at(const tw_liveness *liveness, const tw_tensor *tensor, const void *place);
 
 static inline const void *tw_block_start(const tw_block *block) { return &block->parameters; }
 static inline const void *tw_block_end(const tw_block *block) { return &block->results; }

@@ -36,16 +36,35 @@ void tw_instance_finish(tw_instance *instance) {
             if (output->is_constant) instance->constants[output->tensor].ownership = TW_KEPT;
 }
 
+static tw_strategy usual_strategy(const tw_instance *instance, const tw_dispatch *dispatch) {
+    return tw_default_schedule(instance->ctx, dispatch, &instance->lowering, NULL).strategy;
+}
+
 /* The caller's schedule goes to the dispatches that would have its strategy anyway, or to all if none would. */
 static void assign_schedule(tw_instance *instance, tw_strategy strategy) {
     const int count = instance->plan.dispatches.count;
     bool is_taken = false;
     for (tw_dispatch_state *state = instance->dispatches; state < instance->dispatches + count; state++) {
-        state->takes_schedule =
-            tw_default_schedule(instance->ctx, state->source, &instance->lowering, NULL).strategy == strategy;
+        state->takes_schedule = usual_strategy(instance, state->source) == strategy;
         is_taken |= state->takes_schedule;
     }
     for (int i = 0; i < count && !is_taken; i++) instance->dispatches[i].takes_schedule = true;
+}
+
+/* A family shares no kernel if its strategy needs to know a number that varies. */
+static void assign_families(tw_instance *instance, tw_dispatch_list sources) {
+    tw_context *ctx = instance->ctx;
+    const tw_family **families =
+        tw_find_families(ctx, sources.count, sources.items, instance->lowering.constant_tensors);
+    tw_map seen = {0}, accepted = {0};
+    for (int i = 0; i < sources.count; i++) {
+        const tw_dispatch *source = sources.items[i];
+        if (!families[i]) continue;
+        if (tw_map_visit(ctx, &seen, families[i]) &&
+            usual_strategy(instance, source) == usual_strategy(instance, tw_generalise(ctx, source, families[i])))
+            tw_map_visit(ctx, &accepted, families[i]);
+        instance->dispatches[i].family = tw_map_get(&accepted, families[i]);
+    }
 }
 
 static void build_instance(tw_context *ctx, void *data) {
@@ -66,7 +85,10 @@ static void build_instance(tw_context *ctx, void *data) {
         instance->dispatches[i].source = sources.items[i];
         instance->dispatches[i].flops = tw_count_flops(ctx, sources.items[i]);
     }
-    if (program->options.has_schedule) assign_schedule(instance, program->options.schedule.strategy);
+    if (program->options.has_schedule)
+        assign_schedule(instance, program->options.schedule.strategy);
+    else if (!tw_options_have_tiling(&program->options))
+        assign_families(instance, sources);
     job->instance = instance;
 }
 

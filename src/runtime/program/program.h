@@ -6,6 +6,7 @@
 #ifndef TW_RUNTIME_PROGRAM_PROGRAM_H
 #define TW_RUNTIME_PROGRAM_PROGRAM_H
 
+#include "fuse/family.h"
 #include "runtime/memory/heap.h"
 #include "runtime/plan/host_plan.h"
 #include "runtime/plan/work.h"
@@ -49,6 +50,7 @@ struct tw_variant {
 
 typedef struct {
     const tw_dispatch *source; /* NULL in a bundle */
+    const tw_family *family;   /* whose kernels it shares, or NULL */
     bool takes_schedule;       /* the caller's */
     tw_work flops;
     _Atomic(tw_variant *) variants;

@@ -12,7 +12,8 @@ typedef struct {
 
 const tw_dispatch *tw_variant_source(tw_context *ctx, const tw_instance *instance, int dispatch,
                                      const uint8_t *classes) {
-    const tw_dispatch *source = instance->dispatches[dispatch].source;
+    const tw_dispatch_state *state = &instance->dispatches[dispatch];
+    const tw_dispatch *source = state->family ? tw_generalise(ctx, state->source, state->family) : state->source;
     return source->symbols.count ? tw_assume_classes(ctx, source, classes) : source;
 }
 

@@ -34,7 +34,7 @@ tw_status tw_call_create(tw_program *program, tw_call **out, tw_error **error) {
  * which may be NULL. */
 static void detach_results(tw_call *call, const tw_allocation *direct, tw_allocation *pinned) {
     const bool survives = pinned && pinned->memory == direct->memory && pinned->bytes == direct->bytes;
-    for (int i = 0; i < call->program->interface.result_count; i++) {
+    for (int i = 0; i < call->program->interface.result_count && direct->users; i++) {
         tw_output *output = &call->outputs[i];
         if (output->held != direct) continue;
         tw_heap_release(&call->heap, &output->held);

@@ -4,7 +4,9 @@
 #include "support/scratch.h"
 
 #include "kernel/build.h"
+#include "mlir/read.h"
 #include "runtime/program/options.h"
+#include "tune/compare.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -181,6 +183,33 @@ static void inputs_that_are_all_alike_do_not_hide_a_wrong_candidate(tw_context *
     remove_scratch_directory(store);
 }
 
+static int bits_for_a_sum_of(tw_context *ctx, int64_t terms) {
+    const char *text =
+        "func.func @f(%x: tensor<?xf32>, %z: tensor<f32>) -> tensor<f32> {"
+        "%r = linalg.reduce { arith.addf } ins(%x : tensor<?xf32>) outs(%z : tensor<f32>) dimensions = [0]"
+        "return %r : tensor<f32> }";
+    const tw_function *fused = tw_fuse(ctx, tw_mlir_read(ctx, text, strlen(text), NULL), NULL);
+    return tw_agreeing_bits(ctx, fused->body.steps.items[0]->dispatch, &terms, false);
+}
+
+static void two_orders_of_a_long_positive_sum_agree_but_not_one_that_lost_a_part(tw_context *ctx) {
+    uint64_t seed = 1;
+    for (int terms = 1 << 10; terms <= 1 << 20; terms *= 4) {
+        float in_order = 0, in_parts = 0, part = 0;
+        for (int i = 1; i <= terms; i++) {
+            const float term = 0.1F * (float)random_between(&seed, 1, 3);
+            in_order += term;
+            part += term;
+            if (i % 256 == 0) in_parts += part, part = 0;
+        }
+        const int bits = bits_for_a_sum_of(ctx, terms);
+        CU_ASSERT_EQUAL(tw_compare_elements(TW_F32, bits, 1, &in_order, &in_parts, NULL), TW_OK);
+        CU_ASSERT_EQUAL(tw_compare_elements(TW_F32, bits, 1, &(float){in_parts * 63 / 64}, &in_parts, NULL),
+                        TW_MISMATCH);
+    }
+    CU_ASSERT_EQUAL(bits_for_a_sum_of(ctx, 4096), 14);
+}
+
 static void a_winner_that_the_reference_rejects_is_withdrawn_and_the_default_recorded(tw_context *ctx) {
     const char *store = new_store(ctx);
     experiment e = {squares(ctx), .candidates = 1, .in_default = SLOW, .in_program = OFF_BY_A_LITTLE};
@@ -239,6 +268,7 @@ static void a_worker_that_is_missing_or_is_something_else_is_named(tw_context *c
 
 TEST_MAIN(CONTEXT_TEST(a_wrong_a_crashing_or_a_hanging_candidate_is_recorded_and_never_wins),
           CONTEXT_TEST(inputs_that_are_all_alike_do_not_hide_a_wrong_candidate),
+          CONTEXT_TEST(two_orders_of_a_long_positive_sum_agree_but_not_one_that_lost_a_part),
           CONTEXT_TEST(a_winner_that_the_reference_rejects_is_withdrawn_and_the_default_recorded),
           CONTEXT_TEST(a_record_serves_the_same_work_under_any_names_and_seeds_other_sizes),
           CONTEXT_TEST(a_dynamic_kernel_takes_the_record_of_nearby_sizes_only),

@@ -7,7 +7,43 @@
 #include <math.h>
 #include <string.h>
 
-enum { NEIGHBOURS = 1024 };
+enum {
+    NEIGHBOURS = 1024,
+    TF32_BITS = 8,
+    DRIFT_BITS = 3,    /* roundings that all go one way cost about this many bits less than half a unit for each term */
+    LEAST_SUM_BITS = 8 /* a schedule that drifts further is not worth having */
+};
+
+typedef struct {
+    const int64_t *symbols;
+    int bits;
+} agreement;
+
+/* Two orders of a sum differ by many roundings, and those of a long sum of positive terms pile up. Narrow floats are
+ * summed in f32, so they differ by a few. */
+static bool limit_agreement(const tw_scalar *s, void *data) {
+    agreement *a = data;
+    if (!tw_type_is_float(s->type)) return true;
+    a->bits = (int)tw_min(a->bits, tw_type_precision(s->type) - (s->type >= TW_F32 ? 10 : 2));
+    if (s->kind != TW_SCALAR_RESULT) return true;
+    const tw_fold fold = tw_fold_of(s);
+    double steps = 1;
+    for (int i = 0; i < fold.loop_count; i++) {
+        const tw_ix *extent = fold.loops[i]->extent;
+        if (!extent->has_opaque && !tw_leaves_have_var(extent->leaves))
+            steps *= (double)tw_max(tw_ix_value(extent, a->symbols), 1);
+    }
+    const int precision = tw_type_precision(s->type == TW_F64 ? TW_F64 : TW_F32);
+    a->bits = (int)tw_min(a->bits, tw_max(precision + DRIFT_BITS - (int)ceil(log2(steps)), LEAST_SUM_BITS));
+    return true;
+}
+
+int tw_agreeing_bits(tw_context *ctx, const tw_dispatch *dispatch, const int64_t *symbols, bool allows_tf32) {
+    agreement a = {symbols, allows_tf32 ? TF32_BITS : DBL_MANT_DIG};
+    tw_map seen = {0};
+    TW_EACH (store, dispatch->stores) tw_scalar_walk(ctx, store->value, &seen, limit_agreement, &a);
+    return a.bits;
+}
 
 /* A sum that nearly cancels is as uncertain as those around it that do not. A zero may have been clipped, as by a ReLU,
  * from a sum of any size, so it counts as `overall`. */

@@ -2,6 +2,7 @@
 
 #include "runtime/program/tuning_key.h"
 #include "tune/channel.h"
+#include "tune/compare.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,25 +51,13 @@ static void add_tensor(survey *s, tw_subject *subject, const tw_tensor *tensor, 
     TW_PUSH(s->ctx, subject->tensors, added);
 }
 
-/* Two orders of a long sum differ by many roundings. Narrow floats are summed in f32, so they differ by a few. */
-static bool limit_agreement(const tw_scalar *node, void *data) {
-    int *bits = data;
-    if (!tw_type_is_float(node->type)) return true;
-    const int precision = tw_type_precision(node->type);
-    *bits = (int)tw_min(*bits, precision - (node->type >= TW_F32 ? 10 : 2));
-    return true;
-}
-
 static tw_subject new_subject(survey *s, const tw_dispatch *dispatch, tw_tuning_key key) {
     const tw_instance *instance = s->call->instance;
     tw_subject subject = {key, .symbols = TW_COPY(s->ctx, s->call->symbols, instance->plan.symbol_count),
-                          .agreeing_bits = instance->lowering.allows_tf32 ? 8 : 64};
-    tw_map seen = {0};
+                          .agreeing_bits =
+                              tw_agreeing_bits(s->ctx, dispatch, s->call->symbols, instance->lowering.allows_tf32)};
     TW_EACH (input, dispatch->inputs) add_tensor(s, &subject, *input, true);
-    TW_EACH (store, dispatch->stores) {
-        add_tensor(s, &subject, store->tensor, false);
-        tw_scalar_walk(s->ctx, store->value, &seen, limit_agreement, &subject.agreeing_bits);
-    }
+    TW_EACH (store, dispatch->stores) add_tensor(s, &subject, store->tensor, false);
     TW_PUSH(s->ctx, subject.tensors, ((tw_subject_tensor){TW_STATUS_TENSOR, TW_I32, sizeof(uint32_t)}));
     return subject;
 }

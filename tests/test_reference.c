@@ -1,6 +1,6 @@
 /* The reference interpreter: its sums, control flow, lazy elements, work and tolerances. */
 #include "mlir/read.h"
-#include "reference/reference.h"
+#include "reference/machine.h"
 #include "support/harness.h"
 
 #include <math.h>
@@ -92,6 +92,22 @@ static void an_error_that_all_terms_share_adds_up_in_full(tw_context *ctx) {
     for (int i = 0; i < count; i++) x[i] -= mean;
     CU_ASSERT(fabs(sum_in_lanes(x, count, 1) - sum->value.real) > 1);
     CU_ASSERT(accepts(sum, sum_in_lanes(x, count, 1)));
+}
+
+static void a_full_reduction_stores_none_of_the_elementwise_ops_behind_it(tw_context *ctx) {
+    const char *text = SUMMING_FUNCTION("  %b = arith.mulf %a, %a : tensor<?xf32>\n"
+                                        "  %c = arith.subf %b, %a : tensor<?xf32>\n" SUM("%s", "%c"));
+    float *x = random_floats(ctx, 1, LONG_SUM, -1, 1);
+    const tw_host_tensor argument = {{LONG_SUM}, x};
+    const tw_reference_call call = call_of(ctx, text, &argument);
+    tw_reference *reference;
+    CU_ASSERT_EQUAL_FATAL(tw_reference_open(&call, true, &reference, NULL), TW_OK); /* lazy, so it frees nothing */
+    tw_expected sum;
+    CU_ASSERT_EQUAL(tw_reference_expect(reference, 0, 0, 1, &sum, NULL), TW_OK);
+    for (const tw_storage *s = reference->storages; s; s = s->next) CU_ASSERT(s->is_borrowed || s->count == 1);
+    tw_reference_close(reference);
+    for (int i = 0; i < LONG_SUM; i++) x[i] = x[i] * x[i] - x[i];
+    CU_ASSERT(accepts(&sum, sum_in_lanes(x, LONG_SUM, 16)) && sum.tolerance < 1e-4 * sum.value.real);
 }
 
 static void moved_data_has_no_tolerance_and_a_function_a_few_ulp(tw_context *ctx) {
@@ -290,6 +306,7 @@ static void a_long_chain_of_diamonds_is_linear_and_keeps_within_the_stack(tw_con
 TEST_MAIN(CONTEXT_TEST(a_sum_is_carried_in_f64_and_rounded_once),
           CONTEXT_TEST(a_long_sum_may_be_reordered_but_not_lose_a_term),
           CONTEXT_TEST(an_error_that_all_terms_share_adds_up_in_full),
+          CONTEXT_TEST(a_full_reduction_stores_none_of_the_elementwise_ops_behind_it),
           CONTEXT_TEST(moved_data_has_no_tolerance_and_a_function_a_few_ulp),
           CONTEXT_TEST(f16_arithmetic_may_be_carried_in_f32), CONTEXT_TEST(only_a_near_tie_may_flip),
           CONTEXT_TEST(online_softmax_is_within_tolerance), CONTEXT_TEST(lanes_leave_a_loop_one_by_one),

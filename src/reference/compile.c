@@ -10,11 +10,14 @@
 #define OP_WORK 4.0
 #define WORK_PER_ADDITION 0.5
 
+enum { MOST_PRODUCERS = 8, DEEPEST_PRODUCER = 64 }; /* of one formula */
+
 typedef struct {
     const tw_reference *r;
     tw_context *ctx;
     tw_formula *formula;
-    tw_map nodes; /* by tw_scalar or tw_ix */
+    tw_map nodes;     /* by tw_scalar or tw_ix */
+    int *spare_reads; /* that may yet be replaced by their producers */
 } compiler;
 
 static tw_node *compile_scalar(compiler *c, const tw_scalar *s);
@@ -32,6 +35,7 @@ static void watch_leaves(compiler *c, tw_node *node, tw_leaves leaves) {
         if (leaves.items[i]->kind != TW_IX_VAR) continue;
         tw_node *variable = compile_ix(c, leaves.items[i]);
         TW_PUSH(c->ctx, variable->users, node);
+        TW_PUSH(c->ctx, node->loops, variable->ix);
     }
 }
 
@@ -192,6 +196,26 @@ static tw_node *compile_node(compiler *c, const tw_scalar *s) {
     return node;
 }
 
+/* A reduction to one element computes the elementwise ops behind it as it goes, since with their errors they would take
+ * several times the memory of its input. Each op's loops become the reader's, and nothing is rewritten. */
+static tw_node *compile_producer(compiler *c, const tw_scalar *read) {
+    const tw_tensor *tensor = read->tensor;
+    if (!*c->spare_reads || !tensor->op || !tw_leaves_have_var(read->leaves)) return NULL;
+    const tw_result *result = &tensor->op->results[tensor->number];
+    if (result->value->contains & (1u << TW_SCALAR_FOLD | 1u << TW_SCALAR_FAULT) ||
+        result->value->depth > DEEPEST_PRODUCER)
+        return NULL;
+    compiler inner = {c->r, c->ctx, c->formula, .spare_reads = c->spare_reads};
+    for (int d = 0; d < tensor->rank; d++) {
+        if (read->index[d]->kind > TW_IX_VAR) return NULL;
+        if (result->dims[d]->kind == TW_IX_VAR)
+            tw_map_put(c->ctx, &inner.nodes, result->dims[d], compile_ix(c, read->index[d]));
+    }
+    --*c->spare_reads;
+    c->formula->depth += result->value->depth;
+    return compile_scalar(&inner, result->value);
+}
+
 static tw_node *compile_scalar(compiler *c, const tw_scalar *s) {
     /* These leave a tw_value as it is. A widening to f64 is arithmetic, which may flush a denormal. */
     if (s->kind == TW_SCALAR_INDEX) return compile_ix(c, s->index[0]);
@@ -199,17 +223,22 @@ static tw_node *compile_scalar(compiler *c, const tw_scalar *s) {
         return compile_scalar(c, s->args[0]);
     tw_node *node = tw_map_get(&c->nodes, s);
     if (node) return node;
-    node = compile_node(c, s);
-    node->scalar = s;
-    watch_leaves(c, node, s->leaves);
+    if (s->kind != TW_SCALAR_READ || !(node = compile_producer(c, s))) {
+        node = compile_node(c, s);
+        node->scalar = s;
+        watch_leaves(c, node, s->leaves);
+    }
     tw_map_put(c->ctx, &c->nodes, s, node);
     return node;
 }
 
 tw_formula *tw_formula_compile(tw_reference *r, const tw_scalar *value, int rank, const tw_ix *const *dims) {
-    compiler c = {r, r->ctx, TW_NEW(r->ctx, tw_formula, 1)};
-    c.formula->root = compile_scalar(&c, value);
+    int spare_reads = MOST_PRODUCERS;
+    for (int d = 0; d < rank; d++)
+        if (dims[d]->hi > 0) spare_reads = 0;
+    compiler c = {r, r->ctx, TW_NEW(r->ctx, tw_formula, 1), .spare_reads = &spare_reads};
     c.formula->depth = value->depth;
+    c.formula->root = compile_scalar(&c, value);
     for (int d = 0; d < rank; d++)
         c.formula->dims[d] = dims[d]->kind == TW_IX_VAR ? tw_map_get(&c.nodes, dims[d]) : NULL;
     TW_PUSH(r->ctx, r->formulas, c.formula);

@@ -21,7 +21,7 @@ typedef struct {
 } batch;
 
 static double node_work(const tw_reference *r, const tw_node *node, const batch *b) {
-    const tw_leaves leaves = node->scalar ? node->scalar->leaves : node->ix->leaves;
+    const tw_leaves leaves = {node->loops.items, node->loops.count};
     const int own_loops = node->kind == TW_NODE_FOLD ? node->nest->loop_count : 0;
     double times = 1;
     bool is_summed = false;

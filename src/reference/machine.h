@@ -63,6 +63,7 @@ struct tw_node {
     const tw_scalar *scalar; /* this or `ix` is what it computes */
     const tw_ix *ix;
     tw_loop_nest *nest; /* of a FOLD; of a token, the one that is running */
+    tw_ix_list loops;   /* and tokens, that it depends on */
     tw_node_list users; /* of a loop or a token: all that depends on it */
     double work;        /* for one lane */
 };

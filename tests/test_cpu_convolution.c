@@ -78,12 +78,12 @@ static const char *write_convolution(tw_context *ctx, uint64_t *seed) {
 static void any_layout_window_and_schedule_gives_the_sum(tw_context *ctx) {
     uint64_t seed = 1;
     for (int i = 0; i < PROGRAMS; i++) {
-        const char *inputs = write_convolution(ctx, &seed), *schedule = "contract staged=4";
+        const char *inputs = write_convolution(ctx, &seed), *schedule = "contract panels=image";
         if (i % 2) {
             const int knobs[] = {(int)random_between(&seed, 1, 200), (int)random_between(&seed, 1, 80),
                                  (int)random_between(&seed, 1, 5),   (int)random_between(&seed, 1, 3) * 4,
                                  (int)random_between(&seed, 1, 60),  (int)random_between(&seed, 1, 4)};
-            schedule = tw_format(ctx, "%s block=%dx%d thread=%dx%d step=%d group=%d vector=4", schedule, knobs[0],
+            schedule = tw_format(ctx, "%s block=%dx%d thread=%dx%d step=%d run=%d vector=4", schedule, knobs[0],
                                  knobs[1], knobs[2], knobs[3], knobs[4], knobs[5]);
         }
         CU_ASSERT(command_prints(
@@ -93,13 +93,13 @@ static void any_layout_window_and_schedule_gives_the_sum(tw_context *ctx) {
 }
 
 static void a_large_convolution_stages_its_image_by_default(void) {
-    CU_ASSERT(command_prints("staged=4", "tilewright run $SOURCE/kernels/cpu/conv3x3_bias_relu.mlir --device cpu"));
+    CU_ASSERT(command_prints("panels=image", "tilewright run $SOURCE/kernels/cpu/conv3x3_bias_relu.mlir --device cpu"));
 }
 
 static void a_product_with_no_window_cannot_stage_an_image(void) {
     CU_ASSERT(command_fails(2, "needs a convolution",
                             "tilewright run $SOURCE/kernels/cpu/gemm_square.mlir --device cpu --schedule "
-                            "'contract staged=4'"));
+                            "'contract panels=image'"));
 }
 
 TEST_MAIN(CONTEXT_TEST(any_layout_window_and_schedule_gives_the_sum),

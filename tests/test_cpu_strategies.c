@@ -25,17 +25,17 @@ static void check(const char *source, const char *schedule) {
 static void columns_past_the_last_vector_are_summed_along_the_depth(void) {
     const char *source = MATMUL("", TYPE(67, 301, f32), TYPE(301, 50, f32), TYPE(67, 50, f32));
     check(source, "");
-    check(source, "contract block=20x16 thread=5x16 step=112 staged=2");
+    check(source, "contract block=20x16 thread=5x16 step=112 panels=right");
 }
 
 static void steps_and_groups_of_blocks_keep_their_partial_sums_apart(void) {
     check(MATMUL(TRANSPOSED, TYPE(131, 257, f32), TYPE(203, 257, f32), TYPE(131, 203, f32)),
-          "contract block=40x64 thread=3x32 step=50 staged=3 group=3");
+          "contract block=40x64 thread=3x32 step=50 panels=both run=3");
     check(MATMUL(TURNED, TYPE(9001, 21, f32), TYPE(9001, 32, f32), TYPE(21, 32, f32)), "");
 }
 
 static void a_transposed_operand_is_packed_one_step_at_a_time(void) {
-    check(MATMUL(TRANSPOSED, TYPE(9, 5, f32), TYPE(20, 5, f32), TYPE(9, 20, f32)), "contract step=1 staged=2");
+    check(MATMUL(TRANSPOSED, TYPE(9, 5, f32), TYPE(20, 5, f32), TYPE(9, 20, f32)), "contract step=1 panels=right");
 }
 
 static void narrow_integers_multiply_in_pairs_at_even_and_odd_depths(void) {
@@ -46,7 +46,7 @@ static void narrow_integers_multiply_in_pairs_at_even_and_odd_depths(void) {
 static void a_sweep_takes_a_few_lines_at_a_time(void) {
     const char *source = MATMUL("", TYPE(3, 101, f32), TYPE(101, 1003, f32), TYPE(3, 1003, f32));
     check(source, "");
-    check(source, "reduce block=200x7 thread=32x1 step=2 split=2");
+    check(source, "reduce block=200x0 sweep=7 thread=32x1 reuse=2 split=2");
 }
 
 static void a_long_row_is_read_as_several_streams(void) {

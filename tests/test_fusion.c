@@ -154,8 +154,8 @@ static void an_argmax_is_shared_among_lanes(tw_context *ctx) {
 }
 
 static void schedules_print_as_they_parse(tw_context *ctx) {
-    const char *line = "contract block=128x64 subgroup=64x32 thread=8x4 step=16 split=3 vector=4 stages=2 staged=3 "
-                       "group=8 matrix=1 stream=1 tile=8,0,64 order=2,0,1";
+    const char *line = "contract block=128x64 subgroup=64x32 thread=8x4 step=16 split=3 vector=4 stages=2 "
+                       "prepack=both group=8 matrix=1 copy=tma stream=1 tile=8,0,64 order=2,0,1";
     const tw_schedule schedule = tw_schedule_parse(ctx, line);
     CU_ASSERT_EQUAL(schedule.knobs[TW_KNOB_SUBGROUP_COLUMNS], 32);
     CU_ASSERT_EQUAL(schedule.tiling.sizes[2], 64);

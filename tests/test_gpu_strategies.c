@@ -104,9 +104,9 @@ static void rings_go_round_in_every_block_of_a_workgroup(void) {
 
 static void packed_operands_give_the_same_result(void) {
     if (!has_device(ON_CUDA)) return;
-    check(ON_CUDA, MATMUL("", "67x131xi8", "131x45xi8", "67x45xi32"), "--schedule 'contract matrix=1 staged=3'",
-          "staged=3");
-    check(ON_CUDA, CONVOLUTION, "--schedule 'contract matrix=1 staged=4'", "staged=4");
+    check(ON_CUDA, MATMUL("", "67x131xi8", "131x45xi8", "67x45xi32"), "--schedule 'contract matrix=1 prepack=both'",
+          "prepack=both");
+    check(ON_CUDA, CONVOLUTION, "--schedule 'contract matrix=1 prepack=channels'", "prepack=channels");
     check(ON_CUDA, CONVOLUTION, "", "matrix=");
 }
 
@@ -139,9 +139,9 @@ static void attention_blocks_follow_each_other_through_the_rings(tw_context *ctx
         return;
     }
     check(run, scaled_attention(ctx, "sle", 140, "0.2"),
-          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 group=2'", "group=2");
+          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 persistent=2'", "persistent=2");
     check(run, scaled_attention(ctx, "sge", 0, "0.2"),
-          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 group=1'", "group=1");
+          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 persistent=1'", "persistent=1");
     check(run, scaled_attention(ctx, "sle", 0, "3.0"), "", "matrix=2");
 }
 

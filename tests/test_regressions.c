@@ -9,7 +9,7 @@ static void a_split_that_leaves_one_part_still_runs(void) {
                              "  %r = linalg.reduce { arith.addf } ins(%a : tensor<5xf32>) outs(%z : tensor<f32>)\n"
                              "      dimensions = [0]\n"
                              "  return %r : tensor<f32>\n}");
-    REQUIRE(tw_options_set_schedule(r.options, "reduce block=1x0 thread=1x4 step=1 split=2 vector=4", &last_error));
+    REQUIRE(tw_options_set_schedule(r.options, "reduce block=1x0 thread=1x4 reuse=1 split=2 vector=4", &last_error));
     compile_program(&r);
     set_input(&r, 0, FLOATS(((float[]){1, 2, 3, 4, 5}), 5));
     set_input(&r, 1, &(DLTensor){&(float){100}, {kDLCPU}, 0, {kDLFloat, 32, 1}});

@@ -89,7 +89,7 @@ static void a_long_sum_is_always_split_enough_to_stay_accurate(tw_context *ctx) 
 
 static void a_poor_start_is_left_at_once_and_with_no_help_from_the_default(tw_context *ctx) {
     kernel k = matmul(ctx, 1000, 1000, 1000);
-    const tw_schedule poor = tw_schedule_parse(ctx, "contract block=32x32 thread=2x8 step=32 vector=8 group=1");
+    const tw_schedule poor = tw_schedule_parse(ctx, "contract block=32x32 thread=2x8 step=32 vector=8 run=1");
     tw_search *told = search_around(&k, default_of(&k), false), *untold = search_around(&k, poor, false);
     tw_search_learn(told, &poor, 100);
     tw_search_learn(untold, &poor, 100);

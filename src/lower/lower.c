@@ -42,16 +42,6 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
     return schedule;
 }
 
-static void complete(const tw_nest *nest, const tw_form *form, int *knobs) {
-    if (form->complete) {
-        form->complete(nest, knobs);
-        return;
-    }
-    int defaults[TW_KNOB_COUNT] = {0};
-    form->choose(nest, defaults);
-    tw_fill_sizes(knobs, defaults);
-}
-
 static void lower_split(const tw_nest *nest, const tw_form *form, const int *knobs) {
     tw_insist(nest, tw_can_split(nest),
               "a reduction that can be split: one that waits for no other, without tile sizes");
@@ -79,30 +69,42 @@ static void note_missed_strategy(const tw_nest *nest, tw_strategy used) {
     if (reason) tw_note(nest, tw_format(nest->ctx, "no %s strategy: %s", tw_strategy_name(own), reason));
 }
 
-static const tw_form *form_that_runs(const tw_nest *nest, tw_strategy strategy) {
-    const tw_form *form = form_of(nest, strategy);
-    const char *reason = form->why_not(nest);
+static tw_schedule complete(const tw_nest *nest, tw_schedule schedule) {
+    const tw_form *form = form_of(nest, schedule.strategy);
+    const bool is_cpu = tw_target_is_cpu(nest->target);
+    const char *name = tw_strategy_name(schedule.strategy), *reason = form->why_not(nest),
+               *unused = tw_drop_unused_knobs(nest->ctx, schedule.strategy, is_cpu, schedule.knobs);
     if (reason)
-        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule's %s strategy cannot run this op: %s",
-                 tw_strategy_name(strategy), reason);
-    return form;
+        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule's %s strategy cannot run this op: %s", name, reason);
+    if (unused)
+        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule sets %s, which the %s strategy does not use on a %s%s",
+                 unused, name, is_cpu ? "CPU" : "GPU",
+                 is_cpu || schedule.strategy < TW_STRATEGY_CONTRACT ? ""
+                 : schedule.knobs[TW_KNOB_MATRIX]                   ? " with a matrix instruction"
+                                                                    : " without a matrix instruction");
+    if (form->complete) {
+        form->complete(nest, schedule.knobs);
+    } else {
+        int defaults[TW_KNOB_COUNT] = {0};
+        form->choose(nest, defaults);
+        tw_fill_sizes(schedule.knobs, defaults);
+    }
+    tw_drop_unused_knobs(NULL, schedule.strategy, is_cpu, schedule.knobs);
+    return schedule;
 }
 
 tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                                  const tw_schedule *schedule) {
     const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
-    tw_schedule whole = *schedule;
-    complete(&nest, form_that_runs(&nest, schedule->strategy), whole.knobs);
-    return whole;
+    return complete(&nest, *schedule);
 }
 
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule) {
     const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
-    const tw_form *form = form_that_runs(&nest, schedule->strategy);
+    const tw_form *form = form_of(&nest, schedule->strategy);
+    const tw_schedule whole = complete(&nest, *schedule);
     note_missed_strategy(&nest, schedule->strategy);
-    tw_schedule whole = *schedule;
-    complete(&nest, form, whole.knobs);
     if (whole.knobs[TW_KNOB_SPLIT] > 1)
         lower_split(&nest, form, whole.knobs);
     else

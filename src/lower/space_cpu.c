@@ -133,26 +133,26 @@ static bool mend_map(const tw_schedule_space *space, int *knobs) {
     const work *w = space->facts;
     const int lanes = knobs[TW_KNOB_VECTOR], *tile = knobs + TW_KNOB_THREAD_ROWS;
     round_knob(&knobs[TW_KNOB_THREAD_COLUMNS], lanes, w->columns);
-    even_knob(&knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_STAGED] && lanes % tile[0] == 0 ? lanes : tile[0], w->rows);
+    even_knob(&knobs[TW_KNOB_BLOCK_ROWS], knobs[TW_KNOB_TRANSPOSE] && lanes % tile[0] == 0 ? lanes : tile[0], w->rows);
     even_knob(&knobs[TW_KNOB_BLOCK_COLUMNS], LINE % tile[1] ? tile[1] : LINE, w->columns);
-    even_knob(&knobs[TW_KNOB_STEP], 1, w->depth);
+    even_knob(&knobs[TW_KNOB_BATCH], 1, w->depth);
     const double panel = (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * sizeof(float);
     return tile[0] * tile[1] / lanes <= w->registers &&
-           (!knobs[TW_KNOB_STAGED] || panel <= (double)tw_cache_room(w->target));
+           (!knobs[TW_KNOB_TRANSPOSE] || panel <= (double)tw_cache_room(w->target));
 }
 
 static double cost_map(const tw_schedule_space *space, const int *knobs) {
     const work *w = space->facts;
     const int rows = knobs[TW_KNOB_BLOCK_ROWS], columns = knobs[TW_KNOB_BLOCK_COLUMNS];
-    const double groups = blocks(w->depth, knobs[TW_KNOB_STEP]) * blocks(w->rows, rows) * blocks(w->columns, columns);
+    const double groups = blocks(w->depth, knobs[TW_KNOB_BATCH]) * blocks(w->rows, rows) * blocks(w->columns, columns);
     /* Memory delivers long runs best. A turned operand runs along the rows, and streamed stores need only lines. */
     const bool needs_runs = columns < w->columns && !(w->is_turned && knobs[TW_KNOB_STREAM]);
     const double runs = 1 + (needs_runs ? 32.0 / columns : 0) + (w->is_turned ? 32.0 / rows : 0);
     const double panel = (double)rows * columns * sizeof(float) / (double)tw_cache_room(w->target);
     return sharing(w, groups, (double)w->depth * (double)w->rows * (double)w->columns) * runs * moving(w, knobs) *
-           (knobs[TW_KNOB_STAGED] ? 1 + panel
-            : w->is_turned        ? 3
-                                  : 1) *
+           (knobs[TW_KNOB_TRANSPOSE] ? 1 + panel
+            : w->is_turned           ? 3
+                                     : 1) *
            ragged(w->rows, knobs[TW_KNOB_THREAD_ROWS]) * ragged(w->columns, knobs[TW_KNOB_THREAD_COLUMNS]);
 }
 
@@ -171,27 +171,27 @@ static void make_map(maker *m) {
     const int64_t rows = tw_min(w->rows, MOST_ELEMENTS / shortest);
     offer_cuts(m, TW_KNOB_BLOCK_ROWS, w->rows, w->is_turned ? LINE : tw_max(rows / SPAN, 256 / columns), rows);
     const int64_t steps = tw_min(w->depth, MOST_ELEMENTS / tw_min(w->rows * w->columns, MOST_ELEMENTS));
-    offer_cuts(m, TW_KNOB_STEP, w->depth, steps / SPAN, steps);
-    offer_range(m, TW_KNOB_STAGED, 0, w->is_turned);
+    offer_cuts(m, TW_KNOB_BATCH, w->depth, steps / SPAN, steps);
+    offer_range(m, TW_KNOB_TRANSPOSE, 0, w->is_turned);
     offer_streaming(m, (double)w->depth * (double)w->rows * (double)w->columns);
 }
 
 /* Reduce. The columns are the reduction, and the depth is the rows that share the main operand. */
 
 static int row_vectors(const int *knobs) {
-    return knobs[TW_KNOB_THREAD_ROWS] * knobs[TW_KNOB_THREAD_COLUMNS] * knobs[TW_KNOB_STEP] / knobs[TW_KNOB_VECTOR];
+    return knobs[TW_KNOB_THREAD_ROWS] * knobs[TW_KNOB_THREAD_COLUMNS] * knobs[TW_KNOB_REUSE] / knobs[TW_KNOB_VECTOR];
 }
 
 static bool mend_reduce(const tw_schedule_space *space, int *knobs) {
     const work *w = space->facts;
-    const int lanes = knobs[TW_KNOB_VECTOR], lines = knobs[TW_KNOB_BLOCK_COLUMNS];
+    const int lanes = knobs[TW_KNOB_VECTOR], lines = knobs[TW_KNOB_SWEEP];
     int *tile = knobs + TW_KNOB_THREAD_ROWS;
     round_knob(&tile[!w->is_turned], lanes, w->is_turned ? w->rows : w->columns);
     if (lines > 1) tile[1] = 1;
     const bool takes_outers = knobs[TW_KNOB_BLOCK_ROWS] > w->rows && w->outer > 1 && lines <= 1;
     even_knob(&knobs[TW_KNOB_BLOCK_ROWS], takes_outers ? tw_round_up(w->rows, tile[0]) : tile[0],
               takes_outers ? tw_round_up(w->rows, tile[0]) * w->outer : w->rows);
-    if (w->is_turned || tile[0] * knobs[TW_KNOB_STEP] > 1) knobs[TW_KNOB_STAGED] = 0;
+    if (w->is_turned || tile[0] * knobs[TW_KNOB_REUSE] > 1) knobs[TW_KNOB_KEEP] = 0;
     /* No schedule may buy speed with sums that are too long to stay accurate. */
     const int64_t parts = w->columns / (tw_max(lines, tile[1]) * TW_LONGEST_SUM);
     if (space->choices[TW_KNOB_SPLIT].count > 1 && parts > tw_max(knobs[TW_KNOB_SPLIT], 1))
@@ -201,14 +201,13 @@ static bool mend_reduce(const tw_schedule_space *space, int *knobs) {
 
 static double cost_reduce(const tw_schedule_space *space, const int *knobs) {
     const work *w = space->facts;
-    const int lines = knobs[TW_KNOB_BLOCK_COLUMNS], rows = knobs[TW_KNOB_BLOCK_ROWS],
-              *tile = knobs + TW_KNOB_THREAD_ROWS;
+    const int lines = knobs[TW_KNOB_SWEEP], rows = knobs[TW_KNOB_BLOCK_ROWS], *tile = knobs + TW_KNOB_THREAD_ROWS;
     const double parts = (double)tw_max(knobs[TW_KNOB_SPLIT], 1), vectors = row_vectors(knobs);
     const double groups =
         parts * (rows < w->rows ? (double)w->outer * blocks(w->rows, rows) : blocks(w->outer * w->rows, rows));
     const double runs = w->is_turned ? 1 + 128.0 / (lines > 1 ? rows : tile[0]) + (lines > 1 ? 1.0 / lines : 0) : 1;
     const double passes =
-        1 + 0.5 * (blocks(w->depth, knobs[TW_KNOB_STEP]) - 1) + 0.2 * (w->keeps_terms && !knobs[TW_KNOB_STAGED]);
+        1 + 0.5 * (blocks(w->depth, knobs[TW_KNOB_REUSE]) - 1) + 0.2 * (w->keeps_terms && !knobs[TW_KNOB_KEEP]);
     return sharing(w, groups, (double)(w->outer * w->rows) * (double)(w->columns * w->depth)) * runs * passes *
            moving(w, knobs) * (1 + 0.4 / vectors + vectors / w->registers / 10) *
            (1 + 32 * parts / (double)w->columns) * ragged(w->rows, tile[0]);
@@ -231,12 +230,12 @@ static void make_reduce(maker *m) {
     offer_rungs(
         m, TW_KNOB_THREAD_ROWS + w->is_turned,
         tw_min(w->is_turned ? w->columns : w->rows, tw_is_single_pass(&rows) && !w->is_turned ? MOST_VECTORS : 4), 1);
-    offer_cuts(m, TW_KNOB_STEP, w->depth, 2, MOST_SHARED);
+    offer_cuts(m, TW_KNOB_REUSE, w->depth, 2, MOST_SHARED);
     const int64_t count = w->outer * w->rows, terms = w->columns * w->depth;
     offer_cuts(m, TW_KNOB_BLOCK_ROWS, count, w->is_turned ? LINE : LEAST_TERMS / terms,
                w->is_turned ? tw_max(w->rows, MOST_TERMS / terms) : tw_max(MOST_TERMS / terms, MOST_VECTORS));
-    if (tw_can_sweep_rows(&rows)) offer_rungs(m, TW_KNOB_BLOCK_COLUMNS, tw_min(w->columns, MOST_LINES), 1);
-    offer_range(m, TW_KNOB_STAGED, 0, w->keeps_terms);
+    if (tw_can_sweep_rows(&rows)) offer_rungs(m, TW_KNOB_SWEEP, tw_min(w->columns, MOST_LINES), 1);
+    offer_range(m, TW_KNOB_KEEP, 0, w->keeps_terms);
     const bool has_few_rows = count < (w->is_turned ? 4096 : 16) * (int64_t)w->target->units;
     offer_splits(m, w->columns,
                  has_few_rows || w->columns > TW_LONGEST_SUM ? tw_max(8 * w->target->units, w->columns >> 15) : 0);
@@ -265,9 +264,9 @@ static bool mend_contract(const tw_schedule_space *space, int *knobs) {
     even_knob(&knobs[TW_KNOB_BLOCK_ROWS], tile[0], w->rows);
     even_knob(&knobs[TW_KNOB_BLOCK_COLUMNS], tile[1], w->columns);
     even_knob(&knobs[TW_KNOB_STEP], w->depth_unit, part_depth(w, knobs));
-    knobs[TW_KNOB_STAGED] |= w->always_staged;
+    knobs[TW_KNOB_PANELS] |= w->always_staged;
     const int64_t items = w->outer * tw_ceil_div(w->columns, knobs[TW_KNOB_BLOCK_COLUMNS]);
-    even_knob(&knobs[TW_KNOB_GROUP], 1, tw_ceil_div(items, w->target->units));
+    even_knob(&knobs[TW_KNOB_RUN], 1, tw_ceil_div(items, w->target->units));
     return crowding(w, knobs) <= 2;
 }
 
@@ -278,10 +277,10 @@ static double cost_contract(const tw_schedule_space *space, const int *knobs) {
     const double parts = (double)tw_max(knobs[TW_KNOB_SPLIT], 1), units = w->target->units;
     const double groups = fmax((double)w->outer * parts * blocks(w->rows, rows) * blocks(w->columns, columns), units);
     const double products = (double)(w->outer * w->rows) * (double)(w->columns * w->depth);
-    const double of_right = knobs[TW_KNOB_STAGED] & TW_STAGES_RIGHT ? 16.0 / rows
-                            : w->right_pitch > 8 * (int64_t)LINE    ? 0.5
-                                                                    : 4.0 / rows;
-    const double of_left = (knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT ? 12.0 : 4.0) / columns;
+    const double of_right = knobs[TW_KNOB_PANELS] & TW_RIGHT     ? 16.0 / rows
+                            : w->right_pitch > 8 * (int64_t)LINE ? 0.5
+                                                                 : 4.0 / rows;
+    const double of_left = (knobs[TW_KNOB_PANELS] & TW_LEFT ? 12.0 : 4.0) / columns;
     return multiplying(w, tile[0], tile[1], knobs[TW_KNOB_VECTOR]) * ragged(w->rows, tile[0]) *
            ragged(w->columns, knobs[TW_KNOB_VECTOR]) * sharing(w, groups, products / LINE) *
            (1 + of_right + of_left + 12.0 / knobs[TW_KNOB_STEP] + 64 * (parts - 1) / (double)w->depth) *
@@ -301,17 +300,16 @@ static void make_contract(maker *m) {
     w->size = tw_type_size(p.type);
     w->registers /= w->size / 4;
     w->depth_unit = tw_depth_unit(ctx, &p, lanes);
-    w->always_staged = (p.left->kind == TW_SCALAR_LOAD ? 0 : TW_STAGES_LEFT) |
-                       (tw_can_read_right_in_place(ctx, &p, lanes) ? 0 : TW_STAGES_RIGHT);
-    if (!(w->always_staged & TW_STAGES_RIGHT)) w->right_pitch = tw_stride_estimate(ctx, p.right->index[0], p.depth);
+    w->always_staged =
+        (p.left->kind == TW_SCALAR_LOAD ? 0 : TW_LEFT) | (tw_can_read_right_in_place(ctx, &p, lanes) ? 0 : TW_RIGHT);
+    if (!(w->always_staged & TW_RIGHT)) w->right_pitch = tw_stride_estimate(ctx, p.right->index[0], p.depth);
     offer_vectors(m, TW_KNOB_THREAD_COLUMNS, w->columns, MOST_VECTORS);
     offer_range(m, TW_KNOB_THREAD_ROWS, tw_min(w->rows, 2), tw_min(w->rows, MOST_TILE_ROWS));
     offer_cuts(m, TW_KNOB_BLOCK_ROWS, w->rows, 32, 1 << 14);
     offer_cuts(m, TW_KNOB_BLOCK_COLUMNS, w->columns, 32, 2048);
     offer_cuts(m, TW_KNOB_STEP, w->depth, tw_max(SHORTEST_STEP, w->depth_unit), LONGEST_STEP);
-    for (int staged = 0; staged <= (TW_STAGES_LEFT | TW_STAGES_RIGHT); staged++)
-        offer(m, TW_KNOB_STAGED, staged | w->always_staged);
-    offer_rungs(m, TW_KNOB_GROUP, tw_min(w->outer * tw_ceil_div(w->columns, 64) / w->target->units, 64), 1);
+    for (int staged = 0; staged <= (TW_LEFT | TW_RIGHT); staged++) offer(m, TW_KNOB_PANELS, staged | w->always_staged);
+    offer_rungs(m, TW_KNOB_RUN, tw_min(w->outer * tw_ceil_div(w->columns, 64) / w->target->units, 64), 1);
     const double results = (double)(w->outer * w->rows) * (double)w->columns;
     offer_splits(m, w->depth, results <= FEW_RESULTS * (double)w->target->units ? 16 * w->target->units : 0);
     offer_streaming(m, results);

@@ -22,12 +22,13 @@ static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_
         tw_add_choice(ctx, &choices, 0);
         add_scaled(ctx, &choices, (int)tw_max(value, 4), 2);
         break;
-    case TW_KNOB_STAGED:
-        tw_add_multiples(ctx, &choices, 0, contracts && usual->knobs[TW_KNOB_MATRIX] ? 3 : value > 0, 1);
+    case TW_KNOB_TRANSPOSE: tw_add_choice(ctx, &choices, 0); break;
+    case TW_KNOB_PREPACK:
+        tw_add_multiples(ctx, &choices, 0, contracts && usual->knobs[TW_KNOB_MATRIX] ? TW_LEFT | TW_RIGHT : 0, 1);
         break;
-    case TW_KNOB_STREAM:
-        tw_add_multiples(ctx, &choices, 0,
-                         nest->target->abilities & TW_CAN_STREAM && usual->strategy != TW_STRATEGY_ATTENTION, 1);
+    case TW_KNOB_COPY:
+        if (contracts && usual->knobs[TW_KNOB_MATRIX] && nest->target->abilities & TW_CAN_COPY_TENSOR)
+            tw_add_choice(ctx, &choices, value == TW_BY_ENGINE ? 0 : TW_BY_ENGINE);
         break;
     case TW_KNOB_MATRIX: tw_add_multiples(ctx, &choices, value > 0, value, 1); break;
     case TW_KNOB_STAGES:
@@ -37,11 +38,8 @@ static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_
     case TW_KNOB_SUBGROUP_COLUMNS:
         for (int size = 16; value && size <= 128; size *= 2) tw_add_choice(ctx, &choices, size);
         break;
-    case TW_KNOB_GROUP:
-        if (usual->strategy == TW_STRATEGY_ATTENTION)
-            tw_add_multiples(ctx, &choices, 0, usual->knobs[TW_KNOB_MATRIX] > 1 ? 2 : 0, 1);
-        else if (value)
-            add_scaled(ctx, &choices, value, 1);
+    case TW_KNOB_PERSISTENT:
+        tw_add_multiples(ctx, &choices, 0, !contracts && usual->knobs[TW_KNOB_MATRIX] > 1 ? 2 : 0, 1);
         break;
     case TW_KNOB_VECTOR:
         if (value >= 2) tw_add_choice(ctx, &choices, value / 2);
@@ -70,8 +68,9 @@ static bool mend(const tw_schedule_space *space, int *knobs) {
         nest_tile(space, knobs, TW_KNOB_SUBGROUP_ROWS + axis, *thread);
         nest_tile(space, knobs, TW_KNOB_BLOCK_ROWS + axis, *subgroup ? *subgroup : *thread);
     }
-    const bool turns_squares = space->base.strategy == TW_STRATEGY_MAP && knobs[TW_KNOB_STAGED];
+    const bool turns_squares = space->base.strategy == TW_STRATEGY_MAP && knobs[TW_KNOB_TRANSPOSE];
     if (turns_squares) knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_BLOCK_COLUMNS];
+    tw_drop_unused_knobs(NULL, space->base.strategy, false, knobs);
     return true;
 }
 

@@ -71,6 +71,7 @@ static tw_tuning_record parse_record(tw_context *ctx, const char *line, size_t s
         tw_raise(ctx, TW_INVALID, loc, "this record has version %d, which needs a newer tilewright", version);
     if (!is_whole) tw_raise(ctx, TW_INVALID, loc, "not a tuning record: %s", problem.text);
     if (r.ms <= 0 || r.default_ms <= 0) tw_raise(ctx, TW_INVALID, loc, "a tuning record's times must be positive");
+    r.schedule = tw_respell_schedule(ctx, r.key.device, r.schedule);
     require_schedule(ctx, r.schedule, loc);
     r.is_default = is_default;
     return r;

@@ -17,7 +17,7 @@ static const char *text_at(const reader *r, int column) {
 static void add_record(tw_context *ctx, void *data) {
     reader *r = data;
     tw_tuning_record record = {.key = {text_at(r, 0), text_at(r, 1), text_at(r, 2)},
-                               .schedule = text_at(r, 3),
+                               .schedule = tw_respell_schedule(ctx, text_at(r, 0), text_at(r, 3)),
                                .is_default = sqlite3_column_int(r->row, 4),
                                .ms = sqlite3_column_double(r->row, 5),
                                .default_ms = sqlite3_column_double(r->row, 6)};
@@ -26,7 +26,8 @@ static void add_record(tw_context *ctx, void *data) {
 
 static void add_trial(tw_context *ctx, void *data) {
     reader *r = data;
-    tw_tuning_trial trial = {text_at(r, 0), text_at(r, 1), sqlite3_column_double(r->row, 2)};
+    tw_tuning_trial trial = {tw_respell_schedule(ctx, text_at(r, 3), text_at(r, 0)), text_at(r, 1),
+                             sqlite3_column_double(r->row, 2)};
     TW_PUSH(ctx, r->trials, trial);
 }
 
@@ -54,10 +55,10 @@ tw_record_list tw_store_records(tw_context *ctx, tw_store_file *store, const tw_
 
 tw_trial_list tw_store_trials(tw_context *ctx, tw_store_file *store, const tw_tuning_key *key) {
     reader r = {ctx, add_trial};
-    read_rows(
-        &r, store,
-        "SELECT schedule, outcome, ms FROM trials WHERE device = ? AND structure = ? AND sizes = ? ORDER BY rowid",
-        key);
+    read_rows(&r, store,
+              "SELECT schedule, outcome, ms, device FROM trials WHERE device = ? AND structure = ? AND sizes = ? ORDER "
+              "BY rowid",
+              key);
     return r.trials;
 }
 

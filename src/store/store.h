@@ -41,6 +41,9 @@ typedef struct {
     const char *sizes;     /* of its loops, such as 512x512x64 */
 } tw_tuning_key;
 
+/* A stored schedule for that device, in today's spelling; or as it is, if it cannot be read. */
+const char *tw_respell_schedule(tw_context *ctx, const char *device, const char *schedule);
+
 /* The verdict on a key. */
 typedef struct {
     tw_tuning_key key;

@@ -300,7 +300,7 @@ static void check_knobs(const tw_nest *nest, const int *knobs) {
               "a thread tile of powers of two up to 16, or subgroups of 16 or 32 queries, within the block");
     tw_insist(nest, level != TW_MATRIX_WARPGROUP || (!nest->is_tiled && (queries == 4 * each || queries == 8 * each)),
               "4 or 8 subgroups and no tile sizes, for wgmma");
-    tw_insist(nest, knobs[TW_KNOB_GROUP] <= (level == TW_MATRIX_WARPGROUP ? 2 : 0),
+    tw_insist(nest, knobs[TW_KNOB_PERSISTENT] <= (level == TW_MATRIX_WARPGROUP ? 2 : 0),
               "wgmma for a group, which is 1 or 2");
 }
 
@@ -328,7 +328,7 @@ static void lower(const tw_nest *nest, const int *knobs) {
     const tw_multiplier *m = &a.g.multiplier;
     a.softmax = tw_start_softmax(&b, &a.g.chain, &a.scores, m->instruction);
 
-    const int run = knobs[TW_KNOB_GROUP];
+    const int run = knobs[TW_KNOB_PERSISTENT];
     a.blocks = tw_ix_ceil_div(ctx, a.g.chain.query->extent, query->extent);
     a.rota = tw_plan_rota(&b, tw_ix_mul(ctx, a.g.chain.batch->extent, a.blocks), (int)tw_max(run, 1),
                           run || nest->is_tiled ? tw_ix_const(ctx, run ? nest->target->units : 1) : NULL);

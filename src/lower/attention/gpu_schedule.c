@@ -114,7 +114,7 @@ static bool choose(const tw_nest *nest, int *knobs) {
         knobs[TW_KNOB_MATRIX] = level;
         if (why_not_level(nest, (tw_matrix_level)level, &g) || !choose_sizes(nest, &g, knobs)) continue;
         if (level == TW_MATRIX_WARPGROUP)
-            knobs[TW_KNOB_GROUP] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
+            knobs[TW_KNOB_PERSISTENT] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
         return true;
     }
     return false;

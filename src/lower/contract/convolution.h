@@ -1,12 +1,10 @@
 /* A convolution on a CPU, with the filter's features in the lanes. Pixels are then broadcast one at a time, so the
- * image is copied once and not once for each tap of the window. It is the contract strategy with `staged=4`. */
+ * image is copied once and not once for each tap of the window. It is the contract strategy with `panels=image`. */
 #ifndef TW_LOWER_CONTRACT_CONVOLUTION_H
 #define TW_LOWER_CONTRACT_CONVOLUTION_H
 
 #include "lower/contract/product.h"
 #include "schedule/space.h"
-
-enum { TW_STAGES_IMAGE = 4 };
 
 /* A loop of the image alone. The image depends on it and on `tap` only through stride * loop + dilation * tap. */
 typedef struct {

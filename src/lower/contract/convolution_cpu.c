@@ -425,7 +425,7 @@ void tw_lower_convolution(const tw_convolution *c, const int *knobs) {
     const tw_axis *features = &k.plan.axes[TW_COLUMN];
     const tw_ix *shares = tw_tile_count(k.ctx, features, TW_TIER_WORKGROUP, tw_whole(k.ctx, k.feature->extent));
     k.features = tw_begin_blocks(&b, features);
-    begin_band(&k, (int)tw_max(knobs[TW_KNOB_GROUP], 1), tw_ceil_div(nest->target->units, shares->constant));
+    begin_band(&k, (int)tw_max(knobs[TW_KNOB_RUN], 1), tw_ceil_div(nest->target->units, shares->constant));
     k.sums = tw_local_buffer(&b, TW_F32, tw_round_up(tile_count(&k) * k.tile_rows, k.lanes) * k.tile_columns, 1);
     const tw_span block = tw_begin_tiles(&b, features, k.features);
     sum_block(&k, block.offset);

@@ -97,7 +97,7 @@ static void try_tile(search *s, band_sizes band, int height, int width) {
                                 [TW_KNOB_THREAD_ROWS] = height,
                                 [TW_KNOB_THREAD_COLUMNS] = columns,
                                 [TW_KNOB_VECTOR] = target->vector_lanes,
-                                [TW_KNOB_STAGED] = TW_STAGES_IMAGE};
+                                [TW_KNOB_PANELS] = TW_WINDOWED};
     if (local_bytes(s->c, band, knobs) > (double)tw_cache_room(target) / 2) return;
     const int64_t blocks = tw_ceil_div(tw_volume_estimate(s->c->features), columns);
     for (int64_t shares = 1; shares <= tw_min(blocks, target->units); shares++) {
@@ -105,7 +105,7 @@ static void try_tile(search *s, band_sizes band, int height, int width) {
         const double time = time_of(s->c, band, knobs);
         if (s->least && time >= s->least) continue;
         s->least = time;
-        knobs[TW_KNOB_GROUP] = (int)fmin(fmin(turns(s->c, band, knobs), band.count), MOST_IN_A_ROW);
+        knobs[TW_KNOB_RUN] = (int)fmin(fmin(turns(s->c, band, knobs), band.count), MOST_IN_A_ROW);
         memcpy(s->knobs, knobs, sizeof knobs);
     }
 }
@@ -139,7 +139,7 @@ static bool mend(const tw_schedule_space *space, int *knobs) {
     const band_sizes band = measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS]));
     const int64_t blocks = tw_ceil_div(tw_volume_estimate(c->features), (int64_t)width * lanes);
     knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_STAGED] = TW_STAGES_IMAGE;
+    knobs[TW_KNOB_PANELS] = TW_WINDOWED;
     knobs[TW_KNOB_SPLIT] = 0;
     knobs[TW_KNOB_THREAD_ROWS] = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], highest_tile(c->nest->target, width));
     knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
@@ -147,7 +147,7 @@ static bool mend(const tw_schedule_space *space, int *knobs) {
     knobs[TW_KNOB_BLOCK_COLUMNS] =
         width * lanes * tw_even_tile(blocks, (int)tw_ceil_div(knobs[TW_KNOB_BLOCK_COLUMNS], (int64_t)width * lanes));
     knobs[TW_KNOB_STEP] = tw_even_tile(tw_volume_estimate(c->depths), knobs[TW_KNOB_STEP]);
-    knobs[TW_KNOB_GROUP] = (int)fmax(fmin(knobs[TW_KNOB_GROUP], turns(c, band, knobs)), 1);
+    knobs[TW_KNOB_RUN] = (int)fmax(fmin(knobs[TW_KNOB_RUN], turns(c, band, knobs)), 1);
     return knobs[TW_KNOB_THREAD_ROWS] >= 1 && local_bytes(c, band, knobs) <= (double)tw_cache_room(c->nest->target);
 }
 
@@ -155,7 +155,7 @@ static double cost(const tw_schedule_space *space, const int *knobs) {
     const tw_convolution *c = space->facts;
     const double step_loss = 0.04 * fabs(log2((double)knobs[TW_KNOB_STEP] / best_step(c, knobs)));
     return time_of(c, measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS])), knobs) *
-           (1 + step_loss + 0.03 / knobs[TW_KNOB_GROUP]);
+           (1 + step_loss + 0.03 / knobs[TW_KNOB_RUN]);
 }
 
 /* Powers of two times `least`, and the values halfway between them, until one reaches `most`. */
@@ -182,7 +182,7 @@ tw_schedule_space tw_convolution_space(const tw_convolution *c) {
     tw_add_multiples(ctx, &space.choices[TW_KNOB_THREAD_ROWS], 3, HIGHEST + 2, 1);
     tw_add_multiples(ctx, &space.choices[TW_KNOB_THREAD_COLUMNS], 1, WIDEST + 2, lanes);
     offer_scale(ctx, &space.choices[TW_KNOB_STEP], SHORTEST_STEP, tw_min(tw_volume_estimate(c->depths), LONGEST_STEP));
-    offer_scale(ctx, &space.choices[TW_KNOB_GROUP], 1, MOST_IN_A_ROW);
+    offer_scale(ctx, &space.choices[TW_KNOB_RUN], 1, MOST_IN_A_ROW);
     tw_add_multiples(ctx, &space.choices[TW_KNOB_STREAM], 0, tw_wants_streaming(c->nest), 1);
     return space;
 }

@@ -335,7 +335,7 @@ static void allocate_panels(contraction *c, const int *knobs, int64_t block_tile
     if (p->depth->extent->hi > c->step)
         c->partial = tw_local_buffer(b, p->type, block_tiles * c->tile_rows * partial_columns(c), 1);
     if (stray_count(c)) c->stray = tw_local_buffer(b, p->type, stray_count(c) * depths, 1);
-    if (knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT || p->left->kind != TW_SCALAR_LOAD) {
+    if (knobs[TW_KNOB_PANELS] & TW_LEFT || p->left->kind != TW_SCALAR_LOAD) {
         c->left_is_turned = tw_runs_along(b->ctx, p->left, p->row, p->depth);
         c->left = tw_local_buffer(
             b, p->type, (c->left_is_turned ? tw_round_up(c->tile_rows, c->lanes) : c->tile_rows) * (depths + c->lanes),
@@ -436,7 +436,7 @@ void tw_lower_cpu_product(const tw_nest *nest, const int *knobs) {
     c.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
     const int64_t block_tiles = tw_ceil_div(knobs[TW_KNOB_BLOCK_ROWS], c.tile_rows);
     c.bands = tw_min(block_tiles, tw_ceil_div(tw_size_estimate(p->row), c.tile_rows));
-    const bool packs_right = knobs[TW_KNOB_STAGED] & TW_STAGES_RIGHT || !tw_can_read_right_in_place(ctx, p, c.lanes);
+    const bool packs_right = knobs[TW_KNOB_PANELS] & TW_RIGHT || !tw_can_read_right_in_place(ctx, p, c.lanes);
     if (packs_right && tw_right_is_constant(nest, p)) pack_right_once(&c);
 
     tw_kernel_builder b = tw_start_launch(nest, 1, c.lanes);
@@ -453,7 +453,7 @@ void tw_lower_cpu_product(const tw_nest *nest, const int *knobs) {
         tw_ix_mul(ctx, p->batch->extent, tw_tile_count(ctx, across, TW_TIER_WORKGROUP, tw_whole(ctx, c.main_columns)));
     const tw_ix *row_tiles = tw_tile_count(ctx, down, TW_TIER_THREAD, tw_whole(ctx, p->row->extent));
     const tw_ix *units = tw_ix_const(ctx, nest->grid.count ? 1 : tw_product_units(nest, p));
-    const tw_ix *groups = tw_share_count(ctx, items, tw_max(knobs[TW_KNOB_GROUP], 1), units);
+    const tw_ix *groups = tw_share_count(ctx, items, tw_max(knobs[TW_KNOB_RUN], 1), units);
     plan->axes[TW_ROW].shares = tw_share_count(ctx, row_tiles, block_tiles,
                                                tw_ix_ceil_div(ctx, units, tw_ix_max(ctx, groups, tw_ix_const(ctx, 1))));
     const tw_span own_items = tw_begin_share(&b, items, groups), tiles = tw_begin_share(&b, row_tiles, down->shares);

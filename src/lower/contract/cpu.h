@@ -4,8 +4,6 @@
 
 #include "lower/contract/product.h"
 
-enum { TW_STAGES_LEFT = 1, TW_STAGES_RIGHT = 2 };
-
 bool tw_cpu_product_pays(const tw_nest *nest);
 void tw_choose_cpu_product(const tw_nest *nest, int *knobs);
 void tw_lower_cpu_product(const tw_nest *nest, const int *knobs);

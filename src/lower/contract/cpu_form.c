@@ -10,8 +10,7 @@ static void choose(const tw_nest *nest, int *knobs) {
 static void complete(const tw_nest *nest, int *knobs) {
     int defaults[TW_KNOB_COUNT] = {0};
     tw_convolution c;
-    if (knobs[TW_KNOB_STAGED] != TW_STAGES_IMAGE || !tw_match_convolution(nest, &c) ||
-        !tw_choose_convolution(&c, defaults))
+    if (knobs[TW_KNOB_PANELS] != TW_WINDOWED || !tw_match_convolution(nest, &c) || !tw_choose_convolution(&c, defaults))
         tw_choose_cpu_product(nest, defaults);
     tw_fill_sizes(knobs, defaults);
 }
@@ -21,13 +20,13 @@ static void lower(const tw_nest *nest, const int *knobs) {
     tw_insist(nest,
               columns % lanes == 0 && (int64_t)knobs[TW_KNOB_THREAD_ROWS] * (columns / lanes) < nest->target->registers,
               "a thread tile of whole vectors that fits in the registers");
-    if (knobs[TW_KNOB_STAGED] != TW_STAGES_IMAGE) {
+    if (knobs[TW_KNOB_PANELS] != TW_WINDOWED) {
         tw_lower_cpu_product(nest, knobs);
         return;
     }
     tw_convolution c;
     tw_insist(nest, tw_match_convolution(nest, &c),
-              "a convolution of floats with a static filter, neither split nor tiled, to stage its image");
+              "a convolution of floats with a static filter, neither split nor tiled, for a panel of its image");
     tw_lower_convolution(&c, knobs);
 }
 

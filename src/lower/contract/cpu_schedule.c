@@ -121,7 +121,7 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
             const int64_t blocks = tw_ceil_div(runs, across);
             const bool left_stays =
                 (tw_capped_product(rows, tw_size_estimate(p->depth)) + 2 * columns * step) * size <= room * 3 / 4;
-            const double left_cost = knobs[TW_KNOB_STAGED] & TW_STAGES_LEFT ? 8 : left_stays ? 3 : 4;
+            const double left_cost = knobs[TW_KNOB_PANELS] & TW_LEFT ? 8 : left_stays ? 3 : 4;
             const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
             /* The last block of columns may be short, which leaves one unit with up to that much more. */
             const double uneven = blocks > 1 && runs % across ? (double)(down * (across * blocks - runs)) / 2 : 0;
@@ -139,7 +139,7 @@ static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_ri
     const double work =
         (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * (double)tw_size_estimate(p->depth);
     const double wanted = (double)(1 << 26) / (work + 4096);
-    knobs[TW_KNOB_GROUP] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
+    knobs[TW_KNOB_RUN] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
 }
 
 int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes) {
@@ -178,8 +178,8 @@ void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
                                  (tw_size_estimate(p.row) <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
     const bool left_is_panel =
         is_plain(ctx, p.left, p.row) && tw_stride_estimate(ctx, p.left->index[0], p.depth) <= narrow;
-    knobs[TW_KNOB_STAGED] =
-        (is_plain(ctx, p.left, p.depth) || left_is_panel ? 0 : TW_STAGES_LEFT) | (right_in_place ? 0 : TW_STAGES_RIGHT);
+    knobs[TW_KNOB_PANELS] =
+        (is_plain(ctx, p.left, p.depth) || left_is_panel ? 0 : TW_LEFT) | (right_in_place ? 0 : TW_RIGHT);
     knobs[TW_KNOB_STEP] = choose_step(nest, &p, knobs, left_is_panel);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % 16 == 0 &&
                             knobs[TW_KNOB_THREAD_COLUMNS] % 16 == 0;

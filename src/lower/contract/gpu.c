@@ -17,7 +17,7 @@ static bool suits_supplier(const tw_nest *nest, const int *knobs, const tw_gpu_p
 const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool adds_launches, tw_gpu_product *out) {
     tw_nest nest = *given;
     if (!adds_launches) nest.lowered = TW_NEW(nest.ctx, tw_lowered, 1);
-    if (knobs[TW_KNOB_STAGED] & TW_PACKS_CHANNELS) nest = tw_pack_channels(&nest, adds_launches);
+    if (knobs[TW_KNOB_PREPACK] & TW_WINDOWED) nest = tw_pack_channels(&nest, adds_launches);
     const tw_product p = out->product = tw_analyse_product(&nest);
     tw_factor factors[] = {{p.left, p.batch, {p.row, p.depth}}, {p.right, p.batch, {p.column, p.depth}}};
     const char *reason =
@@ -26,7 +26,7 @@ const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool 
     for (int i = 0; i < 2; i++) {
         const int own = (int)tw_max(knobs[TW_KNOB_BLOCK_ROWS + i], 1), step = (int)tw_max(knobs[TW_KNOB_STEP], 1);
         out->sides[i] = tw_stage_for(&nest, &out->multiplier, &factors[i], own, step, TW_DEPTH);
-        if (!(knobs[TW_KNOB_STAGED] & TW_PACKS_ROWS << i)) continue;
+        if (!(knobs[TW_KNOB_PREPACK] & TW_LEFT << i)) continue;
         const tw_factor packed = tw_pack_factor(&nest, factors[i], out->sides[i].copy.major, adds_launches);
         out->sides[i] = tw_stage_for(&nest, &out->multiplier, &packed, own, step, TW_DEPTH);
     }
@@ -158,12 +158,11 @@ static void note_missed_paths(const tw_nest *nest, const contraction *c, const i
                              ? tw_prepare_gpu_product(nest, faster_knobs, false, &faster)
                              : NULL;
     if (reason) tw_note(nest, tw_format(ctx, "no %s instruction: %s", level ? "wgmma" : "matrix", reason));
-    if (knobs[TW_KNOB_STAGED] & TW_PACKS_CHANNELS)
-        tw_note(nest, "the operands are first copied with their channels last");
+    if (knobs[TW_KNOB_PREPACK] & TW_WINDOWED) tw_note(nest, "the operands are first copied with their channels last");
     for (int i = 0; i < 2; i++) {
         const tw_staged *s = &c->g.sides[i];
         const char *side = i ? "columns'" : "rows'";
-        if (knobs[TW_KNOB_STAGED] & TW_PACKS_ROWS << i)
+        if (knobs[TW_KNOB_PREPACK] & TW_LEFT << i)
             tw_note(nest, tw_format(ctx, "the %s operand is first packed into aligned rows", side));
         reason = level == TW_MATRIX_WARPGROUP ? tw_why_not_tensor_copy(nest, s) : NULL;
         if (reason) tw_note(nest, tw_format(ctx, "no TMA for the %s operand: %s", side, reason));

@@ -4,9 +4,6 @@
 
 #include "lower/contract/staging.h"
 
-/* The bits of TW_KNOB_STAGED. */
-enum { TW_PACKS_ROWS = 1, TW_PACKS_COLUMNS = 2, TW_PACKS_CHANNELS = 4 };
-
 /* Both add scratch tensors to the nest's lowering, and with `adds_launches` the kernels that fill those. */
 
 /* The factor written out in aligned lines along the axis `major`. */

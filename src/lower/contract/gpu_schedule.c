@@ -43,7 +43,7 @@ static double block_count(const problem *p, const int *block) {
 static int parts_for(const problem *p, const int *block) {
     const double blocks = block_count(p, block), units = p->nest->target->units;
     const int resident = p->g.multiplier.has_supplier ? 1 : 2;
-    if (2 * blocks > units || p->nest->is_tiled || p->knobs[TW_KNOB_STAGED]) return 1;
+    if (2 * blocks > units || p->nest->is_tiled || p->knobs[TW_KNOB_PREPACK]) return 1;
     return (int)tw_max(tw_min((int64_t)(resident * units / blocks), p->depth / SHORTEST_PART), 1);
 }
 
@@ -186,7 +186,7 @@ static void choose_sizes(const problem *p) {
 }
 
 void tw_complete_gpu_product(const tw_nest *nest, int *knobs) {
-    tw_insist(nest, !knobs[TW_KNOB_STAGED] || (knobs[TW_KNOB_SPLIT] <= 1 && !nest->is_tiled && !nest->grid.count),
+    tw_insist(nest, !knobs[TW_KNOB_PREPACK] || (knobs[TW_KNOB_SPLIT] <= 1 && !nest->is_tiled && !nest->grid.count),
               "no split and no tile sizes, to pack an operand");
     problem p;
     const char *reason = describe(nest, knobs, &p);
@@ -200,7 +200,7 @@ static bool is_copied_slowly(const problem *p, int side) {
 
 static bool pays_to_pack_channels(const problem *p) {
     enum { LEAST_USES = 64 };
-    int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = p->knobs[TW_KNOB_MATRIX], [TW_KNOB_STAGED] = TW_PACKS_CHANNELS};
+    int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = p->knobs[TW_KNOB_MATRIX], [TW_KNOB_PREPACK] = TW_WINDOWED};
     problem turned;
     return tw_min(p->extents[0], p->extents[1]) >= LEAST_USES && !describe(p->nest, knobs, &turned) &&
            !is_copied_slowly(&turned, 0) && !is_copied_slowly(&turned, 1);
@@ -219,8 +219,8 @@ static int what_to_pack(const problem *p) {
         if (!is_copied_slowly(p, i)) continue;
         const tw_scalar *load = tw_main_load(p->nest->ctx, p->g.sides[i].factor.value);
         const bool repeats = !load || 2 * tw_footprint(load) < lines * (double)p->extents[i];
-        if (repeats && pays_to_pack_channels(p)) return TW_PACKS_CHANNELS;
-        if (!repeats && p->extents[!i] >= LEAST_USES) bits |= TW_PACKS_ROWS << i;
+        if (repeats && pays_to_pack_channels(p)) return TW_WINDOWED;
+        if (!repeats && p->extents[!i] >= LEAST_USES) bits |= TW_LEFT << i;
     }
     return bits;
 }
@@ -232,8 +232,8 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *kno
     knobs[TW_KNOB_MATRIX] = (int)level;
     if (describe(nest, knobs, &p)) return false;
     if (level == TW_MATRIX_WARPGROUP && tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_WARPGROUP) return false;
-    knobs[TW_KNOB_STAGED] = what_to_pack(&p);
-    if (knobs[TW_KNOB_STAGED]) describe(nest, knobs, &p);
+    knobs[TW_KNOB_PREPACK] = what_to_pack(&p);
+    if (knobs[TW_KNOB_PREPACK]) describe(nest, knobs, &p);
     choose_sizes(&p);
     const int *block = knobs + TW_KNOB_BLOCK_ROWS;
     knobs[TW_KNOB_SPLIT] = tw_can_split(nest) ? parts_for(&p, block) : 0;

@@ -5,8 +5,6 @@
 
 #include "lower/contract/pipeline.h"
 
-typedef enum { TW_MATRIX_NONE, TW_MATRIX_WARP, TW_MATRIX_WARPGROUP } tw_matrix_level; /* TW_KNOB_MATRIX */
-
 /* Its fragments are made of cores, 8 rows by 16 bytes of depth, of which each thread of a warp holds one word. */
 typedef struct {
     tw_matrix_level level;

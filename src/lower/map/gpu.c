@@ -36,7 +36,7 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
                                  tw_min(tw_size_estimate(m.row), tw_size_estimate(m.column)) >= 64 && m.cost < 16
                              ? 64
                              : 32;
-        knobs[TW_KNOB_STAGED] = 1;
+        knobs[TW_KNOB_TRANSPOSE] = 1;
         knobs[TW_KNOB_BLOCK_ROWS] = knobs[TW_KNOB_BLOCK_COLUMNS] = side;
         knobs[TW_KNOB_THREAD_COLUMNS] = side * side / threads;
         return;
@@ -102,7 +102,7 @@ static void lower_square(const tw_nest *nest, const tw_map_view *m, const int *k
     tw_context *ctx = nest->ctx;
     const int side = knobs[TW_KNOB_BLOCK_COLUMNS], each = knobs[TW_KNOB_THREAD_COLUMNS];
     tw_insist(nest, (side == 32 || side == 64) && knobs[TW_KNOB_BLOCK_ROWS] == side && each <= side && side % each == 0,
-              "a staged block of 32x32 or 64x64, and thread columns that divide its side");
+              "a block of 32x32 or 64x64 to transpose, and thread columns that divide its side");
     const int threads = side * side / each;
     tw_scalar_list stores = {0};
     TW_EACH (output, m->outputs) TW_PUSH(ctx, stores, tw_load(ctx, output->buffer, output->element.offset));
@@ -134,7 +134,7 @@ static void lower_square(const tw_nest *nest, const tw_map_view *m, const int *k
 
 static void lower_gpu(const tw_nest *nest, const int *knobs) {
     const tw_map_view m = tw_analyse_map_view(nest);
-    if (knobs[TW_KNOB_STAGED] && m.turned.count)
+    if (tw_transposes(nest, &m, knobs))
         lower_square(nest, &m, knobs);
     else
         lower_flat(nest, &m, knobs);

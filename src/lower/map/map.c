@@ -76,6 +76,12 @@ const char *tw_runs_anything(const tw_nest *nest) {
     return NULL;
 }
 
+bool tw_transposes(const tw_nest *nest, const tw_map_view *m, const int *knobs) {
+    tw_insist(nest, !knobs[TW_KNOB_TRANSPOSE] || m->turned.count,
+              "an operand that runs across the result, to transpose");
+    return knobs[TW_KNOB_TRANSPOSE];
+}
+
 void tw_store_map_tile(tw_kernel_builder *b, const tw_map_view *m, const tw_layout *layout, const tw_ix *const at[3],
                        const tw_scalar *const *staged, unsigned flags) {
     tw_context *ctx = b->ctx;
@@ -99,7 +105,7 @@ const tw_scalar *tw_turned_at(tw_context *ctx, const tw_map_view *m, int i, cons
     return tw_scalar_if(ctx, guard, value, tw_scalar_zero(ctx, value->type));
 }
 
-/* CPU. A workgroup takes `step` values of the outer loop, and walks a block of each in register tiles. */
+/* CPU. A workgroup takes `batch` values of the outer loop, and walks a block of each in register tiles. */
 
 enum { LEAST_WORK = 1 << 14, MOST_WORK = 1 << 16, FAR_BYTES = 2048, LINE = TW_LINE_BYTES / sizeof(float) };
 enum { MOST_TILE_COST = 1000 }; /* of the code for one register tile */
@@ -134,7 +140,7 @@ static void choose_thread_tile(const tw_nest *nest, const tw_map_view *m, int *k
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_THREAD_COLUMNS] =
         (int)(holds_row ? lanes * vectors : tw_max(lanes * width, streams && lanes > 1 ? LINE : lanes));
-    knobs[TW_KNOB_STAGED] = m->turned.count > 0 && lanes > 1;
+    knobs[TW_KNOB_TRANSPOSE] = m->turned.count > 0 && lanes > 1;
     knobs[TW_KNOB_STREAM] = streams;
 }
 
@@ -175,7 +181,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     const int lanes = knobs[TW_KNOB_VECTOR];
     const int64_t columns = tw_size_estimate(m.column), rows = tw_size_estimate(m.row);
     /* A core's prefetchers follow only so many streams, and take a while to find each. */
-    const bool has_streams = !knobs[TW_KNOB_STAGED] && has_row_streams(nest, &m);
+    const bool has_streams = !knobs[TW_KNOB_TRANSPOSE] && has_row_streams(nest, &m);
     const int64_t elements = tw_max(elements_per_group(nest, &m, (has_streams ? 4 : 1) * (int64_t)MOST_WORK), lanes);
     const int64_t most_rows = has_streams ? tw_even_tile(rows, MOST_STREAMS) : m.row->extent->hi;
     /* Streamed stores need no more than whole lines, so a turned block can then read long runs. */
@@ -184,14 +190,14 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     const int64_t turned_elements =
         tw_min(nest->target->local_bytes / 2 / (TW_MAX_TURNED * (int64_t)sizeof(float)), TURNED_ELEMENTS);
     const int64_t block_columns =
-        tw_round_up(tw_min(knobs[TW_KNOB_STAGED] ? turned_columns : elements, tw_max(m.column->extent->hi, 1)),
+        tw_round_up(tw_min(knobs[TW_KNOB_TRANSPOSE] ? turned_columns : elements, tw_max(m.column->extent->hi, 1)),
                     knobs[TW_KNOB_THREAD_COLUMNS]);
-    const int64_t block_rows = knobs[TW_KNOB_STAGED]
+    const int64_t block_rows = knobs[TW_KNOB_TRANSPOSE]
                                    ? tw_round_up(tw_min(rows, turned_elements / block_columns), lanes)
                                    : tw_max(tw_min(elements / tw_min(columns, block_columns), most_rows), 1);
     knobs[TW_KNOB_BLOCK_COLUMNS] = (int)block_columns;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)block_rows;
-    knobs[TW_KNOB_STEP] = (int)tw_max(
+    knobs[TW_KNOB_BATCH] = (int)tw_max(
         tw_min(elements / (tw_min(rows, block_rows) * tw_min(columns, block_columns)), m.outer->extent->hi), 1);
 }
 
@@ -247,10 +253,10 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
               "a thread tile of 1 to 32 whole vectors");
     const int64_t block_rows = tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], tile_rows),
                   block_columns = tw_round_up(knobs[TW_KNOB_BLOCK_COLUMNS], tile_columns);
-    const bool turns = knobs[TW_KNOB_STAGED] && m.turned.count;
+    const bool turns = tw_transposes(nest, &m, knobs);
 
     tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
-    const tw_axis *batch = tw_cut_axis(&m.plan, TW_MAP_OUTER, knobs[TW_KNOB_STEP], 0, 1),
+    const tw_axis *batch = tw_cut_axis(&m.plan, TW_MAP_OUTER, knobs[TW_KNOB_BATCH], 0, 1),
                   *down = tw_cut_axis(&m.plan, TW_MAP_ROW, block_rows, 0, tile_rows),
                   *across = tw_cut_axis(&m.plan, TW_MAP_COLUMN, block_columns, 0, tile_columns);
     const tw_span outers = tw_begin_blocks(&b, batch), rows = tw_begin_blocks(&b, down),

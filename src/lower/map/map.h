@@ -19,6 +19,7 @@ typedef struct {
 
 const char *tw_runs_anything(const tw_nest *nest);
 tw_map_view tw_analyse_map_view(const tw_nest *nest);
+bool tw_transposes(const tw_nest *nest, const tw_map_view *m, const int *knobs); /* the checked knob */
 /* Stores the tile at (outer, row, column), taking the turned parts from `staged` where that is not NULL. */
 void tw_store_map_tile(tw_kernel_builder *b, const tw_map_view *m, const tw_layout *layout, const tw_ix *const at[3],
                        const tw_scalar *const *staged, unsigned flags);

@@ -6,7 +6,7 @@ void tw_fill_sizes(int *knobs, const int *defaults) {
     static const tw_knob sizes[] = {
         TW_KNOB_BLOCK_ROWS,  TW_KNOB_BLOCK_COLUMNS,  TW_KNOB_SUBGROUP_ROWS, TW_KNOB_SUBGROUP_COLUMNS,
         TW_KNOB_THREAD_ROWS, TW_KNOB_THREAD_COLUMNS, TW_KNOB_STEP,          TW_KNOB_VECTOR,
-        TW_KNOB_STAGES};
+        TW_KNOB_STAGES,      TW_KNOB_BATCH,          TW_KNOB_REUSE};
     for (int i = 0; i < TW_COUNT(sizes); i++)
         if (knobs[sizes[i]] <= 0) knobs[sizes[i]] = defaults[sizes[i]];
 }

@@ -1,6 +1,6 @@
 /* The reduce strategy's CPU form, and the sizing and placing of tiles that the GPU form shares.
  *
- * A thread tile is rows by steps of the reduction, and `step` is how many of the shared rows it holds. */
+ * A thread tile is rows by steps of the reduction, and `reuse` is how many of the shared rows it holds. */
 #include "lower/reduce/rows.h"
 
 int64_t tw_total_rows(const tw_rows *rows) {
@@ -77,12 +77,12 @@ static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knob
     const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
     return tw_can_sweep_rows(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
            tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] && tw_row_length(rows) >= LINES_AT_ONCE &&
-           knobs[TW_KNOB_STEP] >= tw_size_estimate(rows->shared);
+           knobs[TW_KNOB_REUSE] >= tw_size_estimate(rows->shared);
 }
 
 static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     enum { KEPT_TOTALS = 8192, LONG_STRETCH = 512, SHORTEST_PART = 64, LONGEST_PART = LINES_AT_ONCE * TW_LONGEST_SUM };
-    const int64_t count = tw_size_estimate(rows->row), shared = knobs[TW_KNOB_STEP], length = tw_row_length(rows),
+    const int64_t count = tw_size_estimate(rows->row), shared = knobs[TW_KNOB_REUSE], length = tw_row_length(rows),
                   units = nest->target->units;
     const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], USUAL_VECTORS * (int64_t)knobs[TW_KNOB_VECTOR]);
     /* Totals of the widest type take half of the local memory at most. */
@@ -95,7 +95,7 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     if (blocks * others < TW_GROUPS_PER_UNIT * units && shares_lines) blocks = tw_round_up(blocks, units);
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);
-    knobs[TW_KNOB_BLOCK_COLUMNS] = LINES_AT_ONCE;
+    knobs[TW_KNOB_SWEEP] = LINES_AT_ONCE;
     knobs[TW_KNOB_SPLIT] =
         (int)tw_min(tw_max(blocks * others < units ? units : 1, length / LONGEST_PART), TW_MOST_PARTS);
 }
@@ -123,7 +123,7 @@ static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *kn
     const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
     const int most = most_vectors(rows, accumulators / shared, shares_operand);
     knobs[TW_KNOB_VECTOR] = lanes;
-    knobs[TW_KNOB_STEP] = shared;
+    knobs[TW_KNOB_REUSE] = shared;
     if (rows->runs_across) {
         knobs[TW_KNOB_THREAD_ROWS] = lanes * tw_even_tile(tw_ceil_div(tw_size_estimate(rows->row), lanes), most);
         knobs[TW_KNOB_THREAD_COLUMNS] = 1;
@@ -146,9 +146,14 @@ static int64_t work_per_group(const tw_nest *nest, int64_t count, int64_t row_wo
 static int choose_split(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, const int *knobs) {
     enum { SHORTEST_PART = 64 };
     const int units = nest->target->units;
-    const int64_t block = tw_min(tw_total_rows(rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)knobs[TW_KNOB_STEP]);
+    const int64_t block = tw_min(tw_total_rows(rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)knobs[TW_KNOB_REUSE]);
     return tw_reduction_parts(rows, workgroups, units > 1 && workgroups < units ? TW_GROUPS_PER_UNIT * units : 1,
                               tw_max(MOST_WORK / block, SHORTEST_PART), knobs[TW_KNOB_THREAD_COLUMNS]);
+}
+
+static bool can_keep(const tw_rows *rows, const int *knobs) {
+    return !tw_is_single_pass(rows) && !rows->runs_across && knobs[TW_KNOB_THREAD_ROWS] == 1 &&
+           knobs[TW_KNOB_REUSE] == 1;
 }
 
 static void choose_cpu(const tw_nest *nest, int *knobs) {
@@ -159,7 +164,7 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_BLOCK_ROWS] =
         (int)tw_round_up(tw_max(work_per_group(nest, count, row_work) / row_work, 1), knobs[TW_KNOB_THREAD_ROWS]);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest);
-    knobs[TW_KNOB_STAGED] = !tw_is_single_pass(&rows);
+    knobs[TW_KNOB_KEEP] = can_keep(&rows, knobs);
     if (sweep_pays(nest, &rows, knobs))
         choose_sweep(nest, &rows, knobs);
     else
@@ -169,12 +174,12 @@ static void choose_cpu(const tw_nest *nest, int *knobs) {
 static void lower_cpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_VECTORS = 64 };
     tw_rows rows = tw_analyse_rows(nest);
-    const int lanes = tw_cpu_lanes(nest, knobs), shared = knobs[TW_KNOB_STEP];
+    const int lanes = tw_cpu_lanes(nest, knobs), shared = knobs[TW_KNOB_REUSE];
     const int tile_rows = knobs[TW_KNOB_THREAD_ROWS], tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     const int row_vectors = (int)tw_ceil_div(tile_rows, rows.runs_across ? lanes : 1);
     const int column_vectors = (int)tw_ceil_div(tile_columns, rows.runs_across ? 1 : lanes);
     tw_insist(nest, (int64_t)shared * row_vectors * column_vectors <= MAX_VECTORS,
-              "a thread tile of at most 64 vectors, its step included");
+              "a thread tile of at most 64 vectors, its reuse included");
 
     tw_kernel_builder b = tw_start_launch(nest, 1, lanes);
     tw_row_tile tile = tw_new_row_tile(nest->ctx, shared, row_vectors * (rows.runs_across ? lanes : 1),
@@ -186,10 +191,13 @@ static void lower_cpu(const tw_nest *nest, const int *knobs) {
     tw_layout_add(&tile.layout, TW_LEVEL_REGISTER, tile.column, column_vectors);
     tile.totals = tile.layout;
     tile.store_flags = knobs[TW_KNOB_STREAM] ? TW_STORE_STREAMS : 0;
-    tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_STAGED] && !rows.runs_across && row_vectors * shared == 1;
-    const bool sweeps = knobs[TW_KNOB_BLOCK_COLUMNS] > 1 && tw_can_sweep_rows(&rows);
+    tile.keeps_costly_terms = tile.prefetches = knobs[TW_KNOB_KEEP] && can_keep(&rows, knobs);
+    const bool sweeps = knobs[TW_KNOB_SWEEP] > 1 && tw_can_sweep_rows(&rows);
+    tw_insist(nest,
+              nest->whole || (tile.keeps_costly_terms == knobs[TW_KNOB_KEEP] && sweeps == (knobs[TW_KNOB_SWEEP] > 1)),
+              "several passes along one row at a time to keep terms, and one pass across the rows to sweep");
     const int64_t block_rows = knobs[TW_KNOB_BLOCK_ROWS];
-    tw_plan_rows(&rows, &tile, block_rows, sweeps ? knobs[TW_KNOB_BLOCK_COLUMNS] : tile.column->extent->constant);
+    tw_plan_rows(&rows, &tile, block_rows, sweeps ? knobs[TW_KNOB_SWEEP] : tile.column->extent->constant);
     if (sweeps) {
         tw_sweep_rows(&b, &rows, &tile);
     } else {

@@ -60,7 +60,7 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
     while (exchange_bytes(target, &rows, row_threads, column_threads) * shared * tile_rows > target->local_bytes)
         column_threads /= 2;
     knobs[TW_KNOB_VECTOR] = vector;
-    knobs[TW_KNOB_STEP] = shared;
+    knobs[TW_KNOB_REUSE] = shared;
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_THREAD_COLUMNS] = tile_columns;
     knobs[TW_KNOB_BLOCK_ROWS] = tile_rows * row_threads;
@@ -73,12 +73,12 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
 static void lower_gpu(const tw_nest *nest, const int *knobs) {
     enum { MAX_TERMS = 512 };
     tw_rows rows = tw_analyse_rows(nest);
-    const int shared = knobs[TW_KNOB_STEP], tile_rows = knobs[TW_KNOB_THREAD_ROWS],
+    const int shared = knobs[TW_KNOB_REUSE], tile_rows = knobs[TW_KNOB_THREAD_ROWS],
               tile_columns = knobs[TW_KNOB_THREAD_COLUMNS];
     const int block_rows = knobs[TW_KNOB_BLOCK_ROWS], block_columns = knobs[TW_KNOB_BLOCK_COLUMNS];
     tw_insist(nest, block_rows % tile_rows == 0 && block_columns % tile_columns == 0, "a block of whole thread tiles");
     tw_insist(nest, (double)shared * tile_rows * tile_columns <= MAX_TERMS,
-              "a thread tile of at most 512 terms, its step included");
+              "a thread tile of at most 512 terms, its reuse included");
     tw_row_tile tile = tw_new_row_tile(nest->ctx, shared, block_rows, block_columns);
     const tw_ix *along = rows.runs_across ? tile.row : tile.column, *across = rows.runs_across ? tile.column : tile.row;
     const int each_along = rows.runs_across ? tile_rows : tile_columns,

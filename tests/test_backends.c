@@ -1,5 +1,6 @@
 /* One suite for every backend, with handwritten kernels, and then what is particular to OpenCL and CUDA. */
 #include "backends.h"
+#include "kernel/passes/select.h"
 #include "support/harness.h"
 
 #include "store/store.h"
@@ -158,8 +159,8 @@ static void only_sm_90a_has_warpgroup_products(void) {
     for (int i = 0; i < TW_COUNT(names); i++) {
         tw_architecture a;
         CU_ASSERT_FATAL(!tw_cuda_backend.describe(names[i], &a, NULL));
-        CU_ASSERT_EQUAL(!!(a.target.abilities & TW_CAN_MMA_WARPGROUP), !strcmp(names[i], "sm_90a"));
-        CU_ASSERT_EQUAL(!!(a.target.abilities & TW_CAN_COPY_ASYNC), i > 0);
+        CU_ASSERT_EQUAL(!!tw_family_at(&a.target, TW_MATRIX_WARPGROUP), !strcmp(names[i], "sm_90a"));
+        CU_ASSERT_EQUAL(!!a.target.async_copy, i > 0);
     }
 }
 

@@ -1,6 +1,7 @@
 /* What the GPU strategies generate, checked with no GPU: layouts against the PTX manual, and the instructions in use.
  */
-#include "lower/contract/multiplier.h"
+#include "cuda/instructions.h"
+#include "kernel/passes/select.h"
 #include "support/command.h"
 
 #include <stdio.h>
@@ -16,9 +17,15 @@ static int coordinate(const tw_layout *layout, const tw_ix *axis, int thread, in
     return sum;
 }
 
+static tw_layout lay_out(const tw_matrix_family *family, const tw_ix *const axes[2], int rows, int columns) {
+    const tw_dot_form form = {family ? &(tw_matrix_instruction){family} : NULL};
+    return tw_lay_out_sums(&(tw_target){.subgroup_size = TW_WARP}, &form, axes,
+                           (tw_sum_shape){{rows, columns}, {1, 4}, 8});
+}
+
 static void fragments_hold_what_the_manual_says(tw_context *ctx) {
     const tw_ix *axes[] = {tw_tile_axis(ctx, 128), tw_tile_axis(ctx, 64)};
-    const tw_layout layout = tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARPGROUP}, axes, (int[]){16, 64});
+    const tw_layout layout = lay_out(&tw_wgmma, axes, 16, 64);
     int wrong = 0;
     for (int thread = 0; thread < 256; thread++)
         for (int r = 0; r < 32; r++) {
@@ -47,10 +54,8 @@ static void every_layout_holds_each_sum_once(tw_context *ctx) {
     for (int rows = 16; rows <= 32; rows *= 2)
         for (int columns = 16; columns <= 64; columns *= 2) {
             const tw_ix *axes[] = {tw_tile_axis(ctx, 128), tw_tile_axis(ctx, 64)};
-            const tw_layout layouts[] = {
-                tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARP}, axes, (int[]){rows, columns}),
-                tw_fragment_layout(&(tw_multiplier){TW_MATRIX_WARPGROUP}, axes, (int[]){rows, 64}),
-                tw_thread_tile_layout(axes, (int[]){rows / 4, columns / 8}, (int[]){1, 4}, 8)};
+            const tw_layout layouts[] = {lay_out(&tw_mma_sync, axes, rows, columns), lay_out(&tw_wgmma, axes, rows, 64),
+                                         lay_out(NULL, axes, rows / 4, columns / 8)};
             for (int i = 0; i < TW_COUNT(layouts); i++) CU_ASSERT(covers_once(ctx, &layouts[i], axes));
         }
 }
@@ -79,6 +84,11 @@ static void each_chip_gets_its_own_instructions(void) {
         {"attention_causal", "--arch sm_90a", "cp.async.bulk.tensor", true},
         {"conv3x3_bias_relu", "--arch sm_90a", "wgmma.mma_async", true},
         {"gemm_square", "--arch sm_90", "wgmma", false},
+        {"gemm_square", "--arch sm_100", "cp.async.bulk.tensor", true},
+        {"gemm_square", "--arch sm_100", "mma.sync.aligned.m16n8k16", true},
+        {"gemm_square", "--arch sm_120", "cp.async.bulk.tensor", true},
+        {"gemm_square", "--arch sm_120", "setmaxnreg", false},
+        {"gemm_square", "--arch sm_90a --schedule 'contract matrix=2 copy=threads'", "cp.async.bulk", false},
         {"gemm_square", "--arch sm_80", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", true},
         {"gemm_square", "--arch sm_80", "ldmatrix.sync.aligned.m8n8.x4.trans", true},
         {"gemm_square", "--arch sm_75", "mma.sync", false},
@@ -95,7 +105,7 @@ static void each_chip_gets_its_own_instructions(void) {
     }
 }
 
-static void a_step_needs_one_barrier_or_with_a_supplier_none(void) {
+static void a_step_needs_one_barrier_or_with_a_producer_none(void) {
     CU_ASSERT_EQUAL(occurrences("sgemm", "--arch sm_80", "__syncthreads"), 1);
     CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_80", "__syncthreads"), 2);  /* and one for the results */
     CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_90a", "__syncthreads"), 1); /* before the roles part */
@@ -107,8 +117,24 @@ static void a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason(void)
     CU_ASSERT(command_fails(2, "the device has none", EMIT "'contract matrix=2' --tf32"));
     CU_ASSERT(command_fails(2, "at most 128 sums", EMIT "'contract block=128x128 thread=16x16'"));
     CU_ASSERT(command_fails(2, "local memory", EMIT "'contract block=256x256 thread=8x16 step=64 stages=4'"));
+    CU_ASSERT(command_fails(2, "a copy engine, but the device has none", EMIT "'contract copy=tma'"));
+}
+
+static void a_setting_that_the_strategy_does_not_use_is_refused(void) {
+#define ON_CPU "tilewright emit \"$SOURCE/kernels/cpu/gemm_square.mlir\" --target cpu --schedule "
+    CU_ASSERT(command_fails(2, "sets 'subgroup', which the contract strategy does not use on a CPU",
+                            ON_CPU "'contract matrix=2 stages=7 subgroup=3x5'"));
+    CU_ASSERT(command_fails(2, "sets 'group'", ON_CPU "'contract group=2'"));
+    CU_ASSERT(command_fails(2, "sets the columns of 'block'", ON_CPU "'reduce block=8x8'"));
+    CU_ASSERT(command_fails(2, "to transpose", ON_CPU "'map transpose=1'"));
+    CU_ASSERT(command_fails(2, "to keep terms", ON_CPU "'reduce keep=1'"));
+    CU_ASSERT(command_fails(2, "one of left, right, both, image", ON_CPU "'contract panels=2'"));
+    CU_ASSERT(command_fails(2, "on a GPU without a matrix instruction", EMIT "'contract subgroup=32x32'"));
+    CU_ASSERT(command_fails(2, "on a GPU with a matrix instruction", EMIT "'contract matrix=1 thread=8x8' --tf32"));
+    CU_ASSERT(command_fails(2, "sets 'panels'", EMIT "'contract panels=left'"));
 }
 
 TEST_MAIN(CONTEXT_TEST(fragments_hold_what_the_manual_says), CONTEXT_TEST(every_layout_holds_each_sum_once),
-          TEST(each_chip_gets_its_own_instructions), TEST(a_step_needs_one_barrier_or_with_a_supplier_none),
-          TEST(a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason))
+          TEST(each_chip_gets_its_own_instructions), TEST(a_step_needs_one_barrier_or_with_a_producer_none),
+          TEST(a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason),
+          TEST(a_setting_that_the_strategy_does_not_use_is_refused))

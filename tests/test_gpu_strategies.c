@@ -3,6 +3,7 @@
 #include "support/command.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define ON_OPENCL "TILEWRIGHT_OPENCL_PROFILE=gpu tilewright run program.mlir --check --device opencl "
@@ -48,72 +49,94 @@ static bool has_device(const char *run) {
     return !is_missing;
 }
 
-/* The program passes with the options, and the schedule that it ran has `setting`. */
-static void check(const char *run, const char *source, const char *options, const char *setting) {
+static const char *device_arch(void) {
+    static char arch[16];
+    const char *found = *arch ? arch : strstr(run_shell("tilewright devices").out, "sm_");
+    if (!*arch && found) snprintf(arch, sizeof arch, "%.*s", (int)strspn(found, "sm_0123456789a"), found);
+    return arch;
+}
+
+static bool has_tma(void) {
+    const bool has = strtol(device_arch() + strlen("sm_"), NULL, 10) >= 90;
+    if (!has) skip_test("the device has no TMA");
+    return has;
+}
+
+/* The program passes in that many launches. */
+static void check_run(const char *run, const char *source, const char *options, int launches) {
     write_scratch_text("program.mlir", source);
-    const command_result result = run_shell("%s%s", run, options);
-    const bool passed = !result.status && strstr(result.out, "passed: every element") && strstr(result.out, setting);
+    const command_result result = run_shell("%s%s --json", run, options);
+    const char *count = strstr(result.out, "\"kernels\": ");
+    const bool passed = !result.status && count && strtol(strchr(count, ' '), NULL, 10) == launches;
     if (!passed) printf("%s\n%s\n%s%s", source, options, result.out, result.err);
     CU_ASSERT(passed);
 }
 
+/* The program passes in one launch, and the code of its kernel, comments aside, has `sign`. */
+static void check(const char *run, const char *source, const char *options, const char *sign) {
+    const bool is_cuda = strstr(run, "cuda");
+    check_run(run, source, options, 1);
+    char emit[256];
+    snprintf(emit, sizeof emit, "tilewright emit program.mlir --target %s --arch %s %s | grep -v '^ *//'",
+             is_cuda ? "cuda" : "opencl", is_cuda ? device_arch() : "gpu", options);
+    CU_ASSERT(command_prints(sign, emit));
+}
+
 static void fma_products_read_either_major(void) {
     if (!has_device(ON_OPENCL)) return;
-    check(ON_OPENCL, MATMUL(LAYOUT("k, m", "n, k"), "52x67xf32", "70x52xf32", "67x70xf32"), "", "contract");
+    check(ON_OPENCL, MATMUL(LAYOUT("k, m", "n, k"), "52x67xf32", "70x52xf32", "67x70xf32"), "", "left0");
     check(ON_OPENCL, MATMUL("", "100x37xf16", "37x72xf16", "100x72xf32"),
-          "--schedule 'contract block=16x32 group=3 stages=1'", "contract");
+          "--schedule 'contract block=16x32 group=3 stages=1'", "right0");
 }
 
 static void fma_attention_skips_what_a_mask_hides(void) {
     if (!has_device(ON_OPENCL)) return;
-    check(ON_OPENCL, ATTENTION("f32", "tensor.cast %w : !s to !p", "sle"), "", "attention");
-    check(ON_OPENCL, HALF_ATTENTION("sge"), "--tile-sizes 70", "attention");
+    check(ON_OPENCL, ATTENTION("f32", "tensor.cast %w : !s to !p", "sle"), "", "scores0");
+    check(ON_OPENCL, HALF_ATTENTION("sge"), "--tile-sizes 70", "scores0");
 }
 
 static void a_skinny_product_fits_in_local_memory(void) {
-    if (!has_device(ON_OPENCL)) return;
-    check(ON_OPENCL, MATMUL("", "7x200xi8", "200x512xi8", "7x512xi32"), "", "reduce");
+    if (has_device(ON_OPENCL)) check_run(ON_OPENCL, MATMUL("", "7x200xi8", "200x512xi8", "7x512xi32"), "", 1);
 }
 
 static void a_row_of_bytes_is_multiplied_four_at_a_time(void) {
     const char *source = MATMUL(LAYOUT("m, k", "n, k"), "1x4112xi8", "37x4112xi8", "1x37xi32");
     write_scratch_text("program.mlir", source);
     CU_ASSERT(command_prints("dp4a", "tilewright emit program.mlir --target cuda --arch sm_75"));
-    if (has_device(ON_CUDA)) check(ON_CUDA, source, "", "reduce");
+    if (has_device(ON_CUDA)) check(ON_CUDA, source, "", "dp4a");
 }
 
 static void tensor_cores_read_either_major(void) {
     if (!has_device(ON_CUDA)) return;
-    check(ON_CUDA, MATMUL(LAYOUT("k, m", "n, k"), "200x136xf16", "72x200xf16", "136x72xf32"), "", "matrix=");
-    check(ON_CUDA, MATMUL("", "67x131xf16", "131x45xf16", "67x45xf16"), "", "matrix=");
-    check(ON_CUDA, MATMUL("", "5x128xf16", "128x264xf16", "5x264xf32"), "", "matrix=1");
-    check(ON_CUDA, MATMUL("{cast = #linalg.type_fn<cast_unsigned>}", "70x144xi8", "144x48xi8", "70x48xi32"), "",
-          "matrix=");
-    check(ON_CUDA, MATMUL("", "70x52xf32", "52x44xf32", "70x44xf32"), "--tf32", "contract");
+    check(ON_CUDA, MATMUL(LAYOUT("k, m", "n, k"), "200x136xf16", "72x200xf16", "136x72xf32"), "", "mma");
+    check(ON_CUDA, MATMUL("", "67x131xf16", "131x45xf16", "67x45xf16"), "", "mma");
+    check(ON_CUDA, MATMUL("", "5x128xf16", "128x264xf16", "5x264xf32"), "", "mma.sync");
+    check(ON_CUDA, MATMUL("{cast = #linalg.type_fn<cast_unsigned>}", "70x144xi8", "144x48xi8", "70x48xi32"), "", "mma");
+    check(ON_CUDA, MATMUL("", "70x52xf32", "52x44xf32", "70x44xf32"), "--tf32",
+          strcmp(device_arch(), "sm_75") ? ".tf32.tf32" : "fma");
 }
 
 static void rings_go_round_in_every_block_of_a_workgroup(void) {
     if (!has_device(ON_CUDA)) return;
     const char *source = MATMUL("", "?x?xf16", "?x?xf16", "?x?xf32");
-    check(ON_CUDA, source, "--input 1104x80xf16 --input 80x1104xf16 --input 1104x1104xf32", "matrix=");
-    check(ON_CUDA, source, "--input 144x272xf16 --input 272x208xf16 --input 144x208xf32 --tile-sizes 130,0,32",
-          "matrix=");
-    check(ON_CUDA, source, "--input 48x4112xf16 --input 4112x48xf16 --input 48x48xf32", "split=");
-    check(ON_CUDA, MATMUL("", "48x4160xf16", "4160x48xf16", "48x48xf32"), "", "split=");
+    check_run(ON_CUDA, source, "--input 1104x80xf16 --input 80x1104xf16 --input 1104x1104xf32", 1);
+    check_run(ON_CUDA, source, "--input 144x272xf16 --input 272x208xf16 --input 144x208xf32 --tile-sizes 130,0,32", 1);
+    check_run(ON_CUDA, source, "--input 48x4112xf16 --input 4112x48xf16 --input 48x48xf32", 2);
+    check_run(ON_CUDA, MATMUL("", "48x4160xf16", "4160x48xf16", "48x48xf32"), "", 2);
 }
 
 static void packed_operands_give_the_same_result(void) {
     if (!has_device(ON_CUDA)) return;
-    check(ON_CUDA, MATMUL("", "67x131xi8", "131x45xi8", "67x45xi32"), "--schedule 'contract matrix=1 prepack=both'",
-          "prepack=both");
-    check(ON_CUDA, CONVOLUTION, "--schedule 'contract matrix=1 prepack=channels'", "prepack=channels");
-    check(ON_CUDA, CONVOLUTION, "", "matrix=");
+    check_run(ON_CUDA, MATMUL("", "67x131xi8", "131x45xi8", "67x45xi32"), "--schedule 'contract matrix=1 prepack=both'",
+              3);
+    check_run(ON_CUDA, CONVOLUTION, "--schedule 'contract matrix=1 prepack=channels'", 3);
+    check(ON_CUDA, CONVOLUTION, "", "mma");
 }
 
 static void attention_runs_on_tensor_cores(void) {
     if (!has_device(ON_CUDA)) return;
-    check(ON_CUDA, HALF_ATTENTION("sle"), "", "matrix=");
-    check(ON_CUDA, HALF_ATTENTION("sge"), "--schedule 'attention matrix=1 block=128x0 step=32 stages=2'", "matrix=1");
+    check(ON_CUDA, HALF_ATTENTION("sle"), "", "mma");
+    check(ON_CUDA, HALF_ATTENTION("sge"), "--schedule 'attention matrix=1 block=128x0 step=32 stages=2'", "mma.sync");
 }
 
 /* Three heads of 330 queries. Scores have a factor, and a query sees the keys for which `key + SHIFT TEST query`. */
@@ -134,15 +157,29 @@ static const char *scaled_attention(tw_context *ctx, const char *test, int shift
 static void attention_blocks_follow_each_other_through_the_rings(tw_context *ctx) {
     const char *run = "PTXSIM_SMS=2 " ON_CUDA;
     if (!has_device(run)) return;
-    if (!strstr(run_shell("tilewright devices").out, "sm_90a")) {
+    if (strcmp(device_arch(), "sm_90a") != 0) {
         skip_test("the device has no wgmma");
         return;
     }
     check(run, scaled_attention(ctx, "sle", 140, "0.2"),
-          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 persistent=2'", "persistent=2");
+          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 persistent=2'", "turns0");
     check(run, scaled_attention(ctx, "sge", 0, "0.2"),
-          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 persistent=1'", "persistent=1");
-    check(run, scaled_attention(ctx, "sle", 0, "3.0"), "", "matrix=2");
+          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 persistent=1'", "turns0");
+    check(run, scaled_attention(ctx, "sle", 0, "3.0"), "", "wgmma");
+    check(run, scaled_attention(ctx, "sle", 0, "0.2"), "--schedule 'attention matrix=2 copy=threads'",
+          "cp.async.wait_group");
+}
+
+static void the_engine_copies_for_any_instruction(tw_context *ctx) {
+    const char *run = "PTXSIM_SMS=2 " ON_CUDA, *tma = "cp.async.bulk.tensor";
+    if (!has_device(run) || !has_tma()) return;
+    check(run, MATMUL("", "200x136xf16", "136x264xf16", "200x264xf32"),
+          "--schedule 'contract matrix=1 copy=tma block=64x128 step=32'", tma);
+    check(run, MATMUL(LAYOUT("m, k", "n, k"), "130x208xi8", "70x208xi8", "130x70xi32"),
+          "--schedule 'contract matrix=1 copy=tma stages=1'", tma);
+    check(run, MATMUL("", "100x72xf32", "72x92xf32", "100x92xf32"),
+          "--schedule 'contract copy=tma block=32x64 step=16 stages=2'", tma);
+    check(run, scaled_attention(ctx, "sle", 0, "0.2"), "--schedule 'attention matrix=1 copy=tma persistent=2'", tma);
 }
 
 /* Every score is the same huge number, so each result is the mean of the values. */
@@ -161,4 +198,4 @@ TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_
           TEST(tensor_cores_read_either_major), TEST(rings_go_round_in_every_block_of_a_workgroup),
           TEST(packed_operands_give_the_same_result), TEST(attention_runs_on_tensor_cores),
           CONTEXT_TEST(attention_blocks_follow_each_other_through_the_rings),
-          CONTEXT_TEST(huge_scores_keep_their_weights))
+          CONTEXT_TEST(the_engine_copies_for_any_instruction), CONTEXT_TEST(huge_scores_keep_their_weights))

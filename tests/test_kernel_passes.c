@@ -45,7 +45,7 @@ static void outline(tw_context *ctx, tw_text *text, tw_body body) {
 
 static void expect_outline(sketch *s, const char *expected) {
     tw_text text = {0};
-    outline(s->b.ctx, &text, tw_finish_kernel(&s->b)->body);
+    outline(s->b.ctx, &text, tw_finish_kernel(&s->b, &(tw_text){0})->body);
     if (strcmp(text.chars, expected) != 0) printf("  got %s, expected %s\n", text.chars, expected);
     CU_ASSERT_STRING_EQUAL(text.chars, expected);
 }
@@ -123,7 +123,7 @@ static void each_element_has_one_writer_though_threads_hold_copies(tw_context *c
     const tw_ix *offset = tw_ix_add(ctx, tw_ix_times(ctx, row, 16), column);
     tw_store_tile(&b, tw_local_buffer(&b, TW_F32, 128, 1), &layout,
                   (tw_element){offset, NULL, tw_scalar_zero(ctx, TW_F32)});
-    const tw_kernel *kernel = tw_finish_kernel(&b);
+    const tw_kernel *kernel = tw_finish_kernel(&b, &(tw_text){0});
 
     int stores[128] = {0};
     for (int number = 0; number < 64; number++)
@@ -131,7 +131,44 @@ static void each_element_has_one_writer_though_threads_hold_copies(tw_context *c
     for (int i = 0; i < 128; i++) CU_ASSERT_EQUAL(stores[i], 1);
 }
 
-TEST_MAIN(CONTEXT_TEST(two_slots_need_one_barrier_a_turn_and_one_slot_needs_two),
+static void expect_fault(const sketch *s, const char *words) {
+    const char *fault = tw_verify_kernel(&s->b, TW_STMT_KINDS);
+    CU_ASSERT(fault && strstr(fault, words));
+}
+
+static void the_verifier_names_what_is_wrong(tw_context *ctx) {
+    sketch s = start(ctx);
+    const tw_ix *turn = tw_begin_for(&s.b, tw_ix_const(ctx, 4), 1);
+    const tw_buffer *ring = tw_local_buffer(&s.b, TW_F32, 64, 2);
+    read_slot(&s, ring, turn);
+    tw_end(&s.b);
+    CU_ASSERT_PTR_NULL(tw_verify_kernel(&s.b, TW_STMT_KINDS));
+    read_slot(&s, ring, turn);
+    expect_fault(&s, "a variable that nothing defines");
+
+    s = start(ctx);
+    tw_layout other = {0};
+    tw_layout_add(&other, TW_LEVEL_REGISTER, s.axis, 2);
+    tw_layout_add(&other, TW_LEVEL_THREAD, s.axis, 32);
+    tw_keep(&s.b, &other, tw_tile_value(ctx, s.tile));
+    expect_fault(&s, "threads that do not hold it");
+
+    s = start(ctx);
+    tw_begin_if(&s.b, tw_test_less(ctx, s.b.kernel->thread, tw_ix_const(ctx, 7)));
+    tw_append(&s.b, TW_STMT_BARRIER);
+    expect_fault(&s, "not all threads reach a barrier");
+
+    s = start(ctx);
+    tw_set(&s.b, tw_keep(&s.b, &s.layout, tw_tile_value(ctx, s.tile))->buffer, tw_tile_value(ctx, s.tile));
+    expect_fault(&s, "set twice");
+
+    s = start(ctx);
+    tw_add_copy(&s.b, &(tw_staged){0}, turn, turn, turn);
+    expect_fault(&s, "not at the start of a pipelined loop");
+}
+
+TEST_MAIN(CONTEXT_TEST(the_verifier_names_what_is_wrong),
+          CONTEXT_TEST(two_slots_need_one_barrier_a_turn_and_one_slot_needs_two),
           CONTEXT_TEST(a_write_waits_for_the_previous_turns_reads),
           CONTEXT_TEST(a_loop_that_only_reads_has_its_barrier_outside),
           CONTEXT_TEST(each_element_has_one_writer_though_threads_hold_copies))

@@ -308,7 +308,40 @@ static void a_store_of_version_1_is_still_read(tw_context *ctx) {
     finish(store, directory);
 }
 
-TEST_MAIN(CONTEXT_TEST(code_is_compiled_once_and_again_when_its_bytes_are_damaged),
+/* As the first release saved and exported them. */
+static void stored_schedules_are_read_in_the_current_spelling(tw_context *ctx) {
+    static const char cpu[] = "cpu x86-64-v4, A, 2 units", pocl[] = "opencl cpu, A, 2 units",
+                      gpu[] = "cuda sm_90a, B, 132 units";
+    static const char *const cases[][3] = {
+        {cpu, "map block=512x16 thread=1x16 step=3 vector=16 staged=1",
+         "map block=512x16 thread=1x16 batch=3 vector=16 transpose=1"},
+        {cpu, "reduce block=256x0 thread=1x64 step=1 vector=8 staged=1",
+         "reduce block=256x0 thread=1x64 reuse=1 vector=8 keep=1"},
+        {pocl, "reduce block=1536x8 thread=64x1 step=2", "reduce block=1536x0 thread=64x1 reuse=2 sweep=8"},
+        {cpu, "contract block=258x128 step=768 staged=2 group=4", "contract block=258x128 step=768 panels=right run=4"},
+        {cpu, "contract staged=4", "contract panels=image"},
+        {gpu, "reduce block=4x128 thread=1x4 step=2 vector=4", "reduce block=4x128 thread=1x4 reuse=2 vector=4"},
+        {"opencl gpu, C, 16 units", "map block=32x32 thread=0x4 staged=0", "map block=0x32 thread=0x4"},
+        {gpu, "contract step=64 staged=3 group=8 matrix=2", "contract step=64 prepack=both group=8 matrix=2"},
+        {gpu, "attention block=128x0 step=128 group=2 matrix=2",
+         "attention block=128x0 step=128 persistent=2 matrix=2"}};
+    const char *directory = scratch_directory(ctx);
+    tw_store_file *store = tw_store_open(directory);
+    for (int i = 0; i < TW_COUNT(cases); i++) {
+        const tw_tuning_record old = {{cases[i][0], "f00d", tw_format(ctx, "%d", i)}, cases[i][1], false, 1, 2};
+        const char *exported = tw_format_records(ctx, (tw_record_list){(tw_tuning_record *)&old, 1});
+        CU_ASSERT(!tw_store_save_record(store, &old, NULL));
+        CU_ASSERT(!tw_store_save_trial(store, &old.key, &(tw_tuning_trial){old.schedule, "ok", 1}, NULL));
+        CU_ASSERT_STRING_EQUAL(tw_store_records(ctx, store, &old.key).items[0].schedule, cases[i][2]);
+        CU_ASSERT_STRING_EQUAL(tw_store_trials(ctx, store, &old.key).items[0].schedule, cases[i][2]);
+        CU_ASSERT_STRING_EQUAL(tw_parse_records(ctx, exported, strlen(exported)).items[0].schedule, cases[i][2]);
+        CU_ASSERT_STRING_EQUAL(tw_respell_schedule(ctx, cases[i][0], cases[i][2]), cases[i][2]);
+    }
+    finish(store, directory);
+}
+
+TEST_MAIN(CONTEXT_TEST(stored_schedules_are_read_in_the_current_spelling),
+          CONTEXT_TEST(code_is_compiled_once_and_again_when_its_bytes_are_damaged),
           CONTEXT_TEST(the_cap_drops_the_least_recently_used_code_and_no_record),
           CONTEXT_TEST(export_then_import_gives_the_same_records_and_keeps_the_faster),
           CONTEXT_TEST(records_are_read_as_saved_on_windows_and_a_bad_line_is_named),

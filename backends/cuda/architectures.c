@@ -1,35 +1,25 @@
 #include "cuda/architectures.h"
 
+#include "cuda/instructions.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    TURING = TW_CAN_F64 | TW_CAN_SHUFFLE | TW_CAN_DOT_I8 | TW_CAN_MMA_SM75,
-    AMPERE = TURING | TW_CAN_MMA_SM80 | TW_CAN_COPY_ASYNC,
-    HOPPER = AMPERE | TW_CAN_COPY_TENSOR,
-};
-
 /* The multiprocessors and L2 are a typical chip's; an open device reports its own. */
 typedef struct {
     const char *name;
-    unsigned abilities;
+    tw_cuda_generation matrix;
     int multiprocessors, local_kib, l1_kib, l2_mib;
 } chip;
 
 static const chip chips[] = {
-    {"sm_75", TURING, 40, 64, 96, 4},
-    {"sm_80", AMPERE, 108, 163, 192, 40},
-    {"sm_86", AMPERE, 72, 99, 128, 6},
-    {"sm_87", AMPERE, 16, 163, 192, 4},
-    {"sm_89", AMPERE, 128, 99, 128, 72},
-    {"sm_90", HOPPER, 132, 227, 256, 50},
-    {"sm_90a", HOPPER | TW_CAN_MMA_WARPGROUP, 132, 227, 256, 50},
-    {"sm_100", HOPPER, 148, 227, 256, 126},
-    {"sm_103", HOPPER, 148, 227, 256, 126},
-    {"sm_110", HOPPER, 20, 227, 256, 32},
-    {"sm_120", HOPPER, 170, 99, 128, 96},
-    {"sm_121", HOPPER, 48, 99, 128, 24},
+    {"sm_75", TW_TURING, 40, 64, 96, 4},       {"sm_80", TW_AMPERE, 108, 163, 192, 40},
+    {"sm_86", TW_AMPERE, 72, 99, 128, 6},      {"sm_87", TW_AMPERE, 16, 163, 192, 4},
+    {"sm_89", TW_AMPERE, 128, 99, 128, 72},    {"sm_90", TW_AMPERE, 132, 227, 256, 50},
+    {"sm_90a", TW_HOPPER, 132, 227, 256, 50},  {"sm_100", TW_AMPERE, 148, 227, 256, 126},
+    {"sm_103", TW_AMPERE, 148, 227, 256, 126}, {"sm_110", TW_AMPERE, 20, 227, 256, 32},
+    {"sm_120", TW_AMPERE, 170, 99, 128, 96},   {"sm_121", TW_AMPERE, 48, 99, 128, 24},
 };
 
 static int capability_of(const char *name) { return (int)strtol(name + strlen("sm_"), NULL, 10); }
@@ -37,13 +27,18 @@ static int capability_of(const char *name) { return (int)strtol(name + strlen("s
 static void describe(const chip *c, tw_architecture *out) {
     *out = (tw_architecture){.target = {.units = c->multiprocessors,
                                         .max_threads = 1024,
-                                        .subgroup_size = 32,
+                                        .subgroup_size = TW_WARP,
                                         .vector_lanes = 1,
                                         .registers = 255,
                                         .local_bytes = (int64_t)c->local_kib << 10,
                                         .cache_bytes = {(int64_t)c->l1_kib << 10, 0, (int64_t)c->l2_mib << 20},
                                         .max_parameter_bytes = TW_CUDA_PARAMETER_BYTES,
-                                        .abilities = c->abilities}};
+                                        .abilities = TW_CAN_F64 | TW_CAN_SHUFFLE | TW_CAN_DOT_I8,
+                                        .bank_bytes = 128,
+                                        .reserved_local_bytes = 1024,
+                                        .matrix_instructions = tw_cuda_matrix_instructions(c->matrix),
+                                        .async_copy = capability_of(c->name) >= 80 ? &tw_cp_async : NULL,
+                                        .copy_engine = capability_of(c->name) >= 90 ? &tw_tma : NULL}};
     snprintf(out->arch, sizeof out->arch, "%s", c->name);
 }
 

@@ -98,31 +98,31 @@ struct __align__(64) $H { ulong opaque[16]; };
 //@ prefetch_map : * : scalar
 TW_INLINE void $H(const tw_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
 //@ copy_box : * : scalar
-TW_INLINE void $H(void *to, const tw_tensor_map &map, int x, int y, int z, void *signal) {
+TW_INLINE void $H(void *to, const tw_tensor_map &map, int x, int y, int z, void *barrier) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-               :: "r"(tw_shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(tw_shared_address(signal))
+               :: "r"(tw_shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(tw_shared_address(barrier))
                : "memory");
 }
-//@ signal_init : * : scalar
-TW_INLINE void $H(void *signal, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(tw_shared_address(signal)), "r"(arrivals) : "memory");
+//@ barrier_init : * : scalar
+TW_INLINE void $H(void *barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(tw_shared_address(barrier)), "r"(arrivals) : "memory");
 }
-//@ signal_expect : * : scalar
-TW_INLINE void $H(void *signal, int bytes) {
+//@ barrier_expect : * : scalar
+TW_INLINE void $H(void *barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-               :: "r"(tw_shared_address(signal)), "r"(bytes) : "memory");
+               :: "r"(tw_shared_address(barrier)), "r"(bytes) : "memory");
 }
-//@ signal_arrive : * : scalar
-TW_INLINE void $H(void *signal, bool is_wanted) {
+//@ barrier_arrive : * : scalar
+TW_INLINE void $H(void *barrier, bool is_wanted) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
-               :: "r"(tw_shared_address(signal)), "r"((uint)is_wanted) : "memory");
+               :: "r"(tw_shared_address(barrier)), "r"((uint)is_wanted) : "memory");
 }
-//@ signal_wait : * : scalar
-TW_INLINE void $H(void *signal, int parity) {
+//@ barrier_wait : * : scalar
+TW_INLINE void $H(void *barrier, int parity) {
   asm volatile("{ .reg .pred done;\n"
                "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
                "@@!done bra retry; }"
-               :: "r"(tw_shared_address(signal)), "r"(parity) : "memory");
+               :: "r"(tw_shared_address(barrier)), "r"(parity) : "memory");
 }
 //@ describe_matrix : * : scalar
 // wgmma's descriptor of the matrix `chunks` times 16 bytes into `ring`, in swizzled lines of `line` bytes whose panels lie

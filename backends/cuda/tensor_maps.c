@@ -11,7 +11,8 @@ static CUresult encode(tw_cuda_driver *driver, const int64_t *field, CUtensorMap
     const cuuint32_t box[] = {(cuuint32_t)field[TW_MAP_BOX], (cuuint32_t)field[TW_MAP_BOX + 1], 1}, steps[] = {1, 1, 1};
     const CUtensorMapDataType type = size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                                      : size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+                                     : size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                 : CU_TENSOR_MAP_DATA_TYPE_UINT64;
     const CUtensorMapSwizzle swizzle = line == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
                                        : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                     : CU_TENSOR_MAP_SWIZZLE_128B;

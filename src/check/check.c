@@ -234,8 +234,7 @@ tw_status tw_validator_create(tw_call *call, double work, tw_validator **out, tw
     *out = calloc(1, sizeof **out + (size_t)inputs.function->body.results.count * sizeof(int64_t));
     if (!*out) return tw_fail_no_memory(error);
     (*out)->inputs = inputs;
-    (*out)->inputs.has_tensor_cores =
-        call->device->driver->architecture.target.abilities & (TW_CAN_MMA_SM75 | TW_CAN_MMA_SM80);
+    (*out)->inputs.has_tensor_cores = call->device->driver->architecture.target.matrix_instructions != NULL;
     (*out)->work = work;
     return TW_OK;
 }

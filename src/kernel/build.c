@@ -1,9 +1,13 @@
 #include "kernel/build.h"
 
-tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes) {
+void tw_check_thread_count(tw_context *ctx, const tw_target *target, tw_loc loc, int threads) {
     if (threads < 1 || threads > target->max_threads)
         tw_raise(ctx, TW_INVALID, loc, "the schedule needs %d threads, and the device allows %d", threads,
                  target->max_threads);
+}
+
+tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes) {
+    tw_check_thread_count(ctx, target, loc, threads);
     tw_kernel *kernel = TW_NEW(ctx, tw_kernel, 1);
     *kernel = (tw_kernel){target, .threads = threads, .lanes = lanes, .thread = tw_tile_axis(ctx, threads),
                           .lane = lanes > 1 ? tw_tile_axis(ctx, lanes) : NULL};
@@ -65,6 +69,12 @@ const tw_scalar *tw_register_value(tw_kernel_builder *b, const tw_buffer *tile, 
                   (const tw_ix *[]){tw_ix_const(b->ctx, number), b->kernel->lane});
 }
 
+tw_buffer *tw_word_tile(tw_kernel_builder *b, tw_type type, int count) {
+    tw_layout layout = {0};
+    tw_layout_add(&layout, TW_LEVEL_REGISTER, tw_tile_axis(b->ctx, count), count);
+    return tw_register_tile(b, tw_type_size(type) > 4 ? type : TW_I32, &layout);
+}
+
 const tw_ix *tw_tile_axis(tw_context *ctx, int64_t extent) { return tw_ix_var(ctx, tw_ix_const(ctx, extent)); }
 
 const tw_ix *tw_thread_digit(tw_kernel_builder *b, int divisor, int size) {
@@ -89,6 +99,16 @@ const tw_ix *tw_coordinate(tw_kernel_builder *b, const tw_layout *layout, const 
         if (digit->level == TW_LEVEL_THREAD) threads *= digit->size;
     }
     return coordinate;
+}
+
+const tw_ix *tw_subgroup_origin(tw_kernel_builder *b, const tw_layout *layout, const tw_ix *axis) {
+    tw_layout outer = *layout;
+    int threads = 1;
+    for (tw_digit *digit = outer.digits; digit < outer.digits + outer.count; digit++) {
+        if (threads < b->kernel->target->subgroup_size) digit->axis = NULL;
+        if (digit->level == TW_LEVEL_THREAD) threads *= digit->size;
+    }
+    return tw_coordinate(b, &outer, axis, 0);
 }
 
 tw_stmt *tw_append(tw_kernel_builder *b, tw_stmt_kind kind) {
@@ -140,8 +160,22 @@ void tw_prefetch(tw_kernel_builder *b, const tw_buffer *buffer, const tw_ix *off
     TW_PUSH(b->ctx, stmt->operands, tw_address(b->ctx, buffer, offset));
 }
 
-static void continue_scope(tw_kernel_builder *b) { TW_PUSH(b->ctx, b->scopes, b->scopes.items[b->scopes.count - 1]); }
-static void begin_dead_scope(tw_kernel_builder *b) { TW_PUSH(b->ctx, b->scopes, TW_NEW(b->ctx, tw_body, 1)); }
+void tw_add_copy(tw_kernel_builder *b, tw_staged *to, const tw_ix *batch, const tw_ix *own, const tw_ix *depth) {
+    tw_append(b, TW_STMT_COPY)->copy = TW_COPY(b->ctx, (&(tw_tile_copy){to, batch, {own, depth}}), 1);
+}
+
+void tw_add_dot(tw_kernel_builder *b, tw_dot dot) { tw_append(b, TW_STMT_DOT)->dot = TW_COPY(b->ctx, &dot, 1); }
+
+tw_stmt *tw_instruction(tw_kernel_builder *b, const char *text, const tw_scalar *const *operands) {
+    tw_stmt *stmt = tw_append(b, TW_STMT_INSTRUCTION);
+    stmt->text = text;
+    for (; operands && *operands; operands++) TW_PUSH(b->ctx, stmt->operands, *operands);
+    return stmt;
+}
+
+void tw_begin_body(tw_kernel_builder *b, tw_body *body) { TW_PUSH(b->ctx, b->scopes, body); }
+static void continue_scope(tw_kernel_builder *b) { tw_begin_body(b, b->scopes.items[b->scopes.count - 1]); }
+static void begin_dead_scope(tw_kernel_builder *b) { tw_begin_body(b, TW_NEW(b->ctx, tw_body, 1)); }
 
 const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll) {
     if (count->hi <= 0 || tw_ix_equals(count, 1)) {
@@ -153,7 +187,16 @@ const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll) 
     loop->begin = tw_ix_const(b->ctx, 0);
     loop->end = count;
     loop->unroll = unroll;
-    TW_PUSH(b->ctx, b->scopes, &loop->body);
+    tw_begin_body(b, &loop->body);
+    return loop->var;
+}
+
+const tw_ix *tw_begin_pipeline(tw_kernel_builder *b, const tw_ix *count, int stages) {
+    tw_stmt *loop = tw_append(b, TW_STMT_PIPELINE);
+    const tw_ix *zero = tw_ix_const(b->ctx, 0);
+    *loop = (tw_stmt){TW_STMT_PIPELINE, .var = count->hi <= 1 ? zero : tw_ix_var(b->ctx, count), .begin = zero,
+                      .end = count, .stages = stages};
+    tw_begin_body(b, &loop->body);
     return loop->var;
 }
 
@@ -195,7 +238,7 @@ const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *ext
     tw_stmt *loop = tw_append(b, TW_STMT_FOR);
     *loop = (tw_stmt){TW_STMT_FOR, .var = tw_ix_var(b->ctx, extent), .begin = span.offset,
                       .end = tw_ix_add(b->ctx, span.offset, span.size), .unroll = 1};
-    TW_PUSH(b->ctx, b->scopes, &loop->body);
+    tw_begin_body(b, &loop->body);
     return loop->var;
 }
 
@@ -210,7 +253,7 @@ tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition) {
     if (tw_is_true(condition))
         continue_scope(b);
     else
-        TW_PUSH(b->ctx, b->scopes, &branch->body);
+        tw_begin_body(b, &branch->body);
     return branch;
 }
 
@@ -219,7 +262,7 @@ void tw_begin_else(tw_kernel_builder *b, tw_stmt *branch) {
     if (tw_is_false(branch->operands.items[0]))
         continue_scope(b);
     else
-        TW_PUSH(b->ctx, b->scopes, &branch->otherwise);
+        tw_begin_body(b, &branch->otherwise);
 }
 
 void tw_end(tw_kernel_builder *b) { b->scopes.count--; }

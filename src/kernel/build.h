@@ -18,8 +18,16 @@ typedef struct {
     tw_ix_list grid;           /* variables that the workgroup's number is split into, outermost first */
     bool walks_blocks;         /* the grid is complete, so a workgroup takes its blocks one after another */
     TW_LIST(struct tw_thread_digit) thread_digits;
+    tw_dot_form dots;
+
+    /* For the passes. Once roles are split, the kernel's `thread` and `threads` are the consumers' until it is
+     * finished. */
+    tw_body prologue;        /* runs before all else */
+    const tw_scalar *team;   /* the number of the threads that issue a dot together, if the instruction wants it */
+    const tw_ix *any_thread; /* over both roles; or NULL */
 } tw_kernel_builder;
 
+void tw_check_thread_count(tw_context *ctx, const tw_target *target, tw_loc loc, int threads);
 tw_kernel_builder tw_start_kernel(tw_context *ctx, const tw_target *target, tw_loc loc, int threads, int lanes);
 
 /* Buffers and their values */
@@ -29,6 +37,11 @@ const tw_buffer *tw_global_buffer(tw_context *ctx, const tw_tensor *tensor);
 tw_buffer *tw_local_buffer(tw_kernel_builder *b, tw_type type, int64_t size, int slots);
 tw_buffer *tw_register_tile(tw_kernel_builder *b, tw_type type, const tw_layout *layout);
 
+static inline tw_buffer *tw_named(tw_buffer *buffer, const char *name) {
+    buffer->name = name;
+    return buffer;
+}
+
 const tw_scalar *tw_load(tw_context *ctx, const tw_buffer *buffer, const tw_ix *offset);
 const tw_scalar *tw_load_ring(tw_context *ctx, const tw_buffer *ring, const tw_ix *step, const tw_ix *offset);
 const tw_scalar *tw_address(tw_context *ctx, const tw_buffer *buffer, const tw_ix *offset);
@@ -36,11 +49,15 @@ const tw_scalar *tw_address(tw_context *ctx, const tw_buffer *buffer, const tw_i
  * lanes. */
 const tw_scalar *tw_tile_value(tw_context *ctx, const tw_buffer *tile);
 const tw_scalar *tw_register_value(tw_kernel_builder *b, const tw_buffer *tile, int number); /* for an INSTRUCTION */
+/* 32-bit registers, or those of a wider `type`, whose meaning only instructions know. */
+tw_buffer *tw_word_tile(tw_kernel_builder *b, tw_type type, int count);
 const tw_ix *tw_tile_axis(tw_context *ctx, int64_t extent);
 /* thread div `divisor` mod `size`, as a variable, which keeps the expressions built on it linear. */
 const tw_ix *tw_thread_digit(tw_kernel_builder *b, int divisor, int size);
 /* The coordinate on `axis` of register `number` in the running thread. */
 const tw_ix *tw_coordinate(tw_kernel_builder *b, const tw_layout *layout, const tw_ix *axis, int number);
+/* Where the running subgroup's part of a tile starts on `axis`. */
+const tw_ix *tw_subgroup_origin(tw_kernel_builder *b, const tw_layout *layout, const tw_ix *axis);
 
 /* Statements */
 
@@ -59,10 +76,17 @@ void tw_store_ring(tw_kernel_builder *b, const tw_buffer *ring, const tw_ix *ste
 const tw_scalar *tw_combine_along(tw_kernel_builder *b, const tw_buffer *tile, const tw_ix *axis, tw_opcode op);
 const tw_scalar *tw_combine(tw_context *ctx, tw_opcode op, const tw_scalar *total, const tw_scalar *term);
 void tw_prefetch(tw_kernel_builder *b, const tw_buffer *buffer, const tw_ix *offset);
+void tw_add_copy(tw_kernel_builder *b, tw_staged *to, const tw_ix *batch, const tw_ix *own, const tw_ix *depth);
+void tw_add_dot(tw_kernel_builder *b, tw_dot dot);
+/* `text` names its operands $0, $1, ... They end at a NULL, and `operands` may itself be NULL. */
+tw_stmt *tw_instruction(tw_kernel_builder *b, const char *text, const tw_scalar *const *operands);
+#define TW_OPERANDS(...) ((const tw_scalar *[]){__VA_ARGS__, NULL})
+static inline const tw_scalar *tw_number(tw_context *ctx, int64_t value) { return tw_scalar_int(ctx, TW_I32, value); }
 
 /* Control flow, the same for all threads of a workgroup. Each begin is closed by tw_end. */
 
 const tw_ix *tw_begin_for(tw_kernel_builder *b, const tw_ix *count, int unroll);
+const tw_ix *tw_begin_pipeline(tw_kernel_builder *b, const tw_ix *count, int stages);
 /* Steps through `span` and returns the current piece. */
 tw_span tw_begin_steps(tw_kernel_builder *b, tw_span span, int64_t step);
 /* The same over an axis of the tile plan. Each block is another workgroup's, unless the kernel walks its blocks or the
@@ -80,6 +104,8 @@ const tw_ix *tw_begin_range(tw_kernel_builder *b, tw_span span, const tw_ix *ext
 const tw_ix *tw_begin_let(tw_kernel_builder *b, const tw_ix *value, const tw_ix *extent);
 tw_stmt *tw_begin_if(tw_kernel_builder *b, const tw_scalar *condition);
 void tw_begin_else(tw_kernel_builder *b, tw_stmt *branch); /* in place of the if's tw_end */
+/* Statements go to `body`, which a pass is rebuilding, or which is the prologue. */
+void tw_begin_body(tw_kernel_builder *b, tw_body *body);
 void tw_end(tw_kernel_builder *b);
 
 #endif

@@ -1,8 +1,9 @@
 /* The kernel IR: structured statements over statically shaped tiles.
  *
- * A strategy builds tile statements, each with a layout and values written in terms of the tile's axes.
- * tw_finish_kernel turns those into per-thread statements, which is all that the printer sees: the same struct with one
- * element for each register, in terms of `workgroup`, `thread`, `lane`, loop variables and symbols.
+ * A strategy builds tile statements, whose values are written in terms of the tile's axes: sets and stores, and on a
+ * GPU also dots, copies and pipelined loops. tw_finish_kernel turns those into per-thread statements, which is all that
+ * the printer sees: the same struct with one element for each register, in terms of `workgroup`, `thread`, `lane`, loop
+ * variables and symbols.
  *
  * Values are tw_scalar expressions without READs. They may hold folds, which a thread runs by itself, and three more
  * kinds:
@@ -56,6 +57,74 @@ typedef struct {
     const tw_scalar *guard, *value;
 } tw_element;
 
+enum { TW_OWN, TW_DEPTH }; /* a factor's axes: the product's rows or its columns, and what is summed over */
+
+typedef struct {
+    const tw_scalar *value; /* in the type that it is staged in */
+    const tw_ix *batch, *loops[2];
+} tw_factor;
+
+typedef enum {
+    TW_COPY_REGISTERS, /* threads evaluate it, so it may be any value */
+    TW_COPY_ASYNC,     /* a load, or zeros, in aligned runs */
+    TW_COPY_ENGINE     /* a load with regular strides */
+} tw_copy_kind;
+
+typedef struct {
+    int lead;   /* the axis that is contiguous in global memory */
+    int major;  /* and the one that is in local memory */
+    int vector; /* elements along `lead` that a thread copies together */
+    tw_copy_kind kind;
+} tw_copy_plan;
+
+/* A tile of a factor in local memory, which a COPY fills and a DOT reads. */
+typedef struct {
+    const char *name;
+    tw_factor factor;
+    int extents[2];
+    tw_copy_plan copy;
+    bool is_swizzled; /* in panels of swizzled lines; else each line along the depth is padded */
+
+    /* Set by the passes. */
+    const tw_buffer *ring;
+    int line;                  /* elements in a panel's line, or a padded line's pitch */
+    const tw_buffer *barriers; /* of the engine's copies: for each slot, one that says full and one that says empty */
+    int map;                   /* the kernel's tensor map for those, */
+    const tw_ix *plane;        /* and its outermost coordinate, in terms of factor.batch */
+    const tw_buffer
+        *registers;      /* a copy in flight; or, with no ring, the tile itself as a matrix instruction takes it */
+    const tw_ix *offset; /* in a slot, of the copy in flight */
+    const tw_ix *turn;   /* of the ring: the tile to be read now */
+} tw_staged;
+
+typedef struct {
+    tw_staged *to;
+    const tw_ix *batch, *numbers[2]; /* of the tile along each of the factor's axes; it is zero past their ends */
+} tw_tile_copy;
+
+/* How a kernel multiplies. */
+typedef struct {
+    const tw_matrix_instruction *instruction; /* NULL for FMA units */
+    tw_type type;                             /* of the staged factors; sums have its wide type */
+    bool is_unsigned[2];
+} tw_dot_form;
+
+typedef struct {
+    const tw_ix *axes[2]; /* rows and columns */
+    const tw_buffer *tile;
+} tw_sums;
+
+/* sums += left . right, over `begin` to `end` of the depth, in whole slices. */
+typedef struct {
+    const tw_sums *sums;
+    const tw_staged *factors[2];
+    int begin, end;
+    bool starts_sums;      /* what they hold is dropped */
+    const tw_sums *chains; /* when not NULL: another dot's sums, rounded, are the left factor */
+    /* When not NULL, sums that were zero before the pipelined loop are first multiplied by this. */
+    const tw_scalar *scale;
+} tw_dot;
+
 /* A use of local memory, for placing barriers: slot `step` mod slots, or any slot when that is NULL. */
 typedef struct {
     const tw_buffer *buffer;
@@ -78,9 +147,18 @@ typedef enum {
     /* A device instruction: `text`, with $0, $1, ... replaced by `operands`. A register LOAD gives the variable itself,
      * which the instruction may write, and an ADDRESS gives a pointer to the element. */
     TW_STMT_INSTRUCTION,
-    /* Only before finishing: like a SET of registers, but combines each element into its register with `op`. Its
-     * layout may have more register digits than the buffer's, so this is a reduction step and an FMA tile alike. */
-    TW_STMT_ACCUMULATE
+
+    /* The rest are only there before finishing. */
+
+    /* Like a SET of registers, but combines each element into its register with `op`. Its layout may have more register
+     * digits than the buffer's, so this is a reduction step and an FMA tile alike. */
+    TW_STMT_ACCUMULATE,
+    TW_STMT_DOT,
+    /* A FOR from 0 whose body starts with COPYs. They run up to `stages` - 1 turns ahead of the rest, which reads each
+     * turn's tiles as if they had just been copied. */
+    TW_STMT_PIPELINE,
+    TW_STMT_COPY,
+    TW_STMT_KINDS
 } tw_stmt_kind;
 
 typedef struct tw_stmt tw_stmt;
@@ -102,6 +180,10 @@ struct tw_stmt {
     tw_layout layout;
     TW_LIST(tw_local_use) uses; /* those that its LOADs do not show */
     tw_opcode op;
+    const tw_dot *dot;
+    const tw_tile_copy *copy;
+    int stages;
+    bool is_producer; /* a PIPELINE in the role that only copies */
 };
 
 typedef TW_LIST(tw_buffer *) tw_buffer_list;

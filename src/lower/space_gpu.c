@@ -27,7 +27,7 @@ static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_
         tw_add_multiples(ctx, &choices, 0, contracts && usual->knobs[TW_KNOB_MATRIX] ? TW_LEFT | TW_RIGHT : 0, 1);
         break;
     case TW_KNOB_COPY:
-        if (contracts && usual->knobs[TW_KNOB_MATRIX] && nest->target->abilities & TW_CAN_COPY_TENSOR)
+        if (contracts && usual->knobs[TW_KNOB_MATRIX] && nest->target->copy_engine)
             tw_add_choice(ctx, &choices, value == TW_BY_ENGINE ? 0 : TW_BY_ENGINE);
         break;
     case TW_KNOB_MATRIX: tw_add_multiples(ctx, &choices, value > 0, value, 1); break;

@@ -6,16 +6,16 @@
 
 typedef enum {
     TW_CAN_F64 = 1 << 0,
-    TW_CAN_SHUFFLE = 1 << 1,      /* exchange values within a subgroup */
-    TW_CAN_MASK_LANES = 1 << 2,   /* load and store some lanes of a vector at about the cost of all */
-    TW_CAN_STREAM = 1 << 3,       /* store past the caches */
-    TW_CAN_DOT_I8 = 1 << 4,       /* four 8-bit products in one instruction: VNNI, dp4a */
-    TW_CAN_MMA_SM75 = 1 << 5,     /* ldmatrix, mma.sync m16n8k8 for f16 and m8n8k16 for i8 */
-    TW_CAN_MMA_SM80 = 1 << 6,     /* mma.sync m16n8k16 for f16 and bf16, m16n8k32 for i8, m16n8k8 for TF32 */
-    TW_CAN_COPY_ASYNC = 1 << 7,   /* cp.async */
-    TW_CAN_COPY_TENSOR = 1 << 8,  /* TMA and mbarriers */
-    TW_CAN_MMA_WARPGROUP = 1 << 9 /* wgmma and setmaxnreg */
+    TW_CAN_SHUFFLE = 1 << 1,    /* exchange values within a subgroup */
+    TW_CAN_MASK_LANES = 1 << 2, /* load and store some lanes of a vector at about the cost of all */
+    TW_CAN_STREAM = 1 << 3,     /* store past the caches */
+    TW_CAN_DOT_I8 = 1 << 4,     /* four 8-bit products in one instruction: VNNI, dp4a */
 } tw_ability;
+
+/* Records that a backend supplies; kernel/hardware.h defines them. */
+typedef struct tw_matrix_instruction tw_matrix_instruction;
+typedef struct tw_async_copy tw_async_copy;
+typedef struct tw_copy_engine tw_copy_engine;
 
 typedef struct {
     int units;               /* workgroups that run side by side: multiprocessors, or a CPU's threads */
@@ -27,6 +27,14 @@ typedef struct {
     int64_t cache_bytes[3];  /* L1 and L2 of one unit, and the shared last level; 0 where there is none */
     int max_parameter_bytes; /* of one launch */
     unsigned abilities;      /* tw_ability bits */
+
+    /* Of a GPU. */
+    int bank_bytes;           /* that local memory delivers at once, from all its banks */
+    int reserved_local_bytes; /* that the system keeps for each workgroup on a unit */
+    /* Each is NULL where there is none. The list is in order of preference, and ends at a record with no family. */
+    const tw_matrix_instruction *matrix_instructions;
+    const tw_async_copy *async_copy;
+    const tw_copy_engine *copy_engine;
 } tw_target;
 
 static inline bool tw_target_is_cpu(const tw_target *target) { return target->max_threads == 1; }

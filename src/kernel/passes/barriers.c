@@ -15,13 +15,7 @@ static void add_uses(tw_context *ctx, use_list *uses, use_list more) {
 }
 
 static use_list uses_of(tw_context *ctx, const tw_stmt *stmt) {
-    tw_scalar_list loads = {0};
-    tw_map seen = {0};
-    TW_EACH (element, stmt->elements) {
-        tw_scalar_collect(ctx, element->guard, TW_SCALAR_LOAD, &seen, &loads);
-        tw_scalar_collect(ctx, element->value, TW_SCALAR_LOAD, &seen, &loads);
-    }
-    TW_EACH (operand, stmt->operands) tw_scalar_collect(ctx, *operand, TW_SCALAR_LOAD, &seen, &loads);
+    const tw_scalar_list loads = tw_stmt_loads(ctx, stmt);
     use_list uses = {0};
     TW_EACH (use, stmt->uses) add_use(ctx, &uses, *use);
     TW_EACH (load, loads)
@@ -76,7 +70,7 @@ static void gather_uses(tw_context *ctx, const tw_body *body, use_list *uses) {
 
 static use_list place_in_loop(tw_context *ctx, tw_stmt *loop, use_list before) {
     use_list after = place(ctx, &loop->body, before);
-    if (tw_ix_equals(tw_ix_sub(ctx, loop->end, loop->begin), 1)) return seen_later(ctx, after, loop->var, NULL);
+    if (tw_runs_once(ctx, loop)) return seen_later(ctx, after, loop->var, NULL);
     /* Without a barrier on every path, uses from any earlier turn are still pending, and not just the last one's. */
     const tw_ix *previous = has_barrier(&loop->body) ? tw_ix_plus(ctx, loop->var, -1) : NULL;
     add_uses(ctx, &after, place(ctx, &loop->body, seen_later(ctx, after, loop->var, previous)));
@@ -129,7 +123,7 @@ static ending close_loops(tw_context *ctx, const tw_body *body) {
         tw_stmt *stmt = *each;
         ending inner = close_loops(ctx, &stmt->body);
         const ending otherwise = close_loops(ctx, &stmt->otherwise);
-        const bool repeats = stmt->kind == TW_STMT_FOR && !tw_ix_equals(tw_ix_sub(ctx, stmt->end, stmt->begin), 1);
+        const bool repeats = stmt->kind == TW_STMT_FOR && !tw_runs_once(ctx, stmt);
         if (repeats && inner.has_barrier && inner.ends_in_store) {
             TW_PUSH(ctx, stmt->body, TW_COPY(ctx, (&(tw_stmt){.kind = TW_STMT_BARRIER}), 1));
             inner.ends_in_store = false;
@@ -142,7 +136,8 @@ static ending close_loops(tw_context *ctx, const tw_body *body) {
     return end;
 }
 
-void tw_place_barriers(tw_context *ctx, tw_body *body) {
-    place(ctx, body, (use_list){0});
-    close_loops(ctx, body);
+void tw_place_barriers(tw_kernel_builder *b) {
+    if (b->kernel->threads == 1) return;
+    place(b->ctx, &b->kernel->body, (use_list){0});
+    close_loops(b->ctx, &b->kernel->body);
 }

@@ -3,16 +3,20 @@
 #include "kernel/passes/passes.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void allocate_local_memory(tw_kernel_builder *b) {
     tw_kernel *kernel = b->kernel;
     int64_t end = 0;
-    TW_EACH (each, kernel->locals) {
-        tw_buffer *buffer = *each;
-        buffer->byte_offset =
-            buffer->reuses_memory ? 0 : tw_round_up(end, tw_max(buffer->alignment, TW_LOCAL_ALIGNMENT));
-        end = tw_max(end, buffer->byte_offset + buffer->size * buffer->slots * tw_type_size(buffer->type));
-    }
+    /* Those with an alignment of their own go first, which leaves no gaps, and those that reuse memory last. */
+    for (int rank = 0; rank < 3; rank++)
+        TW_EACH (each, kernel->locals) {
+            tw_buffer *buffer = *each;
+            if (rank != (buffer->reuses_memory ? 2 : !buffer->alignment)) continue;
+            buffer->byte_offset =
+                buffer->reuses_memory ? 0 : tw_round_up(end, tw_max(buffer->alignment, TW_LOCAL_ALIGNMENT));
+            end = tw_max(end, buffer->byte_offset + buffer->size * buffer->slots * tw_type_size(buffer->type));
+        }
     kernel->local_bytes = end;
     if (kernel->local_bytes > kernel->target->local_bytes)
         tw_raise(b->ctx, TW_INVALID, b->loc,
@@ -34,6 +38,12 @@ static void define_coordinates(tw_kernel_builder *b) {
     TW_EACH (digit, b->thread_digits)
         define(b, digit->var,
                tw_ix_mod(ctx, tw_ix_div(ctx, kernel->thread, tw_ix_const(ctx, digit->divisor)), digit->var->extent));
+    if (b->any_thread) {
+        define(b, kernel->thread, b->any_thread);
+        kernel->thread = b->any_thread;
+        kernel->threads = (int)b->any_thread->extent->constant;
+        tw_check_thread_count(ctx, kernel->target, b->loc, kernel->threads);
+    }
     tw_ix_list shape = {0};
     TW_EACH (number, b->grid) TW_PUSH(ctx, shape, (*number)->extent);
     kernel->workgroup = tw_ix_var(ctx, tw_ix_volume(ctx, b->grid));
@@ -54,29 +64,16 @@ static bool note_f64(const tw_scalar *s, void *data) {
     return true;
 }
 
-static void count_index(census *c, const tw_ix *e) {
-    if (e) c->leaves = tw_leaves_union(c->ctx, c->leaves, e->leaves);
-}
-
-static void count_value(census *c, const tw_scalar *s) {
-    c->leaves = tw_leaves_union(c->ctx, c->leaves, s->leaves);
-    c->has_fault |= tw_scalar_contains(s, TW_SCALAR_FAULT);
-    tw_scalar_walk(c->ctx, s, &c->seen, note_f64, c);
-}
-
 static void count_body(census *c, tw_body body) {
-    TW_EACH (each, body) {
-        const tw_stmt *stmt = *each;
-        count_index(c, stmt->begin);
-        count_index(c, stmt->end);
-        TW_EACH (operand, stmt->operands) count_value(c, *operand);
-        TW_EACH (element, stmt->elements) {
-            count_index(c, element->offset);
-            count_value(c, element->guard);
-            count_value(c, element->value);
+    TW_EACH (stmt, body) {
+        const tw_scalar_list values = tw_stmt_values(c->ctx, *stmt);
+        TW_EACH (value, values) {
+            c->leaves = tw_leaves_union(c->ctx, c->leaves, (*value)->leaves);
+            c->has_fault |= tw_scalar_contains(*value, TW_SCALAR_FAULT);
+            tw_scalar_walk(c->ctx, *value, &c->seen, note_f64, c);
         }
-        count_body(c, stmt->body);
-        count_body(c, stmt->otherwise);
+        count_body(c, (*stmt)->body);
+        count_body(c, (*stmt)->otherwise);
     }
 }
 
@@ -95,10 +92,40 @@ static void list_parameters(tw_kernel_builder *b) {
                  parameters);
 }
 
-const tw_kernel *tw_finish_kernel(tw_kernel_builder *b) {
-    allocate_local_memory(b);
-    if (b->kernel->threads > 1) tw_place_barriers(b->ctx, &b->kernel->body);
-    tw_expand_tiles(b);
+static void join_prologue(tw_kernel_builder *b) {
+    const tw_body rest = b->kernel->body;
+    b->kernel->body = b->prologue;
+    b->prologue = (tw_body){0};
+    TW_EACH (stmt, rest) TW_PUSH(b->ctx, b->kernel->body, *stmt);
+}
+
+const tw_kernel *tw_finish_kernel(tw_kernel_builder *b, tw_text *dump) {
+    static const struct {
+        const char *result;
+        void (*run)(tw_kernel_builder *b);
+        tw_stmt_kind first_gone;
+    } passes[] = {
+        {"as the strategy built it", NULL, TW_STMT_KINDS},
+        {"with rings", tw_allocate_rings, TW_STMT_KINDS},
+        {"with roles", tw_split_roles, TW_STMT_KINDS},
+        {"pipelined", tw_lower_pipelines, TW_STMT_PIPELINE},
+        {"with dots lowered", tw_lower_dots, TW_STMT_DOT},
+        {"with local memory allocated", allocate_local_memory, TW_STMT_DOT},
+        {"with barriers", tw_place_barriers, TW_STMT_DOT},
+        {"expanded to threads", tw_expand_tiles, TW_STMT_ACCUMULATE},
+    };
+    const char *printed = "";
+    for (int i = 0; i < TW_COUNT(passes); i++) {
+        const bool expands = passes[i].first_gone == TW_STMT_ACCUMULATE;
+        if (expands) join_prologue(b);
+        if (passes[i].run) passes[i].run(b);
+        const char *fault = dump || TW_DEBUG ? tw_verify_kernel(b, passes[i].first_gone) : NULL;
+        if (fault)
+            tw_raise(b->ctx, TW_DEVICE_FAILED, b->loc, "internal error: in the kernel %s, %s", passes[i].result, fault);
+        /* The source shows one thread's code better. */
+        const char *text = dump && !expands ? tw_print_kernel_ir(b) : printed;
+        if (strcmp(text, printed) != 0) tw_text_printf(b->ctx, dump, "// %s\n%s", passes[i].result, printed = text);
+    }
     define_coordinates(b);
     list_parameters(b);
     return b->kernel;

@@ -9,17 +9,17 @@ enum { TW_QUERIES, TW_KEYS, TW_VALUES };
 
 typedef struct {
     tw_chain chain;
-    tw_multiplier multiplier;
-    tw_staged stages[3]; /* with their copies planned, and the extents that the knobs give */
+    tw_dot_form form;
+    tw_staged tiles[3]; /* with their copies chosen, and the extents that the knobs give */
 } tw_gpu_chain;
 
-/* Returns why the knobs' matrix instruction does not apply, or NULL. */
+/* Returns why the knobs' matrix instruction or copy engine does not apply, or NULL. */
 const char *tw_prepare_gpu_chain(const tw_nest *nest, const int *knobs, tw_gpu_chain *out);
 
+/* The same, for large tiles. */
+const char *tw_why_not_gpu_chain(const tw_nest *nest, int level, int copier, tw_gpu_chain *out);
 bool tw_gpu_chain_fits(const tw_nest *nest); /* in the device's local memory, with some schedule */
 void tw_choose_gpu_chain(const tw_nest *nest, int *knobs);
 void tw_complete_gpu_chain(const tw_nest *nest, int *knobs);
-/* Says why the next faster matrix instruction does not apply. */
-void tw_note_gpu_chain(const tw_nest *nest, const int *knobs);
 
 #endif

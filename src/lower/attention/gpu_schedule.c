@@ -1,34 +1,35 @@
-/* Default schedules of GPU attention: the fastest multiplier that applies, with the largest tiles that fit. */
+/* Default schedules of GPU attention: the fastest instruction that applies, with the largest tiles that fit. */
 #include "lower/attention/gpu.h"
 
 #include <math.h>
 #include <string.h>
 
-static int64_t thread_count(const int *knobs) {
+static int64_t thread_count(const tw_nest *nest, const int *knobs) {
     const int64_t queries = knobs[TW_KNOB_BLOCK_ROWS];
-    if (knobs[TW_KNOB_MATRIX]) return tw_max(queries / knobs[TW_KNOB_SUBGROUP_ROWS], 1) * TW_WARP;
+    if (knobs[TW_KNOB_MATRIX]) return tw_max(queries / knobs[TW_KNOB_SUBGROUP_ROWS], 1) * nest->target->subgroup_size;
     return tw_max(queries / knobs[TW_KNOB_THREAD_ROWS] * (knobs[TW_KNOB_STEP] / knobs[TW_KNOB_THREAD_COLUMNS]), 1);
 }
 
 static int64_t local_bytes(const tw_nest *nest, const tw_gpu_chain *g, const int *knobs) {
     const int queries = knobs[TW_KNOB_BLOCK_ROWS], keys = knobs[TW_KNOB_STEP],
-              columns = g->stages[TW_VALUES].extents[TW_OWN];
-    const int64_t threads = thread_count(knobs), word = sizeof(float);
+              columns = g->tiles[TW_VALUES].extents[TW_OWN];
+    const int64_t threads = thread_count(nest, knobs), word = sizeof(float);
     int64_t bytes = 8 * (int64_t)TW_LOCAL_ALIGNMENT;
-    for (int i = 0; i < TW_COUNT(g->stages); i++) {
-        const tw_staged *s = &g->stages[i];
-        bytes += tw_stage_bytes(s, s->extents[TW_OWN], s->extents[TW_DEPTH]) *
-                 (i == TW_QUERIES ? 1 : tw_ring_slots(s->copy.kind, knobs[TW_KNOB_STAGES]));
+    for (int i = 0; i < TW_COUNT(g->tiles); i++) {
+        const tw_staged *s = &g->tiles[i];
+        bytes +=
+            tw_ring_bytes(s, s->extents[TW_OWN], s->extents[TW_DEPTH], i == TW_QUERIES ? 1 : knobs[TW_KNOB_STAGES]);
     }
-    if (g->multiplier.level == TW_MATRIX_WARPGROUP)
-        return bytes + 2 * TW_SIGNAL_BYTES + tw_result_bytes((int)threads / TW_WARP, columns);
-    if (g->multiplier.instruction) return bytes;
+    if (tw_has_producer(g->tiles))
+        return bytes + 2 * (int64_t)tw_swizzle_period(nest->target) +
+               tw_result_bytes(&g->form, (int)threads / nest->target->subgroup_size, columns);
+    if (g->form.instruction) return bytes;
     const int64_t exchanged = nest->target->abilities & TW_CAN_SHUFFLE ? 0 : 2 * threads * knobs[TW_KNOB_THREAD_ROWS];
     return bytes + word * exchanged + queries * (keys * word + TW_CHUNK_BYTES);
 }
 
 static bool goes_through_registers(const tw_gpu_chain *g) {
-    return g->stages[TW_KEYS].copy.kind == TW_COPY_REGISTERS || g->stages[TW_VALUES].copy.kind == TW_COPY_REGISTERS;
+    return g->tiles[TW_KEYS].copy.kind == TW_COPY_REGISTERS || g->tiles[TW_VALUES].copy.kind == TW_COPY_REGISTERS;
 }
 
 static void fill(int *knob, int64_t value) {
@@ -37,7 +38,7 @@ static void fill(int *knob, int64_t value) {
 
 /* Sizes for plenty of local memory, and then halved `shrinking` times, keys and queries in turn. */
 static void propose(const tw_nest *nest, const tw_gpu_chain *g, int shrinking, int *knobs) {
-    const tw_matrix_level level = g->multiplier.level;
+    const int level = knobs[TW_KNOB_MATRIX];
     const tw_chain *c = &g->chain;
     const int64_t head = tw_max(c->column->extent->hi, c->depth->extent->hi), queries = tw_size_estimate(c->query);
     const bool fills_device =
@@ -78,21 +79,16 @@ static bool choose_sizes(const tw_nest *nest, const tw_gpu_chain *g, int *knobs)
         propose(nest, g, shrinking, knobs);
         tw_prepare_gpu_chain(nest, knobs, &sized);
         const int64_t sums =
-            (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * sized.stages[TW_VALUES].extents[TW_OWN] / thread_count(knobs);
+            (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * sized.tiles[TW_VALUES].extents[TW_OWN] / thread_count(nest, knobs);
         if (local_bytes(nest, &sized, knobs) <= nest->target->local_bytes && sums <= MOST_SUMS) return true;
     }
     return false;
 }
 
-static const char *why_not_level(const tw_nest *nest, tw_matrix_level level, tw_gpu_chain *g) {
-    const int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = (int)level, [TW_KNOB_BLOCK_ROWS] = 128, [TW_KNOB_STEP] = 128};
-    const char *reason = tw_prepare_gpu_chain(nest, knobs, g);
-    if (reason || level != TW_MATRIX_WARPGROUP) return reason;
-    if (nest->is_tiled) return "the op has tile sizes";
-    for (int i = 0; i < TW_COUNT(g->stages); i++)
-        if ((reason = tw_why_not_tensor_copy(nest, &g->stages[i])))
-            return tw_format(nest->ctx, "TMA cannot copy an operand, since %s", reason);
-    return NULL;
+const char *tw_why_not_gpu_chain(const tw_nest *nest, int level, int copier, tw_gpu_chain *out) {
+    const int knobs[TW_KNOB_COUNT] = {
+        [TW_KNOB_MATRIX] = level, [TW_KNOB_COPY] = copier, [TW_KNOB_BLOCK_ROWS] = 128, [TW_KNOB_STEP] = 128};
+    return tw_prepare_gpu_chain(nest, knobs, out);
 }
 
 /* Workgroups stay if they can share the blocks evenly: one by one, or in pairs where a mask makes them unequal. */
@@ -112,7 +108,7 @@ static bool choose(const tw_nest *nest, int *knobs) {
         tw_gpu_chain g;
         memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
         knobs[TW_KNOB_MATRIX] = level;
-        if (why_not_level(nest, (tw_matrix_level)level, &g) || !choose_sizes(nest, &g, knobs)) continue;
+        if (tw_why_not_gpu_chain(nest, level, 0, &g) || !choose_sizes(nest, &g, knobs)) continue;
         if (level == TW_MATRIX_WARPGROUP)
             knobs[TW_KNOB_PERSISTENT] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
         return true;
@@ -125,15 +121,9 @@ void tw_choose_gpu_chain(const tw_nest *nest, int *knobs) { choose(nest, knobs);
 
 void tw_complete_gpu_chain(const tw_nest *nest, int *knobs) {
     tw_gpu_chain g;
-    const char *reason = why_not_level(nest, (tw_matrix_level)knobs[TW_KNOB_MATRIX], &g);
-    if (reason) tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule needs a matrix instruction, but %s", reason);
+    const char *reason = tw_why_not_gpu_chain(nest, knobs[TW_KNOB_MATRIX], knobs[TW_KNOB_COPY], &g);
+    if (reason)
+        tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule's matrix instruction or copy does not apply: %s",
+                 reason);
     choose_sizes(nest, &g, knobs);
-}
-
-void tw_note_gpu_chain(const tw_nest *nest, const int *knobs) {
-    const int level = knobs[TW_KNOB_MATRIX];
-    if (level == TW_MATRIX_WARPGROUP || !(nest->target->abilities & (level ? TW_CAN_MMA_WARPGROUP : TW_CAN_MMA_SM75)))
-        return;
-    const char *reason = why_not_level(nest, (tw_matrix_level)(level + 1), &(tw_gpu_chain){0});
-    if (reason) tw_note(nest, tw_format(nest->ctx, "no %s instruction: %s", level ? "wgmma" : "matrix", reason));
 }

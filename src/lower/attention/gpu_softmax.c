@@ -1,7 +1,5 @@
 #include "lower/attention/gpu_softmax.h"
 
-#include "kernel/instruction.h"
-
 #include <math.h>
 
 static const tw_scalar *real(tw_context *ctx, double value) { return tw_scalar_float(ctx, TW_F32, value); }
@@ -33,9 +31,9 @@ tw_softmax tw_start_softmax(tw_kernel_builder *b, tw_chain *chain, const tw_sums
     const tw_layout row = tw_layout_without(layout, scores->axes[1]),
                     own = tw_layout_without_level(layout, scores->axes[1], TW_LEVEL_REGISTER);
     tw_softmax s = {chain, scores, is_approximate, .scale = 1};
-    s.largest = tw_register_tile(b, TW_F32, &row);
-    s.correction = tw_register_tile(b, TW_F32, &row);
-    s.total = tw_register_tile(b, TW_F32, &own);
+    s.largest = tw_named(tw_register_tile(b, TW_F32, &row), "largest");
+    s.correction = tw_named(tw_register_tile(b, TW_F32, &row), "correction");
+    s.total = tw_named(tw_register_tile(b, TW_F32, &own), "total");
     /* Adding zero changes only the sign of a zero, which no weight shows. */
     tw_rewriter plain = {ctx};
     tw_bind_scalar(&plain, tw_scalar_binary(ctx, TW_OP_ADDF, chain->product, real(ctx, 0)), chain->product);
@@ -104,10 +102,6 @@ void tw_weigh_scores(tw_kernel_builder *b, const tw_softmax *s) {
     apply(b, s->total, TW_OP_MULF, correction);
     tw_accumulate(b, s->total, &scores->layout, TW_OP_ADDF, weight);
     if (!s->is_approximate) tw_set(b, scores, tw_widen(ctx, tw_narrow(ctx, weight, s->chain->weight_type)));
-}
-
-void tw_rescale_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_buffer *sums) {
-    apply(b, sums, TW_OP_MULF, tw_tile_value(b->ctx, s->correction));
 }
 
 void tw_normalise_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_scalar *sum_init, const tw_buffer *sums) {

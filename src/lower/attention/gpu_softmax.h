@@ -4,7 +4,6 @@
 #define TW_LOWER_ATTENTION_GPU_SOFTMAX_H
 
 #include "lower/attention/chain.h"
-#include "lower/contract/multiplier.h"
 
 typedef struct {
     const tw_chain *chain;
@@ -19,9 +18,8 @@ typedef struct {
 /* It may take a constant factor out of chain->score, to apply it with the exponential's own. */
 tw_softmax tw_start_softmax(tw_kernel_builder *b, tw_chain *chain, const tw_sums *scores, bool is_approximate);
 void tw_reset_softmax(tw_kernel_builder *b, const tw_softmax *s, const tw_scalar *max_init);
-/* Turns the scores into weights, in place. Earlier sums need tw_rescale_sums before these weights add to them. */
+/* Turns the scores into weights, in place. Earlier sums need `correction` before these weights add to them. */
 void tw_weigh_scores(tw_kernel_builder *b, const tw_softmax *s);
-void tw_rescale_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_buffer *sums);
 /* After the last step. */
 void tw_normalise_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_scalar *sum_init, const tw_buffer *sums);
 

@@ -24,7 +24,7 @@ static void add_packing_launch(const tw_nest *packing) {
 tw_factor tw_pack_factor(const tw_nest *nest, tw_factor factor, int major, bool adds_launches) {
     tw_context *ctx = nest->ctx;
     const tw_ix *along = factor.loops[major],
-                *unit = tw_ix_const(ctx, TW_SWIZZLE_BYTES / tw_type_size(factor.value->type));
+                *unit = tw_ix_const(ctx, nest->target->bank_bytes / tw_type_size(factor.value->type));
     const tw_ix *padded = tw_ix_var(ctx, tw_ix_mul(ctx, tw_ix_ceil_div(ctx, along->extent, unit), unit));
     const tw_ix *loops[] = {factor.batch, factor.loops[!major], padded},
                 *shape[] = {loops[0]->extent, loops[1]->extent, padded->extent},

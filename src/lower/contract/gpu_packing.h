@@ -2,7 +2,7 @@
 #ifndef TW_LOWER_CONTRACT_GPU_PACKING_H
 #define TW_LOWER_CONTRACT_GPU_PACKING_H
 
-#include "lower/contract/staging.h"
+#include "lower/nest/strategy.h"
 
 /* Both add scratch tensors to the nest's lowering, and with `adds_launches` the kernels that fill those. */
 

@@ -25,7 +25,7 @@ static const char *describe(const tw_nest *nest, int *knobs, problem *p) {
     p->extents[0] = tw_size_estimate(product->row);
     p->extents[1] = tw_size_estimate(product->column);
     p->depth = tw_size_estimate(product->depth);
-    p->size = tw_type_size(p->g.multiplier.type);
+    p->size = tw_type_size(p->g.form.type);
     TW_EACH (output, product->outputs) p->epilogue_cost += tw_scalar_cost(nest->ctx, output->element.value);
     return reason;
 }
@@ -42,7 +42,7 @@ static double block_count(const problem *p, const int *block) {
 /* As many parts as fill the device in one wave. */
 static int parts_for(const problem *p, const int *block) {
     const double blocks = block_count(p, block), units = p->nest->target->units;
-    const int resident = p->g.multiplier.has_supplier ? 1 : 2;
+    const int resident = tw_has_producer(p->g.sides) ? 1 : 2;
     if (2 * blocks > units || p->nest->is_tiled || p->knobs[TW_KNOB_PREPACK]) return 1;
     return (int)tw_max(tw_min((int64_t)(resident * units / blocks), p->depth / SHORTEST_PART), 1);
 }
@@ -59,15 +59,20 @@ static double block_time(const problem *p, const int *block) {
 /* The largest blocks leave no room for a second workgroup, whose products would hide the epilogue and slow copies. */
 static int64_t largest_area(const problem *p) {
     const tw_target *target = p->nest->target;
-    if (!p->g.multiplier.instruction)
+    if (!p->g.form.instruction)
         return tw_min(p->size > 4 || p->epilogue_cost > 64 ? 64 * 64 : 128 * 128,
                       (p->size > 4 ? 16 : 64) * (int64_t)target->max_threads);
+    if (tw_type_size(p->g.product.type) > 4) return 64 * 128;
+    /* A producer that cannot give its registers away leaves the others too few for more. Results that are stored one by
+     * one make a slow epilogue. */
+    if (tw_has_producer(p->g.sides) && (!tw_is_async(&p->g.form) || tw_result_vector(p->nest->ctx, &p->g.product) == 1))
+        return 128 * 128;
     const bool is_long = p->depth >= 32 * (32 + (int64_t)p->epilogue_cost);
     return is_long && !has_register_copy(p) && target->local_bytes >= 96 << 10 ? 128 * 256 : 128 * 128;
 }
 
 static void choose_block(const problem *p) {
-    const tw_matrix_level level = p->g.multiplier.level;
+    const int level = p->knobs[TW_KNOB_MATRIX];
     int *block = p->knobs + TW_KNOB_BLOCK_ROWS, least[2], most[2], best[2];
     for (int i = 0; i < 2; i++) {
         least[i] = level == TW_MATRIX_WARPGROUP ? 64 : tw_power_of_two_from(p->extents[i], 16, 64);
@@ -106,30 +111,31 @@ static int64_t choose_parts(const problem *p) {
     /* Twice the sums in a thread make fewer reads of local memory, if copies and the epilogue leave it the registers.
      */
     int *each = p->knobs + TW_KNOB_THREAD_ROWS;
-    if (!p->g.multiplier.instruction && area == 128 * 128 && block[0] == 128 && !each[0] && !each[1] && p->size == 4 &&
+    if (!p->g.form.instruction && area == 128 * 128 && block[0] == 128 && !each[0] && !each[1] && p->size == 4 &&
         p->epilogue_cost <= 16 && p->g.sides[0].copy.vector == 4 && p->g.sides[1].copy.vector == 4 &&
         !has_register_copy(p))
         each[1] = 16;
-    if (p->g.multiplier.level == TW_MATRIX_NONE)
+    if (p->knobs[TW_KNOB_MATRIX] == TW_MATRIX_NONE)
         return divide_block(block, each, 2, 8, (int)tw_min(p->size > 4 ? 256 : 128, target->max_threads));
-    if (p->g.multiplier.level == TW_MATRIX_WARP)
-        return TW_WARP * divide_block(block, warp, 16, 64, has_register_copy(p) && area >= 64 * 128 ? 8 : 4);
+    if (p->knobs[TW_KNOB_MATRIX] == TW_MATRIX_WARP)
+        return target->subgroup_size *
+               divide_block(block, warp, TW_STRIP_ROWS, 256 / tw_type_size(p->g.product.type),
+                            (has_register_copy(p) || tw_has_producer(p->g.sides)) && area >= 64 * 128 ? 8 : 4);
     /* Where there are blocks enough, two workgroups of one warpgroup each take turns at the tensor cores. */
     if (!warp[0])
-        warp[0] = p->g.multiplier.has_supplier && block[0] == 128 && area <= 128 * 128 &&
-                          block_count(p, block) > target->units
-                      ? 32
-                  : block[0] == 256 ? 32
-                                    : 16;
-    return TW_WARP * tw_max(block[0] / warp[0], 1);
+        warp[0] =
+            tw_has_producer(p->g.sides) && block[0] == 128 && area <= 128 * 128 && block_count(p, block) > target->units
+                ? 32
+            : block[0] == 256 ? 32
+                              : 16;
+    return target->subgroup_size * tw_max(block[0] / warp[0], 1);
 }
 
 static int64_t ring_bytes(const problem *p, int step, int stages) {
     int64_t bytes = 0;
     for (int i = 0; i < 2; i++) {
         const tw_staged *s = &p->g.sides[i];
-        bytes += TW_LOCAL_ALIGNMENT +
-                 tw_ring_slots(s->copy.kind, stages) * tw_stage_bytes(s, p->knobs[TW_KNOB_BLOCK_ROWS + i], step);
+        bytes += TW_LOCAL_ALIGNMENT + tw_ring_bytes(s, p->knobs[TW_KNOB_BLOCK_ROWS + i], step, stages);
     }
     return bytes;
 }
@@ -145,22 +151,26 @@ static int64_t copy_load(const problem *p, int step, int64_t threads) {
     return accesses / threads;
 }
 
-static void choose_warpgroup_ring(const problem *p, int64_t threads) {
+static void choose_producer_ring(const problem *p, int64_t threads) {
+    enum { MOST_STAGES = 6, ENOUGH_STAGES = 3 };
     const tw_target *target = p->nest->target;
-    int *knobs = p->knobs;
-    if (!knobs[TW_KNOB_STEP]) knobs[TW_KNOB_STEP] = TW_SWIZZLE_BYTES / p->size;
-    if (knobs[TW_KNOB_STAGES]) return;
-    const bool pairs = threads == TW_WARPGROUP && block_count(p, knobs + TW_KNOB_BLOCK_ROWS) > target->units;
+    const tw_dot_form *form = &p->g.form;
+    int *knobs = p->knobs, *stages = knobs + TW_KNOB_STAGES;
+    const bool is_step_open = !knobs[TW_KNOB_STEP];
+    if (is_step_open) knobs[TW_KNOB_STEP] = target->bank_bytes / p->size;
+    if (*stages) return;
+    const bool pairs = tw_is_async(form) && threads == tw_team_size(form->instruction->family) &&
+                       block_count(p, knobs + TW_KNOB_BLOCK_ROWS) > target->units;
     const int64_t room = pairs ? tw_half_local_bytes(target) : target->local_bytes;
-    knobs[TW_KNOB_STAGES] = 6;
-    while (knobs[TW_KNOB_STAGES] > 2 && tw_warpgroup_local_bytes(&p->g.multiplier, knobs) > room)
-        knobs[TW_KNOB_STAGES]--;
+    *stages = ENOUGH_STAGES;
+    if (is_step_open && tw_producer_local_bytes(target, form, knobs) > target->local_bytes) knobs[TW_KNOB_STEP] /= 2;
+    for (*stages = MOST_STAGES; *stages > 2 && tw_producer_local_bytes(target, form, knobs) > room;) --*stages;
 }
 
 static void choose_ring(const problem *p, int64_t threads) {
     enum { MOST_IN_FLIGHT = 32 };
     const tw_target *target = p->nest->target;
-    const tw_multiplier *m = &p->g.multiplier;
+    const tw_dot_form *m = &p->g.form;
     int *knobs = p->knobs, *step = knobs + TW_KNOB_STEP, *stages = knobs + TW_KNOB_STAGES;
     const int64_t rows = knobs[TW_KNOB_BLOCK_ROWS], columns = knobs[TW_KNOB_BLOCK_COLUMNS];
     const bool is_async = p->g.sides[0].copy.kind == TW_COPY_ASYNC || p->g.sides[1].copy.kind == TW_COPY_ASYNC;
@@ -182,7 +192,7 @@ static void choose_ring(const problem *p, int64_t threads) {
 
 static void choose_sizes(const problem *p) {
     choose_block(p);
-    (p->g.multiplier.has_supplier ? choose_warpgroup_ring : choose_ring)(p, choose_parts(p));
+    (tw_has_producer(p->g.sides) ? choose_producer_ring : choose_ring)(p, choose_parts(p));
 }
 
 void tw_complete_gpu_product(const tw_nest *nest, int *knobs) {
@@ -194,9 +204,7 @@ void tw_complete_gpu_product(const tw_nest *nest, int *knobs) {
     choose_sizes(&p);
 }
 
-static bool is_copied_slowly(const problem *p, int side) {
-    return tw_why_slow_copy(p->nest, &p->g.sides[side].factor, &p->g.sides[side].copy);
-}
+static bool is_copied_slowly(const problem *p, int side) { return tw_why_slow_copy(p->nest->ctx, &p->g.sides[side]); }
 
 static bool pays_to_pack_channels(const problem *p) {
     enum { LEAST_USES = 64 };
@@ -212,7 +220,7 @@ static int what_to_pack(const problem *p) {
     enum { LEAST_USES = 1024 };
     const double least_products = 0x1p31, lines = (double)p->batches * (double)p->depth;
     int bits = 0;
-    if (!p->g.multiplier.instruction || p->nest->is_tiled || p->nest->grid.count ||
+    if (!p->g.form.instruction || p->nest->is_tiled || p->nest->grid.count ||
         lines * (double)p->extents[0] * (double)p->extents[1] < least_products)
         return 0;
     for (int i = 0; i < 2; i++) {
@@ -225,13 +233,16 @@ static int what_to_pack(const problem *p) {
     return bits;
 }
 
-static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *knobs) {
-    enum { FEWEST_FOR_WARPGROUP = 33 };
+/* Where the fastest instruction is a subgroup's, the engine pays for large blocks whose sum is not split. */
+static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, tw_copier copier, int *knobs) {
+    enum { FEWEST_FOR_PRODUCER = 33 };
     problem p;
     memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
     knobs[TW_KNOB_MATRIX] = (int)level;
+    knobs[TW_KNOB_COPY] = (int)copier;
     if (describe(nest, knobs, &p)) return false;
-    if (level == TW_MATRIX_WARPGROUP && tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_WARPGROUP) return false;
+    if ((copier || level == TW_MATRIX_WARPGROUP) && tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_PRODUCER)
+        return false;
     knobs[TW_KNOB_PREPACK] = what_to_pack(&p);
     if (knobs[TW_KNOB_PREPACK]) describe(nest, knobs, &p);
     choose_sizes(&p);
@@ -240,9 +251,11 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, int *kno
     knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.batches * nest->target->units
                                ? USUAL_GROUP * (block[1] > block[0] ? 2 : 1)
                                : 1;
-    return true;
+    return !copier || (knobs[TW_KNOB_SPLIT] <= 1 && !describe(nest, knobs, &p) && !p.g.why_no_engine);
 }
 
 void tw_choose_gpu_product(const tw_nest *nest, int *knobs) {
-    for (tw_matrix_level level = TW_MATRIX_WARPGROUP; !choose_at_level(nest, level, knobs);) level--;
+    const bool tries_engine = nest->target->copy_engine && !tw_family_at(nest->target, TW_MATRIX_WARPGROUP);
+    if (tries_engine && choose_at_level(nest, TW_MATRIX_WARP, TW_BY_ENGINE, knobs)) return;
+    for (tw_matrix_level level = TW_MATRIX_WARPGROUP; !choose_at_level(nest, level, 0, knobs);) level--;
 }

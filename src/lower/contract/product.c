@@ -118,11 +118,6 @@ const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool i
                       own, p->depth, depth);
 }
 
-const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position,
-                                      const tw_ix *var) {
-    return tw_scalar_if(ctx, tw_test_less(ctx, position, var->extent), value, tw_scalar_zero(ctx, value->type));
-}
-
 const tw_scalar *tw_product_term(tw_context *ctx, const tw_product *p, const tw_scalar *left, const tw_scalar *right) {
     return tw_scalar_op(ctx, p->multiply, p->type, (const tw_scalar *[]){left, right, tw_scalar_zero(ctx, p->type)});
 }

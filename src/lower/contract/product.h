@@ -30,7 +30,6 @@ tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw
 /* An operand at a batch, its own row or column, and a depth. */
 const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
                                     const tw_ix *own, const tw_ix *depth);
-const tw_scalar *tw_zero_unless_below(tw_context *ctx, const tw_scalar *value, const tw_ix *position, const tw_ix *var);
 /* The loops of a sum in the order in which `value` meets them in memory. */
 tw_ix_list tw_in_memory_order(tw_context *ctx, tw_ix_list loops, const tw_scalar *value);
 

@@ -1,13 +1,6 @@
 /* Sorting and merging a nest's loops by how they move through memory. */
 #include "lower/nest/nest.h"
 
-int64_t tw_stride_estimate(tw_context *ctx, const tw_ix *offset, const tw_ix *loop) {
-    const tw_ix *stride = tw_ix_stride(ctx, offset, loop);
-    if (!stride || tw_leaves_have_var(stride->leaves)) return TW_IRREGULAR;
-    const int64_t estimate = tw_ix_estimate(stride);
-    return tw_min(tw_max(estimate, -tw_max(estimate, -INT64_MAX)), TW_IRREGULAR - 1);
-}
-
 tw_ix_list tw_sort_loops(tw_context *ctx, tw_ix_list loops, const tw_ix *offset) {
     tw_ix_list sorted = {TW_NEW(ctx, const tw_ix *, loops.count), loops.count, loops.count};
     int64_t *keys = TW_NEW(ctx, int64_t, loops.count);

@@ -10,11 +10,13 @@ typedef struct {
     /* For each tensor id, whether it keeps its value between runs, so that packing it once pays; or NULL. */
     const bool *constant_tensors;
     bool allows_tf32;
+    bool prints_kernels; /* into each launch's `text` */
 } tw_lower_options;
 
 typedef struct {
     const tw_kernel *kernel;
     bool is_constant; /* it packs constant tensors into a scratch tensor, so once is enough for all runs */
+    const char *text; /* its kernel IR before and after each pass, if that was asked for */
 } tw_launch_plan;
 
 typedef struct {

@@ -203,35 +203,9 @@ tw_stage_list tw_nest_stages(const tw_nest *nest) {
     return find.stages;
 }
 
-tw_scalar_list tw_loads_in(tw_context *ctx, const tw_scalar *value) {
-    tw_scalar_list all = {0}, loads = {0};
-    tw_scalar_collect(ctx, value, TW_SCALAR_LOAD, &(tw_map){0}, &all);
-    TW_EACH (load, all)
-        if ((*load)->buffer->space == TW_SPACE_GLOBAL) TW_PUSH(ctx, loads, *load);
-    return loads;
-}
-
 tw_scalar_list tw_nest_loads(const tw_nest *nest) {
     tw_scalar_list loads = {0};
     tw_map seen = {0};
     TW_EACH (output, nest->outputs) tw_scalar_collect(nest->ctx, output->element.value, TW_SCALAR_LOAD, &seen, &loads);
     return loads;
-}
-
-double tw_footprint(const tw_scalar *load) {
-    double points = 1, elements = 1;
-    for (int i = 0; i < load->leaves.count; i++)
-        if (load->leaves.items[i]->kind == TW_IX_VAR) points *= (double)tw_size_estimate(load->leaves.items[i]);
-    const tw_tensor *tensor = load->buffer->tensor;
-    for (int i = 0; tensor && i < tensor->rank; i++)
-        elements *= tw_ix_is_const(tensor->shape[i]) ? (double)tensor->shape[i]->constant : points;
-    return points < elements ? points : elements;
-}
-
-const tw_scalar *tw_main_load(tw_context *ctx, const tw_scalar *value) {
-    const tw_scalar_list loads = tw_loads_in(ctx, value);
-    const tw_scalar *main_load = NULL;
-    TW_EACH (load, loads)
-        if (!main_load || tw_footprint(*load) > tw_footprint(main_load)) main_load = *load;
-    return main_load;
 }

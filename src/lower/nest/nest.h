@@ -5,6 +5,7 @@
 #include "index/radix.h"
 #include "ir/reduction.h"
 #include "kernel/build.h"
+#include "kernel/values.h"
 #include "lower/nest/lowered.h"
 
 typedef struct {
@@ -37,15 +38,9 @@ typedef TW_LIST(tw_reduction) tw_stage_list;
 /* The reductions that a workgroup may share among its threads, each after those that it needs. */
 tw_stage_list tw_nest_stages(const tw_nest *nest);
 tw_scalar_list tw_nest_loads(const tw_nest *nest);
-tw_scalar_list tw_loads_in(tw_context *ctx, const tw_scalar *value);
-/* The load in `value` that touches the most memory, or NULL. */
-const tw_scalar *tw_main_load(tw_context *ctx, const tw_scalar *value);
-double tw_footprint(const tw_scalar *load); /* in elements */
 
 /* Loops */
 
-enum { TW_IRREGULAR = 1 << 30 };
-int64_t tw_stride_estimate(tw_context *ctx, const tw_ix *offset, const tw_ix *loop); /* its size, or TW_IRREGULAR */
 /* Outermost first, by their strides in `offset`; loops that it lacks come first of all. */
 tw_ix_list tw_sort_loops(tw_context *ctx, tw_ix_list loops, const tw_ix *offset);
 tw_ix_list tw_some_loops(tw_ix_list loops, int begin, int end);
@@ -54,9 +49,6 @@ tw_ix_list tw_filter_loops(tw_context *ctx, tw_ix_list loops, tw_leaves leaves, 
 /* Where the last run of `loops` begins that can become one loop with no division appearing in `expressions`. */
 int tw_contiguous_run(tw_context *ctx, tw_ix_list loops, tw_ix_list expressions);
 void tw_collect_indices(tw_context *ctx, const tw_scalar *value, tw_ix_list *expressions);
-static inline int64_t tw_size_estimate(const tw_ix *var) {
-    return tw_max(tw_min(tw_ix_estimate(var->extent), var->extent->hi), 1);
-}
 int64_t tw_volume_estimate(tw_ix_list loops);
 /* For estimates: each tensor has at most TW_MAX_SIZE elements, but an op's loops together may have far more steps. */
 static inline int64_t tw_capped_product(int64_t a, int64_t b) { return b && a > TW_MAX_SIZE / b ? TW_MAX_SIZE : a * b; }

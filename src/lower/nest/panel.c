@@ -2,19 +2,6 @@
  */
 #include "lower/nest/strategy.h"
 
-int64_t tw_stride_in_groups(tw_context *ctx, const tw_ix *offset, const tw_ix *var) {
-    const tw_ix *within = tw_tile_axis(ctx, 4),
-                *group = tw_ix_var(ctx, tw_ix_ceil_div(ctx, var->extent, within->extent));
-    return tw_stride_estimate(
-        ctx, tw_ix_substitute(ctx, offset, var, tw_ix_add(ctx, tw_ix_times(ctx, group, 4), within)), within);
-}
-
-bool tw_runs_along(tw_context *ctx, const tw_scalar *value, const tw_ix *row, const tw_ix *column) {
-    const tw_scalar *load = tw_main_load(ctx, value);
-    return load && tw_stride_in_groups(ctx, load->index[0], row) == 1 &&
-           tw_stride_in_groups(ctx, load->index[0], column) > 1;
-}
-
 static tw_output_list panel_at(tw_context *ctx, const tw_panel *panel, const tw_ix *row, const tw_ix *column) {
     tw_rewriter rewriter = {ctx};
     tw_bind(&rewriter, panel->row, row);

@@ -44,14 +44,7 @@ bool tw_can_split(const tw_nest *nest);
 
 /* Values */
 
-/* Narrow types are staged as the 32-bit type that they are computed in. Narrowing what was widened is exact. */
-tw_type tw_wide_type(tw_type type);
-const tw_scalar *tw_widen(tw_context *ctx, const tw_scalar *value);
-const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type);
 const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type); /* a new node, to be bound to a value later */
-const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position);
-const tw_scalar *tw_at_both(tw_context *ctx, const tw_scalar *value, const tw_ix *a, const tw_ix *at_a, const tw_ix *b,
-                            const tw_ix *at_b);
 /* The position, moved back inside the variable's extent: a ragged tile then repeats its last row and needs no guard. */
 const tw_ix *tw_clamped(tw_context *ctx, const tw_ix *var, const tw_ix *position);
 /* The largest parts of `value` for which `wanted` holds, leaving out what is under an IF or inside a fold. */
@@ -93,10 +86,5 @@ typedef struct {
 } tw_panel;
 
 void tw_fill_panel(tw_kernel_builder *b, const tw_panel *panel);
-/* The stride within aligned groups of four, so that a merged loop is contiguous if its innermost part is long enough.
- */
-int64_t tw_stride_in_groups(tw_context *ctx, const tw_ix *offset, const tw_ix *var);
-/* Whether `value` is better read along `row` than along `column`. */
-bool tw_runs_along(tw_context *ctx, const tw_scalar *value, const tw_ix *row, const tw_ix *column);
 
 #endif

@@ -1,35 +1,8 @@
 /* Rewrites and questions about values that several strategies share. */
 #include "lower/nest/strategy.h"
 
-tw_type tw_wide_type(tw_type type) {
-    return tw_type_bits(type) >= 32 ? type : tw_type_is_float(type) ? TW_F32 : TW_I32;
-}
-
-const tw_scalar *tw_widen(tw_context *ctx, const tw_scalar *value) {
-    return tw_scalar_unary(ctx, tw_type_is_float(value->type) ? TW_OP_EXTF : TW_OP_EXTSI, tw_wide_type(value->type),
-                           value);
-}
-
-const tw_scalar *tw_narrow(tw_context *ctx, const tw_scalar *value, tw_type type) {
-    return tw_scalar_unary(ctx, tw_type_is_float(type) ? TW_OP_TRUNCF : TW_OP_TRUNCI, type, value);
-}
-
 const tw_scalar *tw_placeholder(tw_context *ctx, tw_type type) {
     return tw_tile_value(ctx, TW_COPY(ctx, (&(tw_buffer){TW_SPACE_REGISTER, type}), 1));
-}
-
-const tw_scalar *tw_at(tw_context *ctx, const tw_scalar *value, const tw_ix *var, const tw_ix *position) {
-    tw_rewriter rewriter = {ctx};
-    tw_bind(&rewriter, var, position);
-    return tw_rewrite(&rewriter, value);
-}
-
-const tw_scalar *tw_at_both(tw_context *ctx, const tw_scalar *value, const tw_ix *a, const tw_ix *at_a, const tw_ix *b,
-                            const tw_ix *at_b) {
-    tw_rewriter rewriter = {ctx};
-    tw_bind(&rewriter, a, at_a);
-    tw_bind(&rewriter, b, at_b);
-    return tw_rewrite(&rewriter, value);
 }
 
 const tw_ix *tw_clamped(tw_context *ctx, const tw_ix *var, const tw_ix *position) {

@@ -1,17 +1,4 @@
-#include "kernel/instruction.h"
-
-tw_stmt *tw_instruction(tw_kernel_builder *b, const char *text, const tw_scalar *const *operands) {
-    tw_stmt *stmt = tw_append(b, TW_STMT_INSTRUCTION);
-    stmt->text = text;
-    for (; operands && *operands; operands++) TW_PUSH(b->ctx, stmt->operands, *operands);
-    return stmt;
-}
-
-const tw_buffer *tw_word_tile(tw_kernel_builder *b, int count) {
-    tw_layout layout = {0};
-    tw_layout_add(&layout, TW_LEVEL_REGISTER, tw_tile_axis(b->ctx, count), count);
-    return tw_register_tile(b, TW_I32, &layout);
-}
+#include "cuda/assembly.h"
 
 const char *tw_assembly_value(tw_assembly *a, const tw_scalar *value) {
     TW_PUSH(a->b->ctx, a->operands, value);
@@ -26,7 +13,10 @@ const char *tw_assembly_operand(tw_assembly *a, const char *constraint, const ch
 
 const char *tw_assembly_registers(tw_assembly *a, const char *mode, const tw_buffer *tile, int first, int count) {
     tw_context *ctx = a->b->ctx;
-    const char *constraint = tw_format(ctx, "%s%c", mode, tw_type_is_float(tile->type) ? 'f' : 'r');
+    const char *constraint = tw_format(ctx, "%s%c", mode,
+                                       tile->type == TW_F64           ? 'd'
+                                       : tw_type_is_float(tile->type) ? 'f'
+                                                                      : 'r');
     tw_text names = {0};
     for (int i = 0; i < count; i++) {
         const char *variable = tw_assembly_value(a, tw_register_value(a->b, tile, first + i));

@@ -1,15 +1,11 @@
-/* Building INSTRUCTION statements: calls of a dialect's helpers, and inline assembly over register tiles. */
-#ifndef TW_KERNEL_INSTRUCTION_H
-#define TW_KERNEL_INSTRUCTION_H
+/* Inline PTX over register tiles. */
+#ifndef TW_CUDA_ASSEMBLY_H
+#define TW_CUDA_ASSEMBLY_H
 
 #include "kernel/build.h"
 
-/* `text` names its operands $0, $1, ... They end at a NULL, and `operands` may itself be NULL. */
-tw_stmt *tw_instruction(tw_kernel_builder *b, const char *text, const tw_scalar *const *operands);
-#define TW_OPERANDS(...) ((const tw_scalar *[]){__VA_ARGS__, NULL})
-
-/* 32-bit registers whose meaning only instructions know. */
-const tw_buffer *tw_word_tile(tw_kernel_builder *b, int count);
+/* The text of a statement that has no register operands. */
+#define TW_PTX(text) "asm volatile(\"" text ";\" ::: \"memory\")"
 
 /* An asm statement in the making. Start from (tw_assembly){b}, and add what it writes before what it only reads. */
 typedef struct {

@@ -1,0 +1,31 @@
+/* What the GPU's products and its attention share: starting a kernel, sharing blocks out, and notes on missed paths. */
+#ifndef TW_LOWER_CONTRACT_GPU_BLOCKS_H
+#define TW_LOWER_CONTRACT_GPU_BLOCKS_H
+
+#include "kernel/passes/select.h"
+#include "lower/contract/product.h"
+
+enum { TW_MOST_STAGES = 8 };
+
+/* The most local memory with which two workgroups fit on a unit. */
+static inline int64_t tw_half_local_bytes(const tw_target *target) {
+    return (target->local_bytes - target->reserved_local_bytes) / 2;
+}
+static inline bool tw_has_producer(const tw_staged *tile) { return tile->copy.kind == TW_COPY_ENGINE; }
+
+/* Starts a kernel with the threads that a tile of sums needs, and returns that tile. */
+tw_sums tw_start_dots(const tw_nest *nest, tw_kernel_builder *b, const tw_dot_form *form, const int extents[2],
+                      tw_sum_shape shape);
+/* The rows and columns of a block that the plan gives one subgroup with a matrix instruction, or else one thread. */
+int tw_part_of_block(const tw_axis *axis, const tw_dot_form *form);
+
+void tw_insist_on_teams(const tw_nest *nest, const tw_dot_form *form, int subgroups); /* one or two whole ones */
+
+/* Opens a loop over a workgroup's share of `blocks`, and returns the block's number. Up to `most` workgroups, or as
+ * many as it takes when that is NULL, take `run` adjacent blocks at a time, in turn. */
+const tw_ix *tw_begin_block_walk(tw_kernel_builder *b, const tw_ix *blocks, int run, const tw_ix *most);
+
+/* The family of the level above the schedule's, or NULL. */
+const tw_matrix_family *tw_faster_family(const tw_nest *nest, const int *knobs);
+
+#endif

@@ -162,9 +162,9 @@ static void attention_blocks_follow_each_other_through_the_rings(tw_context *ctx
         return;
     }
     check(run, scaled_attention(ctx, "sle", 140, "0.2"),
-          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 persistent=2'", "turns0");
+          "--schedule 'attention matrix=2 block=64x0 step=32 stages=3 persistent=2'", "wgmma");
     check(run, scaled_attention(ctx, "sge", 0, "0.2"),
-          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 persistent=1'", "turns0");
+          "--schedule 'attention matrix=2 block=128x0 step=64 stages=1 persistent=1'", "wgmma");
     check(run, scaled_attention(ctx, "sle", 0, "3.0"), "", "wgmma");
     check(run, scaled_attention(ctx, "sle", 0, "0.2"), "--schedule 'attention matrix=2 copy=threads'",
           "cp.async.wait_group");

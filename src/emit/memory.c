@@ -12,12 +12,26 @@ tw_c_value tw_register(tw_printer *p, const tw_buffer *buffer, int64_t number) {
     return tw_spell(p, (tw_c_type){element, buffer->is_vector}, "%s_%" PRId64, tw_buffer_name(p, buffer), number);
 }
 
-/* A swizzle distributes over XOR, so constant bits below the other terms are swizzled here and not on the device. */
+/* The bits of the constant term that adding the other terms leaves alone. */
+static int64_t separate_bits(tw_context *ctx, const tw_ix *e) {
+    const int64_t constant = tw_ix_constant_term(e), divisor = tw_ix_divisor(tw_ix_plus(ctx, e, -constant));
+    int64_t taken = constant;
+    for (int i = 0; i < tw_ix_term_count(e); i++) {
+        const int64_t factor = tw_ix_factor(e, i), hi = tw_ix_term(e, i)->hi;
+        const bool is_field =
+            tw_ix_term(e, i)->lo >= 0 && hi < INT16_MAX && factor > 0 && factor < INT32_MAX && !(factor & (factor - 1));
+        const int64_t field = is_field ? (tw_power_of_two_from(hi + 1, 1, INT32_MAX) - 1) * factor : -1;
+        if (taken & field || !is_field) return constant & ((divisor & -divisor) - 1);
+        taken |= field;
+    }
+    return constant;
+}
+
+/* A swizzle distributes over XOR, so those are swizzled here and not on the device. */
 static tw_c_value print_swizzled(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *e,
                                  tw_c_type type) {
     const int shift = buffer->swizzle_shift, mask = buffer->swizzle_mask;
-    const int64_t constant = tw_ix_constant_term(e), divisor = tw_ix_divisor(tw_ix_plus(p->ctx, e, -constant));
-    const int64_t bits = constant & ((divisor & -divisor) - 1);
+    const int64_t constant = tw_ix_constant_term(e), bits = separate_bits(p->ctx, e);
     if (tw_ix_is_const(e)) return tw_integer_literal(p, type.element, constant ^ (constant >> shift & mask));
     const char *x = tw_convert(p, tw_emit_index(p, region, tw_ix_plus(p->ctx, e, -bits)), type).text;
     const tw_c_value moved = tw_share(p, "swizzled", tw_spell(p, type, "%s ^ (%s >> %d & %d)", x, x, shift, mask));

@@ -34,6 +34,8 @@ static bool has_register_copy(const problem *p) {
     return p->g.sides[0].copy.kind == TW_COPY_REGISTERS || p->g.sides[1].copy.kind == TW_COPY_REGISTERS;
 }
 
+static bool stores_slowly(const problem *p) { return tw_result_vector(p->nest->ctx, &p->g.product) == 1; }
+
 static double block_count(const problem *p, const int *block) {
     return (double)p->batches * (double)tw_ceil_div(p->extents[0], block[0]) *
            (double)tw_ceil_div(p->extents[1], block[1]);
@@ -63,10 +65,8 @@ static int64_t largest_area(const problem *p) {
         return tw_min(p->size > 4 || p->epilogue_cost > 64 ? 64 * 64 : 128 * 128,
                       (p->size > 4 ? 16 : 64) * (int64_t)target->max_threads);
     if (tw_type_size(p->g.product.type) > 4) return 64 * 128;
-    /* A producer that cannot give its registers away leaves the others too few for more. Results that are stored one by
-     * one make a slow epilogue. */
-    if (tw_has_producer(p->g.sides) && (!tw_is_async(&p->g.form) || tw_result_vector(p->nest->ctx, &p->g.product) == 1))
-        return 128 * 128;
+    /* A producer that cannot give its registers away leaves the others too few for more. */
+    if (tw_has_producer(p->g.sides) && (!tw_is_async(&p->g.form) || stores_slowly(p))) return 128 * 128;
     const bool is_long = p->depth >= 32 * (32 + (int64_t)p->epilogue_cost);
     return is_long && !has_register_copy(p) && target->local_bytes >= 96 << 10 ? 128 * 256 : 128 * 128;
 }
@@ -233,7 +233,8 @@ static int what_to_pack(const problem *p) {
     return bits;
 }
 
-/* Where the fastest instruction is a subgroup's, the engine pays for large blocks whose sum is not split. */
+/* Where the fastest instruction is a subgroup's, the engine pays for large blocks whose sum is not split and whose
+ * epilogue needs no second workgroup to hide it. */
 static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, tw_copier copier, int *knobs) {
     enum { FEWEST_FOR_PRODUCER = 33 };
     problem p;
@@ -251,7 +252,8 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, tw_copie
     knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.batches * nest->target->units
                                ? USUAL_GROUP * (block[1] > block[0] ? 2 : 1)
                                : 1;
-    return !copier || (knobs[TW_KNOB_SPLIT] <= 1 && !describe(nest, knobs, &p) && !p.g.why_no_engine);
+    return !copier ||
+           (knobs[TW_KNOB_SPLIT] <= 1 && !stores_slowly(&p) && !describe(nest, knobs, &p) && !p.g.why_no_engine);
 }
 
 void tw_choose_gpu_product(const tw_nest *nest, int *knobs) {

@@ -116,6 +116,13 @@ static void tensor_cores_read_either_major(void) {
           strcmp(device_arch(), "sm_75") ? ".tf32.tf32" : "fma");
 }
 
+static void tensor_cores_multiply_f64(void) {
+    if (!has_device(ON_CUDA)) return;
+    const char *sign = strcmp(device_arch(), "sm_75") ? "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64" : "fma";
+    check(ON_CUDA, MATMUL("", "70x52xf64", "52x134xf64", "70x134xf64"), "", sign);
+    check(ON_CUDA, MATMUL(LAYOUT("k, m", "n, k"), "37x67xf64", "45x37xf64", "67x45xf64"), "", sign);
+}
+
 static void rings_go_round_in_every_block_of_a_workgroup(void) {
     if (!has_device(ON_CUDA)) return;
     const char *source = MATMUL("", "?x?xf16", "?x?xf16", "?x?xf32");
@@ -195,7 +202,7 @@ static void huge_scores_keep_their_weights(tw_context *ctx) {
 
 TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_mask_hides),
           TEST(a_skinny_product_fits_in_local_memory), TEST(a_row_of_bytes_is_multiplied_four_at_a_time),
-          TEST(tensor_cores_read_either_major), TEST(rings_go_round_in_every_block_of_a_workgroup),
-          TEST(packed_operands_give_the_same_result), TEST(attention_runs_on_tensor_cores),
-          CONTEXT_TEST(attention_blocks_follow_each_other_through_the_rings),
+          TEST(tensor_cores_read_either_major), TEST(tensor_cores_multiply_f64),
+          TEST(rings_go_round_in_every_block_of_a_workgroup), TEST(packed_operands_give_the_same_result),
+          TEST(attention_runs_on_tensor_cores), CONTEXT_TEST(attention_blocks_follow_each_other_through_the_rings),
           CONTEXT_TEST(the_engine_copies_for_any_instruction), CONTEXT_TEST(huge_scores_keep_their_weights))

@@ -12,6 +12,7 @@ static const tw_matrix_instruction instructions[] = {
     {&tw_mma_sync, TW_AMPERE, TW_BF16, 16, 16, "bf16", .turns = true},
     {&tw_mma_sync, TW_AMPERE, TW_I8, 16, 32, "s8"},
     {&tw_mma_sync, TW_AMPERE, TW_F32, 16, 8, "tf32", .rounding = "$0 = tw_round_tf32($0)"},
+    {&tw_mma_sync, TW_AMPERE, TW_F64, 8, 4, "f64", .turns = true},
     {&tw_mma_sync, TW_TURING, TW_F16, 16, 8, "f16", .turns = true},
     {&tw_mma_sync, TW_TURING, TW_I8, 8, 16, "s8"},
     {NULL},

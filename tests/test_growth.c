@@ -84,6 +84,10 @@ static void alike_steps_share_kernels_on(tw_context *ctx, const char *device) {
          "%m~ = linalg.matmul ins(%v~, %w : !t, tensor<16x16xf32>) outs(%v0 : !t) -> !t %v` = arith.mulf %m~, %k~ : "
          "!t ",
          RETURN, 40},
+        {"sorts", ON("tensor<2x8xf32>", ""),
+         "%s~ = iree_linalg_ext.sort dimension(1) outs(%v~ : !t) { ^bb0(%x: f32, %y: f32): "
+         "%c = arith.cmpf olt, %x, %y : f32 iree_linalg_ext.yield %c : i1 } -> !t %v` = arith.negf %s~ : !t ",
+         RETURN, 20},
         {"inserts in place", ON("tensor<4096xf32>", ""), INSERT, RETURN, 100},
         {"fused inserts", ON("tensor<600xf32>", ""), INSERT, RETURN, 560},
         {"an unrolled recurrence", ON("tensor<16x16xf32>", ", %x: tensor<40x16x16xf32>, %w: !t"),
@@ -159,6 +163,27 @@ static void a_bundle_keeps_the_numbers_of_shared_kernels(tw_context *ctx) {
     free(bundle);
 }
 
+static void a_fault_in_a_shared_kernel_names_its_own_line(tw_context *ctx) {
+    const pattern lookups = {
+        "", ON("tensor<4xi32>", ", %table: tensor<30xi32>"),
+        "%g~ = tensor.generate { ^bb0(%i: index): %e = tensor.extract %v~[%i] : !t %j = arith.index_cast %e : i32 to "
+        "index "
+        "%x = tensor.extract %table[%j] : tensor<30xi32> tensor.yield %x : i32 } : !t "
+        "%c~ = arith.constant 0 : index %z~ = tensor.extract %g~[%c~] : !t %n~ = arith.index_cast %z~ : i32 to index "
+        "%v` = scf.for %k = %c~ to %n~ step %n~ iter_args(%u = %g~) -> !t { scf.yield %u : !t }\n",
+        RETURN, 20};
+    runner r = start_program(text_of(ctx, &lookups));
+    int32_t table[30], start[] = {1, 2, 3, 17};
+    for (int i = 0; i < TW_COUNT(table); i++) table[i] = i + 1;
+    set_input(&r, 0, TENSOR(kDLInt, 32, start, 4));
+    set_input(&r, 1, TENSOR(kDLInt, 32, table, 30));
+    REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "out of range");
+    CU_ASSERT_EQUAL(refused_line, 2 + TW_COUNT(table) - start[3]);
+    const tw_dispatch_state *dispatches = r.call->instance->dispatches;
+    CU_ASSERT_STRING_EQUAL(dispatches[1].variants->launches.items->name, dispatches[2].variants->launches.items->name);
+    finish_program(&r);
+}
+
 static void many_elements_make_few_small_kernels(tw_context *ctx) {
     static const char *const steps[] = {
         "%i~ = arith.constant ~ : index %s~ = tensor.extract %v0[%i~] : tensor<1000xf32> ",
@@ -230,5 +255,6 @@ TEST_MAIN(CONTEXT_TEST(alike_steps_share_kernels_on_cpu), CONTEXT_TEST(alike_ste
           CONTEXT_TEST(numbers_stay_in_the_code_unless_many_kernels_are_saved),
           CONTEXT_TEST(shared_kernels_still_have_their_weights_packed_once),
           CONTEXT_TEST(a_bundle_keeps_the_numbers_of_shared_kernels),
+          CONTEXT_TEST(a_fault_in_a_shared_kernel_names_its_own_line),
           CONTEXT_TEST(many_elements_make_few_small_kernels), CONTEXT_TEST(a_loop_copies_each_argument_once),
           CONTEXT_TEST(a_branch_leaves_alone_what_is_needed_after_it))

@@ -87,7 +87,8 @@ static tw_c_value print_if(tw_printer *p, tw_region *region, const tw_scalar *s)
 
 static tw_c_value print_fault(tw_printer *p, tw_region *region, const tw_scalar *s) {
     const char *test = tw_mask_any(p, tw_mask_of(p, region));
-    tw_line(p, "if (%s) tw_report_uint(status, %d);", test ? test : "1", s->check->id);
+    tw_line(p, "if (%s) tw_report_uint(status, %s);", test ? test : "1",
+            tw_emit_index(p, region, tw_fault_id(p->ctx, s)).text);
     return tw_zero_literal(p, tw_uniform(tw_compute_element(s->type)));
 }
 

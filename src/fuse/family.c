@@ -205,11 +205,12 @@ static const tw_scalar *copy_fold(copier *c, const tw_scalar *result) {
 static const tw_scalar *copy_node(copier *c, const tw_scalar *s) {
     if (s->kind == TW_SCALAR_RESULT) return copy_fold(c, s);
     if (s->kind == TW_SCALAR_CARRIED) return s;
-    if (s->kind == TW_SCALAR_FAULT) note(c, (uint64_t)s->check->id);
     const tw_scalar *args[3];
     tw_scalar node = *s;
     if (s->kind == TW_SCALAR_READ) node.tensor = copy_tensor(c, s->tensor);
-    node.index = copy_indices(c, s->index_count, s->index, PLAIN);
+    const tw_ix *id = s->kind == TW_SCALAR_FAULT ? tw_fault_id(c->ctx, s) : NULL;
+    if (id) node.index_count = 1;
+    node.index = copy_indices(c, node.index_count, id ? &id : s->index, PLAIN);
     node.args = args;
     for (int i = 0; i < s->arg_count; i++)
         args[i] = s->args[i]->kind == TW_SCALAR_CONST ? copy_constant(c, s->args[i], role_of_operand(s, i))

@@ -28,7 +28,7 @@ typedef enum {
     TW_SCALAR_READ,    /* tensor[index...], in range wherever it is evaluated */
     TW_SCALAR_OP,      /* op(args...) */
     TW_SCALAR_IF,      /* args[0] ? args[1] : args[2]; the side not taken reads no memory and raises no fault */
-    TW_SCALAR_FAULT,   /* reports `check` and gives 0 */
+    TW_SCALAR_FAULT,   /* reports `check`, whose id a shared kernel has as index[0], and gives 0 */
     TW_SCALAR_FOLD,    /* a loop nest with carried values, see below; not itself a value */
     TW_SCALAR_CARRIED, /* carried value `number` inside the fold whose token is index[0] */
     TW_SCALAR_RESULT,  /* final carried value `number` of the fold args[0] */
@@ -90,6 +90,10 @@ const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_s
 /* choices[position], for a position below `count` */
 const tw_scalar *tw_scalar_choice(tw_context *ctx, const tw_ix *position, int count, const tw_scalar *const *choices);
 const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check);
+
+static inline const tw_ix *tw_fault_id(tw_context *ctx, const tw_scalar *fault) {
+    return fault->index_count ? fault->index[0] : tw_ix_const(ctx, fault->check->id);
+}
 
 bool tw_cast_is_valid(tw_opcode opcode, tw_type from, tw_type to);
 /* By whichever casts that takes, as linalg's named ops convert their inputs. */

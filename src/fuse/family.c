@@ -170,8 +170,7 @@ static role role_of_operand(const tw_scalar *s, int position) {
 
 /* A factor of weights alone is packed once for all runs, unless it depends on a symbol. */
 static bool is_of_weights(const copier *c, const tw_scalar *s) {
-    tw_scalar_list reads = {0};
-    tw_scalar_collect(c->ctx, s, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    const tw_scalar_list reads = tw_scalar_nodes(c->ctx, s, TW_SCALAR_READ);
     TW_EACH (read, reads)
         if (!c->family->constant_tensors[(*read)->tensor->id]) return false;
     return reads.count;

@@ -14,8 +14,7 @@ static bool can_hoist(tw_context *ctx, const tw_step *step, const bool *is_early
     for (int i = 0; i < TW_MAX_CHECK_VALUES; i++)
         if (step->shown[i] && (step->shown[i]->has_opaque || !are_early(is_early, step->shown[i]->leaves)))
             return false;
-    tw_scalar_list reads = {0};
-    tw_scalar_collect(ctx, step->value, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    const tw_scalar_list reads = tw_scalar_nodes(ctx, step->value, TW_SCALAR_READ);
     TW_EACH (read, reads) {
         const tw_tensor_kind kind = (*read)->tensor->kind;
         if (kind != TW_TENSOR_ARGUMENT && kind != TW_TENSOR_CONSTANT) return false;

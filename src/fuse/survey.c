@@ -111,8 +111,7 @@ static void want(tw_fusion *f, const tw_tensor *tensor) {
 }
 
 static void want_reads(tw_fusion *f, const tw_scalar *value) {
-    tw_scalar_list reads = {0};
-    if (value) tw_scalar_collect(f->ctx, value, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    const tw_scalar_list reads = tw_scalar_nodes(f->ctx, value, TW_SCALAR_READ);
     TW_EACH (read, reads) want(f, (*read)->tensor);
 }
 

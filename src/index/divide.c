@@ -25,7 +25,8 @@ const tw_ix *tw_ix_exact_quotient(tw_context *ctx, const tw_ix *a, const tw_ix *
     return tw_ix_equals(split.rest, 0) ? split.quotient : NULL;
 }
 
-bool tw_ix_split_exactly(tw_context *ctx, const tw_ix *e, const tw_ix *divisor, tw_ix_split *out) {
+/* tw_ix_split_by, with the rest proved to be from 0 to divisor - 1; false if it is not. */
+static bool split_exactly(tw_context *ctx, const tw_ix *e, const tw_ix *divisor, tw_ix_split *out) {
     *out = tw_ix_split_by(ctx, e, divisor);
     if (tw_ix_equals(out->rest, 0)) return true;
     if (tw_ix_is_const(divisor) && out->rest->lo > -TW_IX_INFINITY) {
@@ -47,7 +48,7 @@ static const tw_ix *common_factor(tw_context *ctx, const tw_ix *e, const tw_ix *
         const tw_ix *g = i < atoms ? tw_atom(tw_ix_term(divisor, 0), i)
                                    : tw_ix_const(ctx, tw_gcd(number, tw_ix_factor(e, i - atoms)));
         if (g == divisor || g->lo < 0 || tw_ix_equals(g, 1)) continue;
-        if (tw_ix_split_exactly(ctx, e, g, split) && !tw_ix_equals(split->quotient, 0)) return g;
+        if (split_exactly(ctx, e, g, split) && !tw_ix_equals(split->quotient, 0)) return g;
     }
     return NULL;
 }
@@ -76,7 +77,7 @@ static const tw_ix *divide_rest(tw_context *ctx, const tw_ix *rest, const tw_ix 
 const tw_ix *tw_ix_div(tw_context *ctx, const tw_ix *a, const tw_ix *divisor) {
     if (divisor->hi <= 1) return tw_ix_plus(ctx, a, 0); /* which makes a constant of what has only one value */
     tw_ix_split split;
-    if (tw_ix_split_exactly(ctx, a, divisor, &split)) return split.quotient;
+    if (split_exactly(ctx, a, divisor, &split)) return split.quotient;
     return tw_ix_add(ctx, split.quotient, divide_rest(ctx, split.rest, divisor));
 }
 
@@ -88,7 +89,7 @@ const tw_ix *tw_ix_ceil_div(tw_context *ctx, const tw_ix *a, const tw_ix *diviso
 const tw_ix *tw_ix_mod(tw_context *ctx, const tw_ix *a, const tw_ix *divisor) {
     if (divisor->hi <= 1) return tw_ix_const(ctx, 0);
     tw_ix_split split;
-    if (tw_ix_split_exactly(ctx, a, divisor, &split)) return split.rest;
+    if (split_exactly(ctx, a, divisor, &split)) return split.rest;
     const tw_ix *rest = split.rest;
 
     const tw_ix *g = common_factor(ctx, rest, divisor, &split);
@@ -121,7 +122,7 @@ const tw_ix *tw_ix_normalise_test(tw_context *ctx, const tw_ix *e) {
     for (int i = 0; i < e->count; i++) {
         const int64_t g = tw_gcd(e->factors[i], 0);
         tw_ix_split split;
-        if (g > 1 && tw_ix_split_exactly(ctx, e, tw_ix_const(ctx, g), &split))
+        if (g > 1 && split_exactly(ctx, e, tw_ix_const(ctx, g), &split))
             return tw_ix_normalise_test(ctx, split.quotient);
     }
     return e;

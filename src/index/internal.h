@@ -22,8 +22,6 @@ typedef struct {
 } tw_ix_split;
 
 tw_ix_split tw_ix_split_by(tw_context *ctx, const tw_ix *e, const tw_ix *divisor);
-/* The same, with the rest proved to be from 0 to divisor - 1; false if it is not. */
-bool tw_ix_split_exactly(tw_context *ctx, const tw_ix *e, const tw_ix *divisor, tw_ix_split *out);
 
 static inline int64_t tw_wrap_add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
 static inline int64_t tw_wrap_mul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }

@@ -100,8 +100,7 @@ bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out) 
     const int weights = tw_scalar_contains(factors[0], TW_SCALAR_FOLD) ? 0 : 1;
     out->value = factors[1 - weights];
     if (tw_scalar_contains(out->value, TW_SCALAR_FOLD) || !match_weights(ctx, factors[weights], out)) return false;
-    tw_scalar_list results = {0};
-    tw_scalar_collect(ctx, out->score, TW_SCALAR_RESULT, &(tw_map){0}, &results);
+    const tw_scalar_list results = tw_scalar_nodes(ctx, out->score, TW_SCALAR_RESULT);
     return results.count == 1 && tw_match_reduction(ctx, results.items[0], &out->products) &&
            out->products.op == TW_OP_ADDF && results.items[0]->type != TW_F64 && tw_is_contraction(&out->products);
 }

@@ -130,6 +130,7 @@ void tw_scalar_walk(tw_context *ctx, const tw_scalar *s, tw_map *seen, bool (*vi
                     void *data);
 /* Appends the nodes of one kind under `s` that `seen` lacks, each after those that it depends on. */
 void tw_scalar_collect(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind, tw_map *seen, tw_scalar_list *found);
+tw_scalar_list tw_scalar_nodes(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind); /* all; `s` may be NULL */
 int tw_scalar_cost(tw_context *ctx, const tw_scalar *s); /* of its distinct ops, in additions */
 const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s);
 const char *tw_scalar_format_with(tw_context *ctx, const tw_scalar *s, const char *const *args); /* as their texts */

@@ -49,6 +49,12 @@ void tw_scalar_collect(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind,
     walk(&(walker){ctx, seen, may_hold_kind, collect_node, &(collector){ctx, kind, found}}, s);
 }
 
+tw_scalar_list tw_scalar_nodes(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind) {
+    tw_scalar_list found = {0};
+    if (s) tw_scalar_collect(ctx, s, kind, &(tw_map){0}, &found);
+    return found;
+}
+
 static bool add_cost(const tw_scalar *s, void *total) {
     if (s->kind == TW_SCALAR_OP) *(int *)total += tw_ops[s->op].cost;
     return true;

@@ -217,8 +217,8 @@ static bool is_on_device(const tw_function *function, const tw_tensor *tensor) {
 }
 
 const tw_ix *tw_build_offset(tw_graph_builder *b, const tw_scalar *value) {
-    tw_scalar_list reads = {0};
-    if (!find_known(b, TW_STEP_DEFINE, value)) tw_scalar_collect(b->ctx, value, TW_SCALAR_READ, &(tw_map){0}, &reads);
+    if (find_known(b, TW_STEP_DEFINE, value)) return tw_build_host_index(b, value);
+    const tw_scalar_list reads = tw_scalar_nodes(b->ctx, value, TW_SCALAR_READ);
     TW_EACH (read, reads)
         if (is_on_device(b->function, (*read)->tensor)) return tw_scalar_to_ix(b->ctx, value);
     return tw_build_host_index(b, value);

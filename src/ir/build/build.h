@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
     int loop_count, input_count, output_count;
     const tw_ix *const *dims;   /* the placeholders in the maps, from tw_build_dims */
-    const bool *is_reduction;   /* as declared; the op that is built reduces the loops that its outputs lack */
+    const bool *is_reduction;   /* only a note for the caller: the op reduces the loops that its outputs lack */
     const tw_operand *operands; /* inputs, then outputs */
 
     const tw_ix *const *loops;        /* the value of linalg.index for each dim */

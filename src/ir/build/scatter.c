@@ -93,11 +93,9 @@ static int position_in_carried(const scatter *s, int k) {
 
 static void find_carried(scatter *s) {
     tw_context *ctx = s->b->ctx;
-    tw_map seen = {0};
     TW_PUSH(ctx, s->carried, s->number);
     for (int i = 0; i < s->carried.count; i++) {
-        tw_scalar_list used = {0};
-        tw_scalar_collect(ctx, s->yields[s->carried.items[i]], TW_SCALAR_CARRIED, &seen, &used);
+        const tw_scalar_list used = tw_scalar_nodes(ctx, s->yields[s->carried.items[i]], TW_SCALAR_CARRIED);
         TW_EACH (use, used) {
             const int k = (*use)->number;
             if ((*use)->index[0] == s->op->token && position_in_carried(s, k) < 0 && !writes_each_element_once(s, k))
@@ -138,9 +136,7 @@ static const tw_ix **element_seen(const scatter *s, int user, const tw_ix *const
 /* One carried value for each output is enough only if none of them moves between the elements of another. */
 static void verify_dependences(scatter *s) {
     TW_EACH (user, s->carried) {
-        tw_map seen = {0};
-        tw_scalar_list used = {0};
-        tw_scalar_collect(s->b->ctx, s->yields[*user], TW_SCALAR_CARRIED, &seen, &used);
+        const tw_scalar_list used = tw_scalar_nodes(s->b->ctx, s->yields[*user], TW_SCALAR_CARRIED);
         TW_EACH (use, used)
             if ((*use)->index[0] == s->op->token && position_in_carried(s, (*use)->number) >= 0)
                 element_seen(s, *user, index_of(s, *user), (*use)->number);

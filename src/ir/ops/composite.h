@@ -85,6 +85,8 @@ typedef struct {
 
 /* The start of each tensor, within `shape`, once in order. With their whole shape that is a sort. */
 tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_ix *const *shape);
+/* The top of one key and its labels, where the two `starts` compete with them and give the results' shape. */
+tw_tensor_list tw_build_top_from(tw_graph_builder *b, const tw_ordering *o, const tw_tensor *const *starts);
 /* Of one key and its labels, the pair that goes first, by one reduction that starts from the two `starts`. Those lack
  * the dimension, as the two results do. Here NaN is left to the comparison. */
 const tw_tensor **tw_build_best(tw_graph_builder *b, const tw_ordering *o, const tw_tensor *const *starts);

@@ -54,9 +54,8 @@ static const tw_scalar *const *begin(expansion *e, int count, const tw_labelled 
     output.tensor = tw_build_filled(e->b, output.rank, shape, init);
     label_set reduced = 0;
     for (int i = 0; i < count; i++) reduced |= labels_of(&inputs[i]) & ~labels_of(&output);
-    bool *is_reduction = TW_NEW(ctx, bool, TW_MAX_LOOPS);
     for (int label = 0; label < TW_MAX_LOOPS; label++)
-        if (reduced >> label & 1) is_reduction[loop_of[label] = loop_count++] = true;
+        if (reduced >> label & 1) loop_of[label] = loop_count++;
     const tw_ix **dims = tw_build_dims(ctx, loop_count);
     tw_operand *operands = TW_NEW(ctx, tw_operand, count + 1);
     for (int i = 0; i <= count; i++) {
@@ -67,7 +66,7 @@ static const tw_scalar *const *begin(expansion *e, int count, const tw_labelled 
         operands[i] = (tw_operand){x->tensor, NULL, map};
     }
     e->output = output;
-    e->open = (tw_structured){loop_count, count, 1, dims, is_reduction, operands};
+    e->open = (tw_structured){loop_count, count, 1, dims, .operands = operands};
     tw_build_structured_begin(e->b, &e->open);
     return e->open.elements;
 }

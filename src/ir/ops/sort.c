@@ -250,18 +250,24 @@ tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_
     return s.o.tensors;
 }
 
+tw_tensor_list tw_build_top_from(tw_graph_builder *b, const tw_ordering *o, const tw_tensor *const *starts) {
+    tw_ordering all = {{0}, o->dimension, o->key_count, o->before, .has_labels = true};
+    for (int i = 0; i < 2; i++)
+        TW_PUSH(b->ctx, all.tensors,
+                tw_build_concat(b, o->dimension, 2, (const tw_tensor *[]){starts[i], o->tensors.items[i]}));
+    return tw_build_top(b, &all, starts[0]->shape);
+}
+
 const tw_tensor **tw_build_best(tw_graph_builder *b, const tw_ordering *o, const tw_tensor *const *starts) {
     enum { VALUE, LABEL, BEST_VALUE, BEST_LABEL, OPERANDS };
     const int rank = o->tensors.items[0]->rank;
     const tw_ix **dims = tw_build_dims(b->ctx, rank), *kept[TW_MAX_RANK];
     for (int d = 0; d < rank - 1; d++) kept[d] = dims[d + (d >= o->dimension)];
-    bool is_reduction[TW_MAX_RANK] = {0};
-    is_reduction[o->dimension] = true;
     const tw_operand operands[OPERANDS] = {{o->tensors.items[0], NULL, dims},
                                            {o->tensors.items[1], NULL, dims},
                                            {starts[0], NULL, kept},
                                            {starts[1], NULL, kept}};
-    tw_structured reduction = {rank, 2, 2, dims, is_reduction, operands};
+    tw_structured reduction = {rank, 2, 2, dims, .operands = operands};
     tw_build_structured_begin(b, &reduction);
     const tw_scalar *const *in = reduction.elements;
     const tw_scalar *is_better = tw_call_back(b, o->before, 2, (const tw_scalar *[]){in[VALUE], in[BEST_VALUE]});

@@ -196,32 +196,6 @@ static const elementwise special_rows[] = {
     {"index.cmp", "ii>b", "WORD:pred ( %0 ) ATTRS BOOL:0", compare},
 };
 
-static const struct {
-    const char *name;
-    tw_opcode opcode;
-} index_rows[] = {
-    {"index.add", TW_OP_ADDI},
-    {"index.sub", TW_OP_SUBI},
-    {"index.mul", TW_OP_MULI},
-    {"index.divs", TW_OP_DIVSI},
-    {"index.divu", TW_OP_DIVUI},
-    {"index.ceildivs", TW_OP_CEILDIVSI},
-    {"index.ceildivu", TW_OP_CEILDIVUI},
-    {"index.floordivs", TW_OP_FLOORDIVSI},
-    {"index.rems", TW_OP_REMSI},
-    {"index.remu", TW_OP_REMUI},
-    {"index.maxs", TW_OP_MAXSI},
-    {"index.maxu", TW_OP_MAXUI},
-    {"index.mins", TW_OP_MINSI},
-    {"index.minu", TW_OP_MINUI},
-    {"index.shl", TW_OP_SHLI},
-    {"index.shrs", TW_OP_SHRSI},
-    {"index.shru", TW_OP_SHRUI},
-    {"index.and", TW_OP_ANDI},
-    {"index.or", TW_OP_ORI},
-    {"index.xor", TW_OP_XORI},
-};
-
 static void add_row(tw_context *ctx, tw_op_kinds *kinds, elementwise row) {
     const tw_op_kind kind = {
         row.name, "A>A", row.format, translate_elementwise, .data = TW_COPY(ctx, &row, 1), .parse = parse_select};
@@ -239,11 +213,15 @@ static void add_table_op(tw_context *ctx, tw_op_kinds *kinds, tw_opcode opcode) 
     if (info->signature == TW_SIGNATURE_COMPARE_FLOAT) row = (elementwise){row.name, "f>b", test_format, plain, opcode};
     if (info->signature == TW_SIGNATURE_CAST) row = (elementwise){row.name, "c>c", cast_format, cast, opcode};
     add_row(ctx, kinds, row);
+    /* The index dialect has each integer op of arith, without its last letter: index.divs for arith.divsi. */
+    if (info->signature != TW_SIGNATURE_INT || strncmp(info->name, "arith.", strlen("arith.")) != 0) return;
+    const char *stem = info->name + strlen("arith.");
+    add_row(
+        ctx, kinds,
+        (elementwise){tw_format(ctx, "index.%.*s", (int)strlen(stem) - 1, stem), "ii>i", index_format, plain, opcode});
 }
 
 void tw_add_arith_ops(tw_context *ctx, tw_op_kinds *kinds) {
     for (tw_opcode opcode = 0; opcode < TW_OP_COUNT; opcode++) add_table_op(ctx, kinds, opcode);
     for (int i = 0; i < TW_COUNT(special_rows); i++) add_row(ctx, kinds, special_rows[i]);
-    for (int i = 0; i < TW_COUNT(index_rows); i++)
-        add_row(ctx, kinds, (elementwise){index_rows[i].name, "ii>i", index_format, plain, index_rows[i].opcode});
 }

@@ -104,12 +104,6 @@ static const tw_declared *declare(tw_context *ctx, tw_mlir_types types) {
     return declared;
 }
 
-static void add_warnings(const tw_translator *t) {
-    tw_function *function = t->b->function;
-    if (t->stored.count)
-        TW_PUSH(t->ctx, function->warnings, "what is stored in a global lasts for one run; the next starts afresh");
-}
-
 tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
                                    const tw_mlir_op *function) {
     tw_graph_builder b = tw_build_function(ctx, tw_find_attribute(function, "sym_name")->text, function->loc);
@@ -126,7 +120,8 @@ tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw
     const tw_built *results = run_function(&t, function, arguments);
     for (int i = 0; i < type.results.count; i++) TW_PUSH(ctx, body->results, tw_as_tensor(&t, results[i]));
     b.function->declared_results = declare(ctx, type.results);
-    add_warnings(&t);
+    if (t.stored.count)
+        TW_PUSH(ctx, b.function->warnings, "what is stored in a global lasts for one run; the next starts afresh");
     return b.function;
 }
 

@@ -5,15 +5,6 @@
 
 /* Forms */
 
-static const bool *unused_by_output(tw_translator *t, const tw_linalg_form *form, tw_ix_list output) {
-    bool *is_reduction = TW_NEW(t->ctx, bool, form->loop_count);
-    for (int i = 0; i < form->loop_count; i++) {
-        is_reduction[i] = true;
-        TW_EACH (index, output) is_reduction[i] &= !tw_leaves_have((*index)->leaves, form->dims[i]);
-    }
-    return is_reduction;
-}
-
 static const tw_mlir_type *output_type(tw_translator *t, const tw_mlir_op *op) {
     if (!op->groups[1].count) tw_op_invalid(t->ctx, op, "needs an output");
     return tw_operand_type(op, 1);
@@ -35,12 +26,8 @@ void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg
     const int inputs = op->groups[0].count, outputs = op->groups[1].count;
     output_type(t, op);
     tw_require_types(t, op, "results", op->results, tw_types_of(t, op->groups[1]));
-    tw_structured structured = {form->loop_count,
-                                inputs,
-                                outputs,
-                                form->dims,
-                                form->is_reduction ? form->is_reduction : unused_by_output(t, form, form->maps[inputs]),
-                                mapped_operands(t, op, form->maps)};
+    tw_structured structured = {form->loop_count, inputs, outputs, form->dims,
+                                .operands = mapped_operands(t, op, form->maps)};
     tw_build_structured_begin(t->b, &structured);
     const tw_scalar **yields;
     if (form->body && !op->regions.count) {
@@ -103,17 +90,14 @@ tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_co
 /* Ops */
 
 static void translate_generic(tw_translator *t, const tw_mlir_op *op) {
-    tw_linalg_form form = tw_stated_form(t, op, op->operands.count);
+    const tw_linalg_form form = tw_stated_form(t, op, op->operands.count);
     const tw_attributes iterators = tw_need_attribute(t->ctx, op, "iterator_types", TW_ATTRIBUTE_LIST)->items;
     tw_require_count(t, op, "iterator types", iterators.count, form.loop_count);
-    bool is_reduction[TW_MAX_LOOPS];
     for (int i = 0; i < form.loop_count; i++) {
         const char *word = tw_attribute_word(iterators.items[i].value);
-        is_reduction[i] = !strcmp(word, "reduction");
-        if (!is_reduction[i] && strcmp(word, "parallel") != 0)
+        if (strcmp(word, "reduction") != 0 && strcmp(word, "parallel") != 0)
             tw_op_invalid(t->ctx, op, "has the iterator type '%s', which is neither parallel nor reduction", word);
     }
-    form.is_reduction = is_reduction;
     tw_translate_linalg(t, op, &form);
 }
 

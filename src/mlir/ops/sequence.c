@@ -65,16 +65,10 @@ static void translate_topk_v2(tw_translator *t, const tw_mlir_op *op) {
     give_ordered(t, op, &o, tw_tensor_operand(t, op, 1)->shape);
 }
 
-/* What the outputs hold at the start competes with the input. */
 static void translate_topk(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
-    tw_ordering o = labelled_values(t, op, 0);
-    const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
-    for (int i = 0; i < 2; i++)
-        o.tensors.items[i] =
-            tw_build_concat(t->b, o.dimension, 2, (const tw_tensor *[]){outputs.items[i], o.tensors.items[i]});
-    o.has_labels = true;
-    give_ordered(t, op, &o, outputs.items[0]->shape);
+    const tw_ordering o = labelled_values(t, op, 0);
+    tw_give_tensors(t, op, 2, tw_build_top_from(t->b, &o, tensors_of(t, op->groups[1]).items).items);
 }
 
 static void translate_arg_compare(tw_translator *t, const tw_mlir_op *op) {

@@ -124,9 +124,8 @@ typedef const tw_scalar *tw_named_body(tw_translator *t, const tw_mlir_op *op, c
 typedef struct {
     int loop_count;
     const tw_ix *const *dims;
-    const tw_ix_list *maps;   /* for each operand */
-    const bool *is_reduction; /* NULL: the loops that the first output does not use */
-    tw_named_body *body;      /* for an op without a region */
+    const tw_ix_list *maps; /* for each operand */
+    tw_named_body *body;    /* for an op without a region */
 } tw_linalg_form;
 
 void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg_form *form);

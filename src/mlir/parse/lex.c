@@ -13,12 +13,14 @@ static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 static bool is_word_char(char c) { return is_letter(c) || is_digit(c) || c == '$' || c == '.'; }
 static bool is_name_char(char c) { return is_word_char(c) || c == '-'; }
-static bool is_hex_digit(char c) { return tw_hex_digit(c) >= 0; }
 
-int tw_hex_digit(char c) {
+/* -1 when it is none. */
+static int hex_digit(char c) {
     if (is_digit(c)) return c - '0';
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : -1;
 }
+
+static bool is_hex_digit(char c) { return hex_digit(c) >= 0; }
 
 static bool same_span(const void *node, const void *key) {
     const tw_span *a = node, *b = key;
@@ -205,7 +207,7 @@ const char *tw_lex_string(tw_lexer *in) {
         if (c == '\\') {
             c = *++p;
             if (is_hex_digit(c) && is_hex_digit(p[1]))
-                c = (char)(tw_hex_digit(c) << 4 | tw_hex_digit(*++p));
+                c = (char)(hex_digit(c) << 4 | hex_digit(*++p));
             else if (c == 'n' || c == 't')
                 c = c == 'n' ? '\n' : '\t';
             else if (c != '"' && c != '\\')
@@ -221,7 +223,7 @@ static uint64_t take_digits(tw_lexer *in, const char *first, unsigned base) {
     if (last == first) tw_lex_expected(in, "a number");
     uint64_t value = 0;
     for (const char *p = first; p < last; p++)
-        if (__builtin_mul_overflow(value, base, &value) || __builtin_add_overflow(value, tw_hex_digit(*p), &value))
+        if (__builtin_mul_overflow(value, base, &value) || __builtin_add_overflow(value, hex_digit(*p), &value))
             tw_raise(in->ctx, TW_INVALID, tw_lex_loc(in), "this integer does not fit in 64 bits");
     advance(in, last);
     return value;

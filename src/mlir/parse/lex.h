@@ -64,6 +64,4 @@ enum { TW_TEXT_PIECE = 1 << 20 };
 /* Gives back the pages of a piece that has been read, unless `mapping` is NULL. Reading them again is harmless. */
 void tw_release_text(const char *mapping, tw_span piece);
 
-int tw_hex_digit(char c); /* -1 when it is none */
-
 #endif

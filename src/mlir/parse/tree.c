@@ -12,12 +12,9 @@ const tw_mlir_type *tw_mlir_element_type(tw_context *ctx, const tw_mlir_type *ty
     return TW_COPY(ctx, (&(tw_mlir_type){type->element, type->sign, TW_SCALAR_RANK}), 1);
 }
 
-bool tw_mlir_same_shape(const tw_mlir_type *a, const tw_mlir_type *b) {
-    return a->rank == b->rank && (a->rank <= 0 || !memcmp(a->sizes, b->sizes, (size_t)a->rank * sizeof *a->sizes));
-}
-
 bool tw_mlir_same_type(const tw_mlir_type *a, const tw_mlir_type *b) {
-    return !a->foreign && !b->foreign && a->element == b->element && a->sign == b->sign && tw_mlir_same_shape(a, b);
+    return !a->foreign && !b->foreign && a->element == b->element && a->sign == b->sign && a->rank == b->rank &&
+           (a->rank <= 0 || !memcmp(a->sizes, b->sizes, (size_t)a->rank * sizeof *a->sizes));
 }
 
 const char *tw_mlir_type_text(tw_context *ctx, const tw_mlir_type *type) {

@@ -21,7 +21,6 @@ typedef TW_LIST(const tw_mlir_type *) tw_mlir_types;
 static inline bool tw_is_tensor_type(const tw_mlir_type *type) { return type->rank != TW_SCALAR_RANK; }
 const tw_mlir_type *tw_mlir_scalar_type(tw_context *ctx, tw_type element);
 const tw_mlir_type *tw_mlir_element_type(tw_context *ctx, const tw_mlir_type *type);
-bool tw_mlir_same_shape(const tw_mlir_type *a, const tw_mlir_type *b);
 bool tw_mlir_same_type(const tw_mlir_type *a, const tw_mlir_type *b);
 const char *tw_mlir_type_text(tw_context *ctx, const tw_mlir_type *type);
 

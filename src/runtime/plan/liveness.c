@@ -47,14 +47,9 @@ static void define(walker *w, const tw_tensor *tensor, const tw_step *step) {
     use(w, tensor, false);
 }
 
-static bool use_if_read(const tw_scalar *s, void *data) {
-    if (s->kind == TW_SCALAR_READ) use(data, s->tensor, false);
-    return tw_scalar_contains(s, TW_SCALAR_READ);
-}
-
 static void use_reads(walker *w, const tw_scalar *s) {
-    tw_map seen = {0};
-    if (s) tw_scalar_walk(w->ctx, s, &seen, use_if_read, w);
+    const tw_scalar_list reads = tw_scalar_nodes(w->ctx, s, TW_SCALAR_READ);
+    TW_EACH (read, reads) use(w, (*read)->tensor, false);
 }
 
 static void use_index_reads(walker *w, const tw_ix *e) {

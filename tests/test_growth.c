@@ -130,6 +130,13 @@ static void numbers_stay_in_the_code_unless_many_kernels_are_saved(tw_context *c
         CU_ASSERT_EQUAL(check_and_count(ctx, "cpu", text_of(ctx, &patterns[i])).parameters, 0);
 }
 
+static void a_long_chain_of_elementwise_ops_shares_a_kernel(tw_context *ctx) {
+    const pattern chain = {
+        "", ON("tensor<8xf32>", ""),
+        "%c~ = arith.constant dense<0.~1> : !t %a~ = math.absf %v~ : !t %v` = arith.subf %a~, %c~ : !t ", RETURN, 1500};
+    CU_ASSERT(check_and_count(ctx, "cpu", text_of(ctx, &chain)).kernels <= FEW_KERNELS);
+}
+
 static void shared_kernels_still_have_their_weights_packed_once(tw_context *ctx) {
     tw_text weights = {0};
     for (int i = 0; i < 64 * 64; i++)
@@ -253,6 +260,7 @@ static void a_branch_leaves_alone_what_is_needed_after_it(tw_context *ctx) {
 TEST_MAIN(CONTEXT_TEST(alike_steps_share_kernels_on_cpu), CONTEXT_TEST(alike_steps_share_kernels_on_opencl),
           CONTEXT_TEST(alike_steps_share_kernels_on_cuda),
           CONTEXT_TEST(numbers_stay_in_the_code_unless_many_kernels_are_saved),
+          CONTEXT_TEST(a_long_chain_of_elementwise_ops_shares_a_kernel),
           CONTEXT_TEST(shared_kernels_still_have_their_weights_packed_once),
           CONTEXT_TEST(a_bundle_keeps_the_numbers_of_shared_kernels),
           CONTEXT_TEST(a_fault_in_a_shared_kernel_names_its_own_line),

@@ -12,7 +12,6 @@ enum {
     MANY_PLAIN = 8,
     MANY_SHAPING = 16,
     MANY_SHAPING_PRODUCTS = 32,
-    MAX_PARAMETERS = 64, /* beside a kernel's tensors, within any device's limit */
     MAX_FACTOR = 1 << 20
 };
 
@@ -51,11 +50,12 @@ struct tw_family {
 typedef struct {
     tw_context *ctx;
     const tw_family *family; /* without formulas while the numbers are only listed */
-    const tw_ix *parameters[MAX_PARAMETERS];
+    const tw_ix **parameters;
     tw_map copies;
     TW_LIST(number) numbers;
     uint64_t form, hashes[FIXED]; /* of the numbers of each role */
     role least;                   /* of the scalar constants at this place */
+    int operand_count;            /* its tensors and symbols */
     bool has_products, packs_weights;
 } copier;
 
@@ -255,7 +255,8 @@ static tw_dispatch copy_dispatch(copier *c, const tw_dispatch *dispatch) {
 }
 
 const tw_dispatch *tw_generalise(tw_context *ctx, const tw_dispatch *dispatch, const tw_family *family) {
-    const tw_dispatch copy = copy_dispatch(&(copier){ctx, family}, dispatch);
+    const tw_dispatch copy =
+        copy_dispatch(&(copier){ctx, family, TW_NEW(ctx, const tw_ix *, family->parameters.count)}, dispatch);
     return TW_COPY(ctx, &copy, 1);
 }
 
@@ -299,7 +300,7 @@ static formula add_parameter(tw_context *ctx, tw_family *family, int count, int6
     return (formula){family->parameters.count - 1, factor};
 }
 
-static const tw_family *make_family(tw_context *ctx, const group *g) {
+static const tw_family *make_family(tw_context *ctx, const group *g, int most_arguments) {
     const copier *first = g->members.items[0];
     const int count = g->members.count;
     tw_family *family = TW_COPY(ctx, first->family, 1);
@@ -317,7 +318,7 @@ static const tw_family *make_family(tw_context *ctx, const group *g) {
                !fit(&family->parameters.items[f->parameter], count, values, f))
             f->parameter++;
         if (f->parameter < family->parameters.count) continue;
-        if (f->parameter == MAX_PARAMETERS) return NULL;
+        if (first->operand_count + f->parameter >= most_arguments) return NULL;
         *f = add_parameter(ctx, family, count, TW_COPY(ctx, values, count), first->numbers.items[n].is_index);
     }
     return family;
@@ -339,7 +340,7 @@ static group *enrol(tw_context *ctx, tw_map *groups, const copier *member, uint6
 static uint64_t hash_of_shaping(const copier *c) { return tw_hash_mix(c->hashes[SIZE], c->hashes[SHAPING] + 1); }
 
 const tw_family **tw_find_families(tw_context *ctx, int count, const tw_dispatch *const *dispatches,
-                                   const bool *constant_tensors) {
+                                   const bool *constant_tensors, int most_arguments) {
     const tw_family **families = TW_NEW(ctx, const tw_family *, count), listing = {constant_tensors};
     if (count < MANY_PLAIN) return families;
     copier *members = TW_NEW(ctx, copier, count);
@@ -348,6 +349,7 @@ const tw_family **tw_find_families(tw_context *ctx, int count, const tw_dispatch
     for (int i = 0; i < count; i++) {
         copier *c = &members[i];
         *c = (copier){ctx, &listing};
+        c->operand_count = dispatches[i]->inputs.count + dispatches[i]->stores.count + dispatches[i]->symbols.count;
         copy_dispatch(c, dispatches[i]);
         if (c->packs_weights) note(c, c->hashes[SIZE]);
         groups[i] = enrol(ctx, &by_form, c, hash_of_shaping(c));
@@ -360,7 +362,8 @@ const tw_family **tw_find_families(tw_context *ctx, int count, const tw_dispatch
     }
     for (int i = 0; i < count; i++) {
         group *g = groups[i];
-        if (g->members.items[0] == &members[i] && g->distinct.count >= MANY_PLAIN) g->family = make_family(ctx, g);
+        if (g->members.items[0] == &members[i] && g->distinct.count >= MANY_PLAIN)
+            g->family = make_family(ctx, g, most_arguments);
         families[i] = g->family;
     }
     return families;

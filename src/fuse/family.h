@@ -8,9 +8,9 @@
 typedef struct tw_family tw_family;
 
 /* The family of each of `count` dispatches, or NULL for one that keeps its numbers. `constant_tensors` says by id which
- * tensors keep their elements between runs. */
+ * tensors keep their elements between runs. A kernel may have `most_arguments` tensors, symbols and parameters. */
 const tw_family **tw_find_families(tw_context *ctx, int count, const tw_dispatch *const *dispatches,
-                                   const bool *constant_tensors);
+                                   const bool *constant_tensors, int most_arguments);
 
 /* A member with a parameter (see tw_ix_parameter) for each number that varies in its family. Its `inputs`, `ops` and
  * `symbols` stay as they were. */

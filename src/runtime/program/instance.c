@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { MAX_SHARED_ARGUMENTS = 1024 }; /* of a kernel, on a device that would allow more */
+
 typedef struct {
     tw_program *program;
     const int64_t *sizes;
@@ -54,8 +56,10 @@ static void assign_schedule(tw_instance *instance, tw_strategy strategy) {
 /* A family shares no kernel if its strategy needs to know a number that varies. */
 static void assign_families(tw_instance *instance, tw_dispatch_list sources) {
     tw_context *ctx = instance->ctx;
+    const int room = (int)tw_min(instance->lowering.target->max_parameter_bytes / 8, MAX_SHARED_ARGUMENTS);
+    const int most_arguments = room - room / 4; /* lowering adds scratch buffers and tensor maps */
     const tw_family **families =
-        tw_find_families(ctx, sources.count, sources.items, instance->lowering.constant_tensors);
+        tw_find_families(ctx, sources.count, sources.items, instance->lowering.constant_tensors, most_arguments);
     tw_map seen = {0}, accepted = {0};
     for (int i = 0; i < sources.count; i++) {
         const tw_dispatch *source = sources.items[i];

@@ -185,7 +185,7 @@ static void a_fault_in_a_shared_kernel_names_its_own_line(tw_context *ctx) {
     set_input(&r, 0, TENSOR(kDLInt, 32, start, 4));
     set_input(&r, 1, TENSOR(kDLInt, 32, table, 30));
     REFUSED(tw_call_run(r.call, &last_error), TW_INVALID, "out of range");
-    CU_ASSERT_EQUAL(refused_line, 2 + TW_COUNT(table) - start[3]);
+    CU_ASSERT_EQUAL((int)refused_line, 2 + TW_COUNT(table) - start[3]);
     const tw_dispatch_state *dispatches = r.call->instance->dispatches;
     CU_ASSERT_STRING_EQUAL(dispatches[1].variants->launches.items->name, dispatches[2].variants->launches.items->name);
     finish_program(&r);

@@ -47,3 +47,24 @@ tw_status tw_slice_address(tw_driver *driver TW_UNUSED, tw_memory memory, size_t
 }
 
 void tw_unslice_address(tw_driver *driver TW_UNUSED, tw_memory slice TW_UNUSED) {}
+
+const tw_costs tw_cpu_costs = {.products = {0.5},
+                               .latency = 4,
+                               .load = 0.125,
+                               .gather = 0.2,
+                               .gather_latency = 5.5,
+                               .turn = 1,
+                               .near = 1.5,
+                               .far = 2,
+                               .pack = 8,
+                               .pad = 15,
+                               .byte = 0.125,
+                               .workgroup = 500};
+
+/* From the published rates of an H100, and not measured. */
+const tw_costs tw_gpu_costs = {.products = {0x1p-7, 0x1.8p-10, 0x1p-10},
+                               .load = 0x1p-8,
+                               .turn = 16,
+                               .near = 0x1p-4,
+                               .byte = 0.07,
+                               .workgroup = 200};

@@ -16,6 +16,8 @@ TW_BACKENDS(TW_DECLARE_BACKEND)
 /* Every backend, in that order, ending in NULL. */
 extern const tw_backend *const tw_backends[];
 
+extern const tw_costs tw_cpu_costs, tw_gpu_costs; /* of a usual device of each kind */
+
 enum { TW_MAX_DEVICES = 64 }; /* of one backend */
 
 typedef struct {

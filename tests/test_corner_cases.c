@@ -1,5 +1,6 @@
 /* Programs at the edges of what simplifying, fusion and the strategies may assume. The reference runs the same
  * simplified graph, so where that is in question the expected values are worked out here. */
+#include "backends.h"
 #include "lower/lower.h"
 #include "support/reading.h"
 #include "support/running.h"
@@ -130,7 +131,7 @@ static void subtracted_and_widened_products_are_contractions(tw_context *ctx) {
 }
 
 static void a_fold_that_keeps_its_order_says_so(tw_context *ctx) {
-    static const tw_target target = {8, 1, 1, 8, 16, 1 << 20};
+    static const tw_target target = {8, 1, 1, 8, 16, 1 << 20, .costs = &tw_cpu_costs};
     const tw_lowered lowered = lower_by_default(
         ctx, &target, TW_STRATEGY_MAP,
         "func.func @f(%x: tensor<100xf32>, %z: tensor<f32>) -> tensor<f32> {\n"
@@ -245,7 +246,8 @@ static void attention_reads_no_keys_for_padded_scores(tw_context *ctx) {
 
 /* OpenCL promises no more than 32 KiB, and lowering raises an error when a kernel needs more than there is. */
 static void default_schedules_fit_a_cpu_with_little_local_memory(tw_context *ctx) {
-    static const tw_target target = {8, 1, 1, 16, 32, 32 << 10, {32 << 10, 1 << 20, 8 << 20}, 1024, TW_CAN_F64};
+    static const tw_target target = {
+        8, 1, 1, 16, 32, 32 << 10, {32 << 10, 1 << 20, 8 << 20}, 1024, TW_CAN_F64, .costs = &tw_cpu_costs};
     lower_by_default(ctx, &target, TW_STRATEGY_ATTENTION, attention(ctx, 256, 64, "arith.maximumf", "0xFF800000"));
     lower_by_default(ctx, &target, TW_STRATEGY_REDUCE,
                      "!x = tensor<64x16000xf32>\n"

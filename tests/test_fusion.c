@@ -1,4 +1,5 @@
 /* Which ops share a kernel, and which strategy that kernel gets. */
+#include "backends.h"
 #include "fuse/fuse.h"
 #include "lower/lower.h"
 #include "support/harness.h"
@@ -7,7 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const tw_target processor = {2, 1, 1, 16, 32, 1 << 21, {48 << 10, 1 << 20, 32 << 20}, 4096, TW_CAN_F64};
+static const tw_target processor = {
+    2, 1, 1, 16, 32, 1 << 21, {48 << 10, 1 << 20, 32 << 20}, 4096, TW_CAN_F64, .costs = &tw_cpu_costs};
 
 /* The strategy of each dispatch, in order, with the number of tensors that it stores where that is not one. */
 static void expect_kernels(tw_context *ctx, const char *source, const char *expected) {

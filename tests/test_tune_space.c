@@ -1,4 +1,5 @@
 /* The schedules that the tuner draws for real kernels. Nothing is compiled or timed. */
+#include "backends.h"
 #include "fuse/fuse.h"
 #include "lower/lower.h"
 #include "support/harness.h"
@@ -8,8 +9,9 @@
 
 #include <string.h>
 
-static const tw_target wide = {2, 1, 1, 16, 32, 1 << 24, {48 << 10, 1 << 20, 32 << 20}, 4096, TW_CAN_STREAM},
-                       narrow = {8, 1, 1, 4, 16, 1 << 24, {32 << 10, 256 << 10}, 4096};
+static const tw_target
+    wide = {2, 1, 1, 16, 32, 1 << 24, {48 << 10, 1 << 20, 32 << 20}, 4096, TW_CAN_STREAM, .costs = &tw_cpu_costs},
+    narrow = {8, 1, 1, 4, 16, 1 << 24, {32 << 10, 256 << 10}, 4096, .costs = &tw_cpu_costs};
 
 typedef struct {
     tw_context *ctx;
@@ -99,7 +101,17 @@ static void a_poor_start_is_left_at_once_and_with_no_help_from_the_default(tw_co
     CU_ASSERT(!memcmp(draw(&k, untold), first.knobs, sizeof first.knobs));
 }
 
-TEST_MAIN(CONTEXT_TEST(lowering_takes_whatever_is_drawn_for_a_cpu),
+static void the_model_gives_the_default_fewer_cycles_than_a_poor_schedule(tw_context *ctx) {
+    const kernel k = matmul(ctx, 1024, 1024, 1024);
+    const tw_schedule usual = default_of(&k), poor = tw_schedule_parse(ctx, "contract block=4x16 thread=1x16 step=16");
+    const double cycles = tw_estimate_cycles(ctx, k.dispatch, &k.options, NULL, &usual);
+    const double ideal = 1024.0 * 1024 * 1024 / wide.vector_lanes / wide.units * tw_cpu_costs.products[0];
+    CU_ASSERT(cycles > ideal && cycles < 1.5 * ideal);
+    CU_ASSERT(tw_estimate_cycles(ctx, k.dispatch, &k.options, NULL, &poor) > 4 * cycles);
+}
+
+TEST_MAIN(CONTEXT_TEST(the_model_gives_the_default_fewer_cycles_than_a_poor_schedule),
+          CONTEXT_TEST(lowering_takes_whatever_is_drawn_for_a_cpu),
           CONTEXT_TEST(blocks_are_whole_tiles_and_stay_within_the_extents),
           CONTEXT_TEST(a_long_sum_is_always_split_enough_to_stay_accurate),
           CONTEXT_TEST(a_poor_start_is_left_at_once_and_with_no_help_from_the_default))

@@ -1,6 +1,7 @@
 /* The table of instruction sets, asking the processor which it has, and the device record of each. */
 #include "cpu/host.h"
 
+#include "backends.h"
 #include "support/environment.h"
 #include "support/machine.h"
 
@@ -116,7 +117,8 @@ tw_status tw_cpu_describe(const char *arch, tw_architecture *out, tw_error **err
                                         .local_bytes = 16 * MIB,
                                         .cache_bytes = {32 * KIB, set->l2_bytes, 8 * MIB},
                                         .max_parameter_bytes = INT_MAX,
-                                        .abilities = TW_CAN_F64 | set->abilities}};
+                                        .abilities = TW_CAN_F64 | set->abilities,
+                                        .costs = &tw_cpu_costs}};
     snprintf(out->arch, sizeof out->arch, "%s", is_native ? "native" : set->name);
     if (is_native) describe_host(&out->target);
     return TW_OK;

@@ -1,5 +1,6 @@
 #include "cuda/architectures.h"
 
+#include "backends.h"
 #include "cuda/instructions.h"
 
 #include <stdio.h>
@@ -34,6 +35,7 @@ static void describe(const chip *c, tw_architecture *out) {
                                         .cache_bytes = {(int64_t)c->l1_kib << 10, 0, (int64_t)c->l2_mib << 20},
                                         .max_parameter_bytes = TW_CUDA_PARAMETER_BYTES,
                                         .abilities = TW_CAN_F64 | TW_CAN_SHUFFLE | TW_CAN_DOT_I8,
+                                        .costs = &tw_gpu_costs,
                                         .bank_bytes = 128,
                                         .reserved_local_bytes = 1024,
                                         .matrix_instructions = tw_cuda_matrix_instructions(c->matrix),

@@ -1,5 +1,7 @@
 /* The record of an OpenCL device: its own, or a profile's, cut down to what the device has. */
 #include "cpu/host.h"
+
+#include "backends.h"
 #include "opencl/driver.h"
 #include "support/environment.h"
 
@@ -29,6 +31,7 @@ static const profile profiles[] = {
               .cache_bytes = {16 * KIB, 0, 2 * MIB},
               .max_parameter_bytes = 1024,
               .abilities = TW_CAN_F64,
+              .costs = &tw_gpu_costs,
               .bank_bytes = 128,
               .reserved_local_bytes = KIB}},
     [SMALL] = {"small",
@@ -41,6 +44,7 @@ static const profile profiles[] = {
                 .local_bytes = 16 * KIB,
                 .cache_bytes = {16 * KIB, 0, 256 * KIB},
                 .max_parameter_bytes = 1024,
+                .costs = &tw_gpu_costs,
                 .bank_bytes = 128,
                 .reserved_local_bytes = KIB}},
     [CPU] = {"cpu",
@@ -53,7 +57,8 @@ static const profile profiles[] = {
               .local_bytes = 256 * KIB,
               .cache_bytes = {32 * KIB, 512 * KIB, 8 * MIB},
               .max_parameter_bytes = 1024,
-              .abilities = TW_CAN_F64}},
+              .abilities = TW_CAN_F64,
+              .costs = &tw_cpu_costs}},
 };
 
 static const profile *find_profile(const char *name, tw_error **error) {

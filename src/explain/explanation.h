@@ -42,6 +42,7 @@ typedef struct {
     TW_LIST(tw_operand_facts) operands;
     double flops, bytes; /* bytes: each operand read or written once */
     double ms;           /* 0 when it was not timed */
+    double cycles;       /* that the cost model expects, or 0 */
     TW_LIST(const char *) missed;
     tw_trial_list history;
 } tw_kernel_facts;

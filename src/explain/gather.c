@@ -148,6 +148,7 @@ static void gather_lowering(study *s, const tw_scheduled *found) {
     k->strategy = tw_strategy_name(found->schedule.strategy);
     k->schedule = tw_schedule_format(s->ctx, &found->schedule);
     k->origin = origins[found->origin];
+    k->cycles = tw_estimate_cycles(s->ctx, found->dispatch, &s->instance->lowering, s->symbols, &found->schedule);
     TW_EACH (launch, found->lowered.launches) {
         const tw_kernel *kernel = launch->kernel;
         TW_PUSH(s->ctx, k->launches,

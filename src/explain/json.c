@@ -51,11 +51,11 @@ static json_t *kernel_object(const tw_kernel_facts *k) {
     TW_EACH (operand, k->operands) operands = appended(operands, operand_object(operand));
     TW_EACH (reason, k->missed) missed = appended(missed, json_string(*reason));
     TW_EACH (trial, k->history) history = appended(history, trial_object(trial));
-    return json_pack("{s:i, s:o, s:o, s:s?, s:s, s:s, s:s, s:o, s:o, s:o, s:f, s:f, s:o, s:o, s:o}", "number",
+    return json_pack("{s:i, s:o, s:o, s:s?, s:s, s:s, s:s, s:o, s:o, s:o, s:f, s:f, s:o, s:o, s:o, s:o}", "number",
                      k->number, "root", op_object(&k->root), "ops", ops, "stopped_by", k->stopped_by, "strategy",
                      k->strategy, "schedule", k->schedule, "origin", k->origin, "launches", launches, "loops", loops,
-                     "operands", operands, "flops", k->flops, "bytes", k->bytes, "ms", measured(k->ms), "missed",
-                     missed, "history", history);
+                     "operands", operands, "flops", k->flops, "bytes", k->bytes, "ms", measured(k->ms), "cycles",
+                     measured(k->cycles), "missed", missed, "history", history);
 }
 
 static json_t *root_object(const tw_explanation *e) {

@@ -95,6 +95,7 @@ tw_fact_lines tw_describe_kernel(tw_context *ctx, const tw_explanation *e, const
     add(ctx, &lines, "work",
         tw_format(ctx, "%s on %s: %.3g FLOP per byte", with_prefix(ctx, k->flops, "FLOP"),
                   with_prefix(ctx, k->bytes, "B"), k->bytes > 0 ? k->flops / k->bytes : 0));
+    if (k->cycles > 0) add(ctx, &lines, "model", tw_format(ctx, "%.3g cycles of the busiest unit", k->cycles));
     TW_EACH (reason, k->missed) add(ctx, &lines, "missed", *reason);
     if (k->history.count) add(ctx, &lines, "tuning", describe_history(ctx, k->history));
     return lines;

@@ -118,9 +118,16 @@ tw_schedule_space tw_space_of(tw_context *ctx, const tw_dispatch *dispatch, cons
                               const int64_t *symbols, const tw_schedule *usual) {
     const tw_tile_plan plan = tw_plan_tiles(ctx, dispatch, NULL);
     const tw_nest nest = tw_make_nest(ctx, &plan, options, TW_NEW(ctx, tw_lowered, 1));
-    if (!tw_target_is_cpu(nest.target)) return tw_gpu_space(&nest, usual);
+    if (!tw_target_is_cpu(nest.target)) return tw_gpu_space(&nest, symbols, usual);
     tw_convolution c;
-    if (usual->strategy == TW_STRATEGY_CONTRACT && tw_prefer_convolution(&nest, &c, (int[TW_KNOB_COUNT]){0}))
-        return tw_convolution_space(&c);
+    if (usual->knobs[TW_KNOB_PANELS] == TW_WINDOWED && tw_match_convolution(&nest, &c)) return tw_convolution_space(&c);
     return tw_cpu_space(&nest, symbols, usual->strategy);
+}
+
+double tw_estimate_cycles(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                          const int64_t *symbols, const tw_schedule *schedule) {
+    if (schedule->tiling.size_count) return 0;
+    const tw_schedule whole = tw_complete_schedule(ctx, dispatch, options, schedule);
+    const tw_schedule_space space = tw_space_of(ctx, dispatch, options, symbols, &whole);
+    return space.cost(&space, whole.knobs);
 }

@@ -5,7 +5,7 @@
 #include "lower/nest/lowered.h"
 #include "schedule/space.h"
 
-/* From the target's record and a small cost model. `tiling` may be NULL. tw_lower never refuses the result. */
+/* From the target's record and the cost model. `tiling` may be NULL. tw_lower never refuses the result. */
 tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                                 const tw_tiling *tiling);
 
@@ -26,6 +26,9 @@ tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, c
  * it follows from the sizes and the device alone; on a GPU it lies around `usual`. */
 tw_schedule_space tw_space_of(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                               const int64_t *symbols, const tw_schedule *usual);
+/* By the cost model; 0 for a schedule with tile sizes, which that does not cover. */
+double tw_estimate_cycles(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
+                          const int64_t *symbols, const tw_schedule *schedule);
 
 /* Variants. A dispatch with symbols is compiled for classes of their values, so a few compiles serve every shape. */
 

@@ -1,5 +1,9 @@
 /* The schedules worth trying on a GPU. Its tiles are nearly all powers of two, and the default already reflects the
  * sizes and the device's limits, so the choices lie around that. */
+#include "lower/attention/gpu.h"
+#include "lower/contract/gpu.h"
+#include "lower/map/map.h"
+#include "lower/reduce/rows.h"
 #include "lower/spaces.h"
 
 #include <stdlib.h>
@@ -74,27 +78,24 @@ static bool mend(const tw_schedule_space *space, int *knobs) {
     return true;
 }
 
-/* Loads for each product in a tile of the given pair of knobs. */
-static double traffic(const int *pair) { return 1.0 / (double)tw_max(pair[0], 1) + 1.0 / (double)tw_max(pair[1], 1); }
-
-static double cost(const tw_schedule_space *space, const int *knobs) {
-    if (space->base.strategy < TW_STRATEGY_CONTRACT) return 1;
-    const tw_target *target = space->facts;
-    const double of_blocks = traffic(knobs + TW_KNOB_BLOCK_ROWS),
-                 of_steps = 8.0 / (double)tw_max(knobs[TW_KNOB_STEP], 1);
-    if (knobs[TW_KNOB_MATRIX]) {
-        /* A warpgroup's instruction reads local memory itself, and runs about half as fast again. */
-        const double of_warps = knobs[TW_KNOB_MATRIX] > 1 ? 1 : 1.5 + 8 * traffic(knobs + TW_KNOB_SUBGROUP_ROWS);
-        return (1 + 32 * of_blocks + of_steps) * of_warps / 16;
-    }
-    const int *tile = knobs + TW_KNOB_THREAD_ROWS;
-    const bool spills = (int64_t)tile[0] * tile[1] + tw_min(tile[0], tile[1]) + 1 > target->registers;
-    return (1 + traffic(tile) / 2 + 8 * of_blocks * (space->base.strategy == TW_STRATEGY_CONTRACT) + of_steps) *
-           (spills ? 2 : 1);
+static tw_problem problem_of(const tw_nest *nest, const int64_t *symbols, const tw_schedule *usual) {
+    tw_gpu_product product = {.form.type = TW_F32};
+    tw_gpu_chain chain = {.form.type = TW_F32};
+    const tw_strategy strategy = usual->strategy;
+    if (strategy == TW_STRATEGY_CONTRACT) tw_prepare_gpu_product(nest, usual->knobs, false, &product);
+    if (strategy == TW_STRATEGY_ATTENTION) tw_prepare_gpu_chain(nest, usual->knobs, &chain);
+    const tw_tile_plan plan = strategy == TW_STRATEGY_MAP        ? tw_analyse_map_view(nest).plan
+                              : strategy == TW_STRATEGY_REDUCE   ? tw_analyse_rows(nest).plan
+                              : strategy == TW_STRATEGY_CONTRACT ? product.product.plan
+                                                                 : chain.chain.plan;
+    tw_problem problem = tw_problem_of(nest, strategy, &plan, symbols);
+    problem.size = tw_type_size(strategy == TW_STRATEGY_CONTRACT ? product.form.type : chain.form.type);
+    return problem;
 }
 
-tw_schedule_space tw_gpu_space(const tw_nest *nest, const tw_schedule *usual) {
-    tw_schedule_space space = {*usual, .mend = mend, .cost = cost, .facts = nest->target};
+tw_schedule_space tw_gpu_space(const tw_nest *nest, const int64_t *symbols, const tw_schedule *usual) {
+    const tw_problem problem = problem_of(nest, symbols, usual);
+    tw_schedule_space space = {*usual, .mend = mend, .cost = tw_problem_cost, .facts = TW_COPY(nest->ctx, &problem, 1)};
     for (tw_knob k = 0; k < TW_KNOB_COUNT; k++) space.choices[k] = choices_for(nest, usual, k);
     return space;
 }

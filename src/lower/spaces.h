@@ -6,6 +6,6 @@
 #include "schedule/space.h"
 
 tw_schedule_space tw_cpu_space(const tw_nest *nest, const int64_t *symbols, tw_strategy strategy);
-tw_schedule_space tw_gpu_space(const tw_nest *nest, const tw_schedule *usual);
+tw_schedule_space tw_gpu_space(const tw_nest *nest, const int64_t *symbols, const tw_schedule *usual);
 
 #endif

@@ -1,5 +1,9 @@
 #include "schedule/space.h"
 
+#include "schedule/cost.h"
+
+double tw_problem_cost(const tw_schedule_space *space, const int *knobs) { return tw_cycles(space->facts, knobs); }
+
 void tw_add_choice(tw_context *ctx, tw_choices *choices, int64_t value) {
     value = tw_min(value, TW_MAX_KNOB);
     TW_EACH (known, *choices)

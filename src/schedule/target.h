@@ -17,6 +17,21 @@ typedef struct tw_matrix_instruction tw_matrix_instruction;
 typedef struct tw_async_copy tw_async_copy;
 typedef struct tw_copy_engine tw_copy_engine;
 
+/* What things cost, in cycles of one unit. A CPU's are for a vector, and a GPU's for four bytes. */
+typedef struct {
+    double products[3];    /* a multiplication and its addition, at each tw_matrix_level */
+    double latency;        /* of that addition */
+    double load;           /* of a factor for the products, from L1 or local memory */
+    double gather;         /* the same through a table of offsets, */
+    double gather_latency; /* and the latency then */
+    double turn;           /* of a loop */
+    double near, far;      /* bringing a factor from L2, and from beyond */
+    double pack;           /* writing it to a panel, or a result from one */
+    double pad;            /* writing an image to a panel, with its padding */
+    double byte;           /* to or from memory, while all units do that */
+    double workgroup;      /* starting one */
+} tw_costs;
+
 typedef struct {
     int units;               /* workgroups that run side by side: multiprocessors, or a CPU's threads */
     int max_threads;         /* in a workgroup. 1 is a CPU: wide vectors, and local memory that is a cache panel */
@@ -27,6 +42,7 @@ typedef struct {
     int64_t cache_bytes[3];  /* L1 and L2 of one unit, and the shared last level; 0 where there is none */
     int max_parameter_bytes; /* of one launch */
     unsigned abilities;      /* tw_ability bits */
+    const tw_costs *costs;
 
     /* Of a GPU. */
     int bank_bytes;           /* that local memory delivers at once, from all its banks */

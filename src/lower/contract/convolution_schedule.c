@@ -1,4 +1,4 @@
-/* A model of a convolution's time on a CPU. It gives the default schedule, and ranks the tuner's. */
+/* A convolution's default schedule on a CPU, and the tuner's space for it. */
 #include "lower/contract/convolution.h"
 
 #include <math.h>
@@ -56,27 +56,16 @@ static double turns(const tw_convolution *c, band_sizes band, const int *knobs) 
     return ceil(band.count * (double)shares / c->nest->target->units);
 }
 
-/* In products of vectors. */
-static double time_of(const tw_convolution *c, band_sizes band, const int *knobs) {
-    /* For each vector: a filter's arrival, the image's copy, and the results' way out. */
-    enum { FETCH = 6, COPY = 30, FINISH = 16, START = 1000, ENOUGH_SUMS = 11, LOOP = 2 };
-    const int lanes = knobs[TW_KNOB_VECTOR], height = knobs[TW_KNOB_THREAD_ROWS],
-              width = knobs[TW_KNOB_THREAD_COLUMNS] / lanes;
-    const double tile = fmax(height * width, ENOUGH_SUMS) + 0.4 * height + 0.25 * width + LOOP;
-    const double block =
-        (double)tw_volume_estimate(c->depths) * ((double)tw_ceil_div(band.pixels, height) * tile + FETCH * width) +
-        (double)(FINISH * tw_round_up(band.pixels, lanes) * width);
-    const double blocks = (double)knobs[TW_KNOB_BLOCK_COLUMNS] / knobs[TW_KNOB_THREAD_COLUMNS];
-    return turns(c, band, knobs) * (blocks * block + COPY * band.copied / lanes + START);
-}
-
-/* A step of the packed filter stays in L1 while the band's tiles pass over it. */
-static int best_step(const tw_convolution *c, const int *knobs) {
-    enum { LEAST_L1 = 32 << 10 };
-    const int64_t room = tw_max(c->nest->target->cache_bytes[0], LEAST_L1) * 3 / 4;
-    const int64_t most = room / (knobs[TW_KNOB_THREAD_COLUMNS] * (int64_t)sizeof(float)),
-                  depth = tw_volume_estimate(c->depths);
-    return (int)tw_ceil_div(depth, tw_max((depth + most * 3 / 4) / most, 1));
+static tw_problem problem_of(const tw_convolution *c, band_sizes band) {
+    const tw_target *target = c->nest->target;
+    return (tw_problem){target,
+                        TW_STRATEGY_CONTRACT,
+                        (int64_t)fmin(band.count, (double)TW_MAX_SIZE),
+                        band.pixels,
+                        tw_volume_estimate(c->features),
+                        tw_volume_estimate(c->depths),
+                        .units = target->units,
+                        .image = band.copied};
 }
 
 static int highest_tile(const tw_target *target, int width) { return (target->registers - width - 1) / width; }
@@ -99,12 +88,15 @@ static void try_tile(search *s, band_sizes band, int height, int width) {
                                 [TW_KNOB_VECTOR] = target->vector_lanes,
                                 [TW_KNOB_PANELS] = TW_WINDOWED};
     if (local_bytes(s->c, band, knobs) > (double)tw_cache_room(target) / 2) return;
-    const int64_t blocks = tw_ceil_div(tw_volume_estimate(s->c->features), columns);
+    const tw_problem problem = problem_of(s->c, band);
+    const int64_t blocks = tw_ceil_div(problem.columns, columns);
     for (int64_t shares = 1; shares <= tw_min(blocks, target->units); shares++) {
         knobs[TW_KNOB_BLOCK_COLUMNS] = (int)tw_min(tw_ceil_div(blocks, shares), TW_MAX_KNOB / columns) * columns;
-        const double time = time_of(s->c, band, knobs);
+        knobs[TW_KNOB_STEP] = knobs[TW_KNOB_RUN] = 0;
+        const double time = tw_cycles(&problem, knobs);
         if (s->least && time >= s->least) continue;
         s->least = time;
+        knobs[TW_KNOB_STEP] = tw_filter_step(&problem, knobs);
         knobs[TW_KNOB_RUN] = (int)fmin(fmin(turns(s->c, band, knobs), band.count), MOST_IN_A_ROW);
         memcpy(s->knobs, knobs, sizeof knobs);
     }
@@ -122,7 +114,6 @@ bool tw_choose_convolution(const tw_convolution *c, int *knobs) {
                 try_tile(&s, sizes, height, width);
     }
     if (!s.least) return false;
-    knobs[TW_KNOB_STEP] = best_step(c, knobs);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(c->nest) && !c->is_turned;
     return true;
 }
@@ -153,9 +144,8 @@ static bool mend(const tw_schedule_space *space, int *knobs) {
 
 static double cost(const tw_schedule_space *space, const int *knobs) {
     const tw_convolution *c = space->facts;
-    const double step_loss = 0.04 * fabs(log2((double)knobs[TW_KNOB_STEP] / best_step(c, knobs)));
-    return time_of(c, measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS])), knobs) *
-           (1 + step_loss + 0.03 / knobs[TW_KNOB_RUN]);
+    const tw_problem problem = problem_of(c, measure_band(c, tw_band_within(c, knobs[TW_KNOB_BLOCK_ROWS])));
+    return tw_cycles(&problem, knobs);
 }
 
 /* Powers of two times `least`, and the values halfway between them, until one reaches `most`. */

@@ -4,6 +4,7 @@
 
 #include "lower/contract/product.h"
 
+tw_problem tw_cpu_product_problem(const tw_nest *nest, const tw_product *p, int lanes, const int64_t *symbols);
 bool tw_cpu_product_pays(const tw_nest *nest);
 void tw_choose_cpu_product(const tw_nest *nest, int *knobs);
 void tw_lower_cpu_product(const tw_nest *nest, const int *knobs);

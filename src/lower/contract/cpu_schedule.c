@@ -1,6 +1,11 @@
 /* The default schedule of a contraction on a CPU. */
 #include "lower/contract/cpu.h"
 
+#include <math.h>
+#include <string.h>
+
+enum { PANEL_VECTORS = 8 }; /* in a line of an operand that is as good as a panel where it lies */
+
 static bool is_plain(tw_context *ctx, const tw_scalar *operand, const tw_ix *var) {
     return operand->kind == TW_SCALAR_LOAD && !operand->index[0]->has_opaque &&
            tw_stride_estimate(ctx, operand->index[0], var) == 1;
@@ -58,8 +63,17 @@ int tw_product_units(const tw_nest *nest, const tw_product *p) {
                                                                 : (int)tw_max((int64_t)work / WORTH_A_UNIT, 1);
 }
 
-static int64_t main_columns(const tw_nest *nest, const tw_product *p, int lanes) {
-    return tw_size_estimate(p->column) - tw_stray_columns(nest, p, lanes);
+tw_problem tw_cpu_product_problem(const tw_nest *nest, const tw_product *p, int lanes, const int64_t *symbols) {
+    tw_problem problem = tw_problem_of(nest, TW_STRATEGY_CONTRACT, &p->plan, symbols);
+    problem.columns -= tw_stray_columns(nest, p, lanes);
+    if (p->multiply == TW_OP_DOT_PAIRS) problem.depth = tw_ceil_div(problem.depth, 2);
+    problem.size = tw_type_size(p->type);
+    problem.units = tw_product_units(nest, p);
+    problem.is_right_constant = tw_right_is_constant(nest, p);
+    problem.is_right_scattered =
+        !tw_can_read_right_in_place(nest->ctx, p, lanes) ||
+        tw_stride_estimate(nest->ctx, p->right->index[0], p->depth) > PANEL_VECTORS * (int64_t)lanes;
+    return problem;
 }
 
 /* Fewer rows than this are a matrix-vector product, which is better off reading the large operand once, in place. */
@@ -74,70 +88,54 @@ bool tw_cpu_product_pays(const tw_nest *nest) {
     return p.row->extent->hi >= fewest_rows && p.column->extent->hi >= FEWEST_COLUMNS;
 }
 
-/* The register tile that wastes least: on ragged edges, and on loads for each product. */
-static void choose_tile(const tw_nest *nest, const tw_product *p, int lanes, int *knobs) {
-    const int registers = nest->target->registers / (tw_type_size(p->type) / 4);
-    const int64_t rows = tw_size_estimate(p->row), vectors = tw_ceil_div(main_columns(nest, p, lanes), lanes);
-    double least = 0;
+/* Keeps `tried` in `knobs` if it takes less than *least cycles. Rounding decides no tie. */
+static void keep_faster(const tw_problem *p, const int *tried, int *knobs, double *least) {
+    const double cycles = tw_cycles(p, tried);
+    if (cycles >= *least * (1 - 0x1p-40)) return;
+    *least = cycles;
+    memcpy(knobs, tried, TW_KNOB_COUNT * sizeof *knobs);
+}
+
+static void choose_tile(const tw_problem *p, int *knobs) {
+    const int lanes = knobs[TW_KNOB_VECTOR], registers = p->target->registers / (p->size / 4);
+    const int64_t vectors = tw_ceil_div(p->columns, lanes);
     /* Five vectors are no faster than four, except that they spare short rows a last run of only one. */
-    const bool has_lone_vector = tw_ix_is_const(p->column->extent) && vectors < 16 && vectors % 4 == 1 && vectors % 3;
-    const int widest = has_lone_vector && registers >= 32 ? 5 : 4;
-    for (int width = (int)tw_min(vectors, widest); width >= 1; width--)
-        for (int height = (int)tw_min(tw_min((registers - width - 1) / width, rows), 8); height >= 1; height--) {
-            const int64_t runs = tw_ceil_div(vectors, width),
-                          wide = tw_ix_is_const(p->column->extent) ? vectors : runs * width;
-            const double per_tile_row = (double)tw_max(wide * height, 8 * runs) + 0.25 * (double)(wide + runs * height);
-            const double cost = (double)tw_ceil_div(rows, height) * per_tile_row;
-            if (least && cost >= least) continue;
-            least = cost;
-            knobs[TW_KNOB_THREAD_ROWS] = height;
-            knobs[TW_KNOB_THREAD_COLUMNS] = width * lanes;
+    const bool has_lone_vector = !p->has_dynamic_columns && vectors < 16 && vectors % 4 == 1 && vectors % 3;
+    int tried[TW_KNOB_COUNT] = {[TW_KNOB_VECTOR] = lanes};
+    double least = INFINITY;
+    for (int width = (int)tw_min(vectors, has_lone_vector && registers >= 32 ? 5 : 4); width >= 1; width--)
+        for (int height = (int)tw_min(tw_min((registers - width - 1) / width, p->rows), 8); height >= 1; height--) {
+            tried[TW_KNOB_THREAD_ROWS] = height;
+            tried[TW_KNOB_THREAD_COLUMNS] = width * lanes;
+            keep_faster(p, tried, knobs, &least);
         }
 }
 
-/* The busiest unit's time, in register tiles, when `count` things of `each` tiles are shared out evenly. */
-static double busiest(double count, double each, int units) {
-    return (double)tw_ceil_div((int64_t)count, units) * each;
-}
-
-/* Cuts rows and columns into blocks. Each cut of the rows packs the right operand again, and each cut of the columns
- * reads the left one again, which costs little while that stays in L2. */
-static void choose_block(const tw_nest *nest, const tw_product *p, bool packs_right, int *knobs) {
-    const tw_target *target = nest->target;
-    const int64_t size = tw_type_size(p->type), step = knobs[TW_KNOB_STEP], room = tw_cache_room(target);
+/* Cuts rows and columns into blocks whose panels fit. */
+static void choose_block(const tw_problem *p, bool has_partial, int *knobs) {
+    const int64_t size = p->size, step = knobs[TW_KNOB_STEP], room = tw_cache_room(p->target);
     const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
-    const int64_t row_tiles = tw_ceil_div(tw_size_estimate(p->row), height),
-                  runs = tw_ceil_div(main_columns(nest, p, knobs[TW_KNOB_VECTOR]), width);
-    const double batches = (double)tw_size_estimate(p->batch) * (double)tw_max(knobs[TW_KNOB_SPLIT], 1);
-    const bool has_partial = p->depth->extent->hi > step;
-    double least = 0;
+    const int64_t row_tiles = tw_ceil_div(p->rows, height), runs = tw_ceil_div(p->columns, width);
+    int tried[TW_KNOB_COUNT];
+    memcpy(tried, knobs, sizeof tried);
+    double least = INFINITY;
     for (int64_t across = 1; across <= tw_max(tw_min(runs, room / 2 / (step * width * size)), 1); across++)
         for (int64_t cuts = 1; cuts <= row_tiles; cuts += 1 + cuts / 4) {
             const int64_t down = tw_ceil_div(row_tiles, cuts), rows = down * height, columns = across * width;
             const int64_t bytes =
                 ((step + 32) * (columns + 20) + (has_partial ? rows * (columns + width) : 0) + height * width + 512) *
                 size;
-            if (down > 1 && (bytes > target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room))) continue;
-            const int64_t blocks = tw_ceil_div(runs, across);
-            const bool left_stays =
-                (tw_capped_product(rows, tw_size_estimate(p->depth)) + 2 * columns * step) * size <= room * 3 / 4;
-            const double left_cost = knobs[TW_KNOB_PANELS] & TW_LEFT ? 8 : left_stays ? 3 : 4;
-            const double each = (double)row_tiles / (double)cuts * (double)runs / (double)blocks;
-            /* The last block of columns may be short, which leaves one unit with up to that much more. */
-            const double uneven = blocks > 1 && runs % across ? (double)(down * (across * blocks - runs)) / 2 : 0;
-            const double cost = (busiest(batches * (double)(blocks * cuts), each, tw_product_units(nest, p)) + uneven) *
-                                (1 + (packs_right ? 16.0 : 4.0) / (double)rows + left_cost / (double)columns +
-                                 (rows <= 256 && !packs_right ? 0.02 : 0.002) * (double)across);
-            if (least && cost >= least) continue;
-            least = cost;
-            knobs[TW_KNOB_BLOCK_ROWS] = (int)rows;
-            knobs[TW_KNOB_BLOCK_COLUMNS] = (int)columns;
+            if (down > 1 && (bytes > p->target->local_bytes || rows > 1 << 14 || (has_partial && bytes > room)))
+                continue;
+            tried[TW_KNOB_BLOCK_ROWS] = (int)rows;
+            tried[TW_KNOB_BLOCK_COLUMNS] = (int)columns;
+            keep_faster(p, tried, knobs, &least);
         }
     /* A workgroup takes items in a row so that it can fetch ahead, but there stay enough workgroups to even out delays.
      */
-    const double items = batches * (double)tw_ceil_div(runs * width, knobs[TW_KNOB_BLOCK_COLUMNS]);
-    const double work =
-        (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * (double)tw_size_estimate(p->depth);
+    const double items = (double)p->batches * (double)tw_max(knobs[TW_KNOB_SPLIT], 1) *
+                         (double)tw_ceil_div(runs * width, knobs[TW_KNOB_BLOCK_COLUMNS]);
+    const double work = (double)knobs[TW_KNOB_BLOCK_ROWS] * knobs[TW_KNOB_BLOCK_COLUMNS] * (double)p->depth;
     const double wanted = (double)(1 << 26) / (work + 4096);
     knobs[TW_KNOB_RUN] = (int)tw_max((int64_t)(wanted < items ? wanted : items), 1);
 }
@@ -165,17 +163,17 @@ void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
     tw_context *ctx = nest->ctx;
     const tw_product p = tw_analyse_product(nest);
     const int lanes = (int)tw_max(tw_lanes_for(nest->target, p.column->extent), 4), units = nest->target->units;
-    const int64_t depth = tw_size_estimate(p.depth), narrow = 8 * (int64_t)lanes;
+    const int64_t depth = tw_size_estimate(p.depth), narrow = PANEL_VECTORS * (int64_t)lanes;
     knobs[TW_KNOB_VECTOR] = lanes;
-    choose_tile(nest, &p, lanes, knobs);
+    const tw_problem problem = tw_cpu_product_problem(nest, &p, lanes, NULL);
+    choose_tile(&problem, knobs);
     if (depth >= LONG_SUM && tw_volume_estimate(nest->loops) <= 16384 * (int64_t)units && tw_can_split(nest))
         knobs[TW_KNOB_SPLIT] = (int)tw_min(4 * (int64_t)units, depth / 2048);
 
     /* In place, an operand must be narrow enough to be a panel already, or be read too few times to repay a copy. */
-    const bool is_constant = tw_right_is_constant(nest, &p);
-    const bool right_in_place = tw_can_read_right_in_place(ctx, &p, lanes) && !is_constant &&
-                                (tw_stride_estimate(ctx, p.right->index[0], p.depth) <= narrow ||
-                                 (tw_size_estimate(p.row) <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
+    const bool right_in_place =
+        tw_can_read_right_in_place(ctx, &p, lanes) && !problem.is_right_constant &&
+        (!problem.is_right_scattered || (problem.rows <= knobs[TW_KNOB_THREAD_ROWS] && depth <= 256));
     const bool left_is_panel =
         is_plain(ctx, p.left, p.row) && tw_stride_estimate(ctx, p.left->index[0], p.depth) <= narrow;
     knobs[TW_KNOB_PANELS] =
@@ -183,5 +181,5 @@ void tw_choose_cpu_product(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_STEP] = choose_step(nest, &p, knobs, left_is_panel);
     knobs[TW_KNOB_STREAM] = tw_wants_streaming(nest) && tw_ix_divisor(p.column->extent) % 16 == 0 &&
                             knobs[TW_KNOB_THREAD_COLUMNS] % 16 == 0;
-    choose_block(nest, &p, !right_in_place && !is_constant, knobs);
+    choose_block(&problem, p.depth->extent->hi > knobs[TW_KNOB_STEP], knobs);
 }

@@ -1,7 +1,6 @@
 /* Default schedules of the GPU contraction. Each choice leaves alone a knob that is already set, and suits it. */
 #include "lower/contract/gpu.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { USUAL_GROUP = 8, SHORTEST_PART = 1024 };
@@ -10,8 +9,7 @@ typedef struct {
     const tw_nest *nest;
     int *knobs;
     tw_gpu_product g;
-    int64_t batches, extents[2], depth;
-    int size;          /* of a staged element */
+    tw_problem sizes;
     int epilogue_cost; /* of one element */
 } problem;
 
@@ -19,16 +17,15 @@ static const char *describe(const tw_nest *nest, int *knobs, problem *p) {
     *p = (problem){nest, knobs};
     const char *reason = tw_prepare_gpu_product(nest, knobs, false, &p->g);
     const tw_product *product = &p->g.product;
-    p->batches = tw_size_estimate(product->batch);
+    p->sizes = tw_problem_of(nest, TW_STRATEGY_CONTRACT, &product->plan, NULL);
+    p->sizes.size = tw_type_size(p->g.form.type);
     TW_EACH (number, nest->grid)
-        p->batches = tw_min(p->batches, INT32_MAX) * tw_min(tw_size_estimate(*number), INT32_MAX);
-    p->extents[0] = tw_size_estimate(product->row);
-    p->extents[1] = tw_size_estimate(product->column);
-    p->depth = tw_size_estimate(product->depth);
-    p->size = tw_type_size(p->g.form.type);
+        p->sizes.batches = tw_min(p->sizes.batches, INT32_MAX) * tw_min(tw_size_estimate(*number), INT32_MAX);
     TW_EACH (output, product->outputs) p->epilogue_cost += tw_scalar_cost(nest->ctx, output->element.value);
     return reason;
 }
+
+static int64_t extent(const problem *p, int side) { return side ? p->sizes.columns : p->sizes.rows; }
 
 static bool has_register_copy(const problem *p) {
     return p->g.sides[0].copy.kind == TW_COPY_REGISTERS || p->g.sides[1].copy.kind == TW_COPY_REGISTERS;
@@ -37,8 +34,8 @@ static bool has_register_copy(const problem *p) {
 static bool stores_slowly(const problem *p) { return tw_result_vector(p->nest->ctx, &p->g.product) == 1; }
 
 static double block_count(const problem *p, const int *block) {
-    return (double)p->batches * (double)tw_ceil_div(p->extents[0], block[0]) *
-           (double)tw_ceil_div(p->extents[1], block[1]);
+    return (double)p->sizes.batches * (double)tw_ceil_div(p->sizes.rows, block[0]) *
+           (double)tw_ceil_div(p->sizes.columns, block[1]);
 }
 
 /* As many parts as fill the device in one wave. */
@@ -46,28 +43,26 @@ static int parts_for(const problem *p, const int *block) {
     const double blocks = block_count(p, block), units = p->nest->target->units;
     const int resident = tw_has_producer(p->g.sides) ? 1 : 2;
     if (2 * blocks > units || p->nest->is_tiled || p->knobs[TW_KNOB_PREPACK]) return 1;
-    return (int)tw_max(tw_min((int64_t)(resident * units / blocks), p->depth / SHORTEST_PART), 1);
+    return (int)tw_max(tw_min((int64_t)(resident * units / blocks), p->sizes.depth / SHORTEST_PART), 1);
 }
 
-/* The busiest unit's products, weighted by the loads that each needs, and a price for the merge of a split. */
 static double block_time(const problem *p, const int *block) {
-    enum { LOAD_COST = 32, MERGE_DEPTH = 256 };
-    const int parts = parts_for(p, block);
-    const double waves = ceil(block_count(p, block) * parts / p->nest->target->units);
-    return waves * block[0] * block[1] * (1 + LOAD_COST * (1.0 / block[0] + 1.0 / block[1])) *
-           ((double)p->depth / parts + (parts > 1) * MERGE_DEPTH);
+    return tw_cycles(
+        &p->sizes,
+        (int[TW_KNOB_COUNT]){
+            block[0], block[1], [TW_KNOB_SPLIT] = parts_for(p, block), [TW_KNOB_MATRIX] = p->knobs[TW_KNOB_MATRIX]});
 }
 
 /* The largest blocks leave no room for a second workgroup, whose products would hide the epilogue and slow copies. */
 static int64_t largest_area(const problem *p) {
     const tw_target *target = p->nest->target;
     if (!p->g.form.instruction)
-        return tw_min(p->size > 4 || p->epilogue_cost > 64 ? 64 * 64 : 128 * 128,
-                      (p->size > 4 ? 16 : 64) * (int64_t)target->max_threads);
+        return tw_min(p->sizes.size > 4 || p->epilogue_cost > 64 ? 64 * 64 : 128 * 128,
+                      (p->sizes.size > 4 ? 16 : 64) * (int64_t)target->max_threads);
     if (tw_type_size(p->g.product.type) > 4) return 64 * 128;
     /* A producer that cannot give its registers away leaves the others too few for more. */
     if (tw_has_producer(p->g.sides) && (!tw_is_async(&p->g.form) || stores_slowly(p))) return 128 * 128;
-    const bool is_long = p->depth >= 32 * (32 + (int64_t)p->epilogue_cost);
+    const bool is_long = p->sizes.depth >= 32 * (32 + (int64_t)p->epilogue_cost);
     return is_long && !has_register_copy(p) && target->local_bytes >= 96 << 10 ? 128 * 256 : 128 * 128;
 }
 
@@ -75,7 +70,7 @@ static void choose_block(const problem *p) {
     const int level = p->knobs[TW_KNOB_MATRIX];
     int *block = p->knobs + TW_KNOB_BLOCK_ROWS, least[2], most[2], best[2];
     for (int i = 0; i < 2; i++) {
-        least[i] = level == TW_MATRIX_WARPGROUP ? 64 : tw_power_of_two_from(p->extents[i], 16, 64);
+        least[i] = level == TW_MATRIX_WARPGROUP ? 64 : tw_power_of_two_from(extent(p, i), 16, 64);
         most[i] = level == TW_MATRIX_NONE || (level == TW_MATRIX_WARPGROUP && !i) ? 128 : 256;
         best[i] = block[i] ? block[i] : least[i];
     }
@@ -111,12 +106,12 @@ static int64_t choose_parts(const problem *p) {
     /* Twice the sums in a thread make fewer reads of local memory, if copies and the epilogue leave it the registers.
      */
     int *each = p->knobs + TW_KNOB_THREAD_ROWS;
-    if (!p->g.form.instruction && area == 128 * 128 && block[0] == 128 && !each[0] && !each[1] && p->size == 4 &&
+    if (!p->g.form.instruction && area == 128 * 128 && block[0] == 128 && !each[0] && !each[1] && p->sizes.size == 4 &&
         p->epilogue_cost <= 16 && p->g.sides[0].copy.vector == 4 && p->g.sides[1].copy.vector == 4 &&
         !has_register_copy(p))
         each[1] = 16;
     if (p->knobs[TW_KNOB_MATRIX] == TW_MATRIX_NONE)
-        return divide_block(block, each, 2, 8, (int)tw_min(p->size > 4 ? 256 : 128, target->max_threads));
+        return divide_block(block, each, 2, 8, (int)tw_min(p->sizes.size > 4 ? 256 : 128, target->max_threads));
     if (p->knobs[TW_KNOB_MATRIX] == TW_MATRIX_WARP)
         return target->subgroup_size *
                divide_block(block, warp, TW_STRIP_ROWS, 256 / tw_type_size(p->g.product.type),
@@ -145,7 +140,7 @@ static int64_t copy_load(const problem *p, int step, int64_t threads) {
     int64_t accesses = 0;
     for (int i = 0; i < 2; i++) {
         const tw_copy_plan *copy = &p->g.sides[i].copy;
-        const int words = copy->kind == TW_COPY_ASYNC ? 1 : (int)tw_ceil_div((int64_t)copy->vector * p->size, 4);
+        const int words = copy->kind == TW_COPY_ASYNC ? 1 : (int)tw_ceil_div((int64_t)copy->vector * p->sizes.size, 4);
         accesses += (int64_t)p->knobs[TW_KNOB_BLOCK_ROWS + i] * step * words / copy->vector;
     }
     return accesses / threads;
@@ -157,7 +152,7 @@ static void choose_producer_ring(const problem *p, int64_t threads) {
     const tw_dot_form *form = &p->g.form;
     int *knobs = p->knobs, *stages = knobs + TW_KNOB_STAGES;
     const bool is_step_open = !knobs[TW_KNOB_STEP];
-    if (is_step_open) knobs[TW_KNOB_STEP] = target->bank_bytes / p->size;
+    if (is_step_open) knobs[TW_KNOB_STEP] = target->bank_bytes / p->sizes.size;
     if (*stages) return;
     const bool pairs = tw_is_async(form) && threads == tw_team_size(form->instruction->family) &&
                        block_count(p, knobs + TW_KNOB_BLOCK_ROWS) > target->units;
@@ -178,8 +173,9 @@ static void choose_ring(const problem *p, int64_t threads) {
                                                                                        : target->local_bytes;
     const int least = tw_slice_depth(m), fewest_stages = *stages ? *stages : is_async ? 3 : 2;
     if (!*step) {
-        const int longest = (!m->instruction ? 64 : rows + columns <= 96 ? 256 : 128) / p->size;
-        *step = tw_power_of_two_from(p->nest->step ? tw_min(p->nest->step, p->depth) : p->depth, least, longest);
+        const int longest = (!m->instruction ? 64 : rows + columns <= 96 ? 256 : 128) / p->sizes.size;
+        *step = tw_power_of_two_from(p->nest->step ? tw_min(p->nest->step, p->sizes.depth) : p->sizes.depth, least,
+                                     longest);
         while (*step > least && (ring_bytes(p, *step, fewest_stages) > room ||
                                  copy_load(p, *step, threads) > MOST_IN_FLIGHT / (m->instruction ? 1 : 2)))
             *step /= 2;
@@ -210,7 +206,7 @@ static bool pays_to_pack_channels(const problem *p) {
     enum { LEAST_USES = 64 };
     int knobs[TW_KNOB_COUNT] = {[TW_KNOB_MATRIX] = p->knobs[TW_KNOB_MATRIX], [TW_KNOB_PREPACK] = TW_WINDOWED};
     problem turned;
-    return tw_min(p->extents[0], p->extents[1]) >= LEAST_USES && !describe(p->nest, knobs, &turned) &&
+    return tw_min(p->sizes.rows, p->sizes.columns) >= LEAST_USES && !describe(p->nest, knobs, &turned) &&
            !is_copied_slowly(&turned, 0) && !is_copied_slowly(&turned, 1);
 }
 
@@ -218,17 +214,17 @@ static bool pays_to_pack_channels(const problem *p) {
  * its elements, as a convolution's input does, is never written out in full. */
 static int what_to_pack(const problem *p) {
     enum { LEAST_USES = 1024 };
-    const double least_products = 0x1p31, lines = (double)p->batches * (double)p->depth;
+    const double least_products = 0x1p31, lines = (double)p->sizes.batches * (double)p->sizes.depth;
     int bits = 0;
     if (!p->g.form.instruction || p->nest->is_tiled || p->nest->grid.count ||
-        lines * (double)p->extents[0] * (double)p->extents[1] < least_products)
+        lines * (double)p->sizes.rows * (double)p->sizes.columns < least_products)
         return 0;
     for (int i = 0; i < 2; i++) {
         if (!is_copied_slowly(p, i)) continue;
         const tw_scalar *load = tw_main_load(p->nest->ctx, p->g.sides[i].factor.value);
-        const bool repeats = !load || 2 * tw_footprint(load) < lines * (double)p->extents[i];
+        const bool repeats = !load || 2 * tw_footprint(load) < lines * (double)extent(p, i);
         if (repeats && pays_to_pack_channels(p)) return TW_WINDOWED;
-        if (!repeats && p->extents[!i] >= LEAST_USES) bits |= TW_LEFT << i;
+        if (!repeats && extent(p, !i) >= LEAST_USES) bits |= TW_LEFT << i;
     }
     return bits;
 }
@@ -242,14 +238,14 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, tw_copie
     knobs[TW_KNOB_MATRIX] = (int)level;
     knobs[TW_KNOB_COPY] = (int)copier;
     if (describe(nest, knobs, &p)) return false;
-    if ((copier || level == TW_MATRIX_WARPGROUP) && tw_min(p.extents[0], p.extents[1]) < FEWEST_FOR_PRODUCER)
+    if ((copier || level == TW_MATRIX_WARPGROUP) && tw_min(p.sizes.rows, p.sizes.columns) < FEWEST_FOR_PRODUCER)
         return false;
     knobs[TW_KNOB_PREPACK] = what_to_pack(&p);
     if (knobs[TW_KNOB_PREPACK]) describe(nest, knobs, &p);
     choose_sizes(&p);
     const int *block = knobs + TW_KNOB_BLOCK_ROWS;
     knobs[TW_KNOB_SPLIT] = tw_can_split(nest) ? parts_for(&p, block) : 0;
-    knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.batches * nest->target->units
+    knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.sizes.batches * nest->target->units
                                ? USUAL_GROUP * (block[1] > block[0] ? 2 : 1)
                                : 1;
     return !copier ||

@@ -69,6 +69,32 @@ bool tw_wants_streaming(const tw_nest *nest) {
                                                    tw_type_size(nest->outputs.items[0].buffer->type));
 }
 
-int64_t tw_cache_room(const tw_target *target) {
-    return tw_min(tw_max(target->cache_bytes[1], 1 << 18), target->local_bytes);
+static int64_t leaf_value(const tw_ix *leaf, void *symbols) {
+    return leaf->kind == TW_IX_SYMBOL ? tw_ix_value(leaf, symbols) : tw_ix_estimate(leaf);
+}
+
+tw_problem tw_problem_of(const tw_nest *nest, tw_strategy strategy, const tw_tile_plan *plan, const int64_t *symbols) {
+    int64_t extents[TW_MAX_AXES] = {1, 1, 1, 1, 1};
+    for (int i = 0; i < plan->axis_count; i++) {
+        const tw_ix *var = plan->axes[i].var;
+        extents[i] = tw_min(symbols ? tw_max(tw_ix_evaluate(var->extent, leaf_value, (void *)symbols), 1)
+                                    : tw_size_estimate(var),
+                            INT32_MAX);
+    }
+    tw_problem p = {nest->target,
+                    strategy,
+                    extents[0],
+                    extents[1],
+                    extents[2],
+                    extents[3],
+                    .units = nest->target->units,
+                    .size = sizeof(float),
+                    .has_dynamic_columns = !tw_ix_is_const(plan->axes[2].var->extent)};
+    if (strategy == TW_STRATEGY_REDUCE) p.depth = tw_min(p.depth * extents[4], INT32_MAX);
+    const tw_scalar_list accesses = tw_output_accesses(nest->ctx, nest->outputs);
+    tw_map seen = {0};
+    TW_EACH (access, accesses)
+        if (tw_map_visit(nest->ctx, &seen, (*access)->buffer))
+            p.bytes += tw_footprint(*access) * tw_type_size((*access)->type);
+    return p;
 }

@@ -3,6 +3,7 @@
 #define TW_LOWER_NEST_STRATEGY_H
 
 #include "lower/nest/nest.h"
+#include "schedule/cost.h"
 
 /* A strategy in one form, for CPUs or for GPUs. */
 typedef struct {
@@ -34,7 +35,8 @@ enum { TW_GROUPS_PER_UNIT = 4 }; /* workgroups for each of a CPU's threads, so t
 int tw_lanes_for(const tw_target *target, const tw_ix *extent);
 bool tw_is_worth_streaming(const tw_target *target, double bytes);
 bool tw_wants_streaming(const tw_nest *nest);
-int64_t tw_cache_room(const tw_target *target); /* the bytes of panels that stay near one of a CPU's cores */
+/* The extents of the plan's axes, at the sizes in the table of `symbols` or at likely ones if that is NULL. */
+tw_problem tw_problem_of(const tw_nest *nest, tw_strategy strategy, const tw_tile_plan *plan, const int64_t *symbols);
 /* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
 static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 

@@ -214,6 +214,25 @@ static void many_elements_make_few_small_kernels(tw_context *ctx) {
     }
 }
 
+static void taking_memory_searches_only_the_blocks_that_are_idle(tw_context *ctx) {
+    enum { RESULTS = 500 };
+    tw_text end = {0}, types = {0};
+    for (int i = 1; i <= RESULTS; i++) {
+        tw_text_printf(ctx, &end, "%s%%v%d", i > 1 ? ", " : "return ", i);
+        tw_text_printf(ctx, &types, "%s!t", i > 1 ? ", " : "");
+    }
+    const pattern p = {"", tw_format(ctx, "!t = tensor<4xf32> func.func @f(%%v0: !t) -> (%s) {", types.chars),
+                       "%v` = arith.addf %v~, %v0 : !t ", tw_format(ctx, "%s : %s }", end.chars, types.chars), RESULTS};
+    runner r = start_program(text_of(ctx, &p));
+    set_input(&r, 0, FLOATS(((float[]){1, 2, 3, 4}), 4));
+    for (int run = 0; run < 2; run++) {
+        run_program(&r);
+        CU_ASSERT(r.call->heap.used_count == RESULTS && r.spy->allocations == RESULTS && !r.call->heap.idle);
+    }
+    RESULT_IS(&r, RESULTS - 1, 501, 1002, 1503, 2004);
+    finish_program(&r);
+}
+
 #define ROW(name, from) "%" name " = tensor.extract_slice %" from "[%i, 0][1, 8][1, 1] : !t to !r "
 #define PUT(name, row, into) "%" name " = tensor.insert_slice %" row " into %" into "[%i, 0][1, 8][1, 1] : !r into !t "
 #define IF(name, test, then, other) \
@@ -264,5 +283,6 @@ TEST_MAIN(CONTEXT_TEST(alike_steps_share_kernels_on_cpu), CONTEXT_TEST(alike_ste
           CONTEXT_TEST(shared_kernels_still_have_their_weights_packed_once),
           CONTEXT_TEST(a_bundle_keeps_the_numbers_of_shared_kernels),
           CONTEXT_TEST(a_fault_in_a_shared_kernel_names_its_own_line),
-          CONTEXT_TEST(many_elements_make_few_small_kernels), CONTEXT_TEST(a_loop_copies_each_argument_once),
-          CONTEXT_TEST(a_branch_leaves_alone_what_is_needed_after_it))
+          CONTEXT_TEST(many_elements_make_few_small_kernels),
+          CONTEXT_TEST(taking_memory_searches_only_the_blocks_that_are_idle),
+          CONTEXT_TEST(a_loop_copies_each_argument_once), CONTEXT_TEST(a_branch_leaves_alone_what_is_needed_after_it))

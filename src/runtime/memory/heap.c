@@ -8,13 +8,14 @@
 
 static int64_t capacity_of(const tw_allocation *block) { return block->block ? block->block->bytes : 0; }
 
-static void empty_block(const tw_heap *heap, tw_allocation *block) {
+static void empty_block(tw_heap *heap, tw_allocation *block) {
+    heap->held_bytes -= capacity_of(block);
     tw_block_release(block->block, heap->stream);
     block->block = NULL;
 }
 
 /* A graph may be replayed at any time, so what it shares serves no other work. */
-static void shed_idle_blocks(const tw_heap *heap) {
+static void shed_idle_blocks(tw_heap *heap) {
     for (int i = 0; i < heap->count; i++) {
         const tw_memory_block *block = heap->blocks[i]->block;
         if (!block || heap->blocks[i]->users) continue;
@@ -26,7 +27,13 @@ static void shed_idle_blocks(const tw_heap *heap) {
 
 void tw_heap_restart(tw_heap *heap, bool is_guarded) {
     shed_idle_blocks(heap);
-    for (int i = 0; i < heap->count; i++) heap->blocks[i]->most_temp_bytes = 0;
+    heap->held_bytes = 0; /* results may have been handed over */
+    for (int i = 0; i < heap->count; i++) {
+        heap->blocks[i]->most_temp_bytes = 0;
+        heap->blocks[i]->is_used = false;
+        heap->held_bytes += capacity_of(heap->blocks[i]);
+    }
+    heap->idle = NULL;
     heap->used_count = 0;
     heap->is_guarded = is_guarded;
 }
@@ -69,14 +76,15 @@ static tw_allocation *next_block(tw_heap *heap) {
 /* Blocks that no kernel has written yet cost the system nothing, so it would not refuse too many of them. */
 static tw_status allocate_block(tw_heap *heap, int64_t bytes, tw_loc loc, tw_memory_block **out, tw_error **error) {
     const tw_device *device = heap->device;
-    int64_t held = 0;
-    for (int i = 0; i < heap->count; i++) held += capacity_of(heap->blocks[i]);
+    const int64_t held = heap->held_bytes;
     if (bytes <= device->driver->max_buffer_bytes && held + bytes > device->driver->memory_bytes)
         return tw_fail_at(error, TW_NO_MEMORY, loc,
                           "out of memory: this call's tensors would hold %" PRId64
                           " MiB, and the limit on %s is %" PRId64 " MiB",
                           tw_ceil_div(held + bytes, TW_MIB), device->id, device->driver->memory_bytes / TW_MIB);
-    return tw_block_allocate(heap->device, heap->stream, &heap->allocator, bytes, loc, out, error);
+    TW_TRY(tw_block_allocate(heap->device, heap->stream, &heap->allocator, bytes, loc, out, error));
+    heap->held_bytes += (*out)->bytes;
+    return TW_OK;
 }
 
 /* A size that has crept past `outgrown` will go on creeping, so it gets room to. */
@@ -92,17 +100,19 @@ static tw_status grow(tw_heap *heap, tw_allocation *block, int64_t bytes, int64_
 
 static tw_status find_block(tw_heap *heap, int64_t bytes, bool is_exact, tw_loc loc, tw_allocation **out,
                             tw_error **error) {
-    tw_allocation *best = NULL;
+    tw_allocation **best_link = NULL;
     int64_t outgrown = 0;
-    for (int i = 0; i < heap->used_count; i++) {
-        tw_allocation *block = heap->blocks[i];
-        if (block->users || !block->block || (is_exact && capacity_of(block) != bytes)) continue;
-        if (capacity_of(block) < bytes)
-            outgrown = tw_max(outgrown, capacity_of(block));
-        else if (!best || capacity_of(block) < capacity_of(best))
-            best = block;
+    for (tw_allocation **link = &heap->idle; *link; link = &(*link)->next_idle) {
+        const int64_t capacity = capacity_of(*link);
+        if (is_exact && capacity != bytes) continue;
+        if (capacity < bytes)
+            outgrown = tw_max(outgrown, capacity);
+        else if (!best_link || capacity < capacity_of(*best_link))
+            best_link = link;
+        if (capacity == bytes) break;
     }
-    if (!best) best = next_block(heap);
+    tw_allocation *best = best_link ? *best_link : next_block(heap);
+    if (best_link) *best_link = best->next_idle;
     if (!best) return tw_fail_no_memory(error);
     if (!best->block || capacity_of(best) < bytes)
         TW_TRY(grow(heap, best, bytes, tw_max(outgrown, capacity_of(best)), loc, error));
@@ -124,6 +134,7 @@ static tw_status take(tw_heap *heap, int64_t bytes, purpose use, tw_type type, t
     taken->writer = NULL;
     taken->bytes = bytes;
     taken->is_input = use == INPUT;
+    taken->is_used = true;
     taken->users = 1;
     *out = taken;
     return is_guarded ? tw_guard(heap->stream, taken, type, error) : TW_OK;
@@ -169,6 +180,9 @@ static void retire_block(tw_heap *heap, tw_allocation *block) {
     tw_driver *driver = heap->device->driver;
     if (!block->is_input) block->most_temp_bytes = tw_max(block->most_temp_bytes, block->bytes);
     if (tw_is_guarded(block)) driver->backend->unslice(driver, block->memory);
+    if (!block->is_used) return;
+    block->next_idle = heap->idle;
+    heap->idle = block;
 }
 
 void tw_heap_release(tw_heap *heap, tw_allocation **allocation) {

@@ -15,7 +15,7 @@ typedef enum {
 
 typedef struct tw_variant tw_variant;
 
-typedef struct {
+typedef struct tw_allocation {
     tw_ownership ownership;
     tw_memory memory; /* NULL when only the host reads it */
     const void *host; /* the same elements in host memory, or NULL */
@@ -31,7 +31,8 @@ typedef struct {
 
     /* In a heap. */
     int64_t most_temp_bytes;
-    bool is_input;
+    bool is_input, is_used; /* the second by this run */
+    struct tw_allocation *next_idle;
 } tw_allocation;
 
 /* Each run takes the blocks into use in the same order and chooses only among those in use so far. So a run that asks
@@ -43,6 +44,8 @@ typedef struct {
     tw_allocator allocator;
     tw_allocation **blocks;
     int count, used_count;
+    tw_allocation *idle; /* those that this run has used and released, the latest first */
+    int64_t held_bytes;
     bool is_guarded;
 } tw_heap;
 

@@ -10,11 +10,12 @@ typedef struct {
     tw_map finals;                /* the final tiles that have been set */
 } verifier;
 
-/* Threads and lanes that hold different elements of the tile must hold the same ones in the statement. */
+/* Threads and lanes that hold different elements of the tile must hold the same ones in the statement,
+ * unless that lacks the axis: it then takes what has been combined along it. */
 static bool is_held_alike(const tw_layout *tile, const tw_layout *stmt) {
     int before[TW_LEVEL_THREAD + 1] = {1, 1, 1};
     for (const tw_digit *d = tile->digits; d < tile->digits + tile->count; before[d->level] *= d->size, d++) {
-        bool is_found = !d->axis || d->level == TW_LEVEL_REGISTER;
+        bool is_found = !d->axis || d->level == TW_LEVEL_REGISTER || tw_layout_extent(stmt, d->axis) == 1;
         int place = 1;
         for (const tw_digit *e = stmt->digits; e < stmt->digits + stmt->count; e++) {
             if (e->level != d->level) continue;
@@ -28,8 +29,10 @@ static bool is_held_alike(const tw_layout *tile, const tw_layout *stmt) {
 
 static const char *check_values(verifier *v, const tw_stmt *stmt) {
     const bool is_expanded = v->first_gone <= TW_STMT_ACCUMULATE;
-    const tw_ix_list axes = is_expanded ? (tw_ix_list){0} : tw_layout_axes(v->ctx, &stmt->layout);
+    tw_ix_list axes = is_expanded ? (tw_ix_list){0} : tw_layout_axes(v->ctx, &stmt->layout);
     const tw_scalar_list values = tw_stmt_values(v->ctx, stmt), loads = tw_stmt_loads(v->ctx, stmt);
+    TW_EACH (load, loads)
+        for (int i = 0; (*load)->number && i < (*load)->index_count; i++) TW_PUSH(v->ctx, axes, (*load)->index[i]);
     TW_EACH (value, values)
         for (int i = 0; i < (*value)->leaves.count; i++) {
             const tw_ix *leaf = (*value)->leaves.items[i];

@@ -108,7 +108,9 @@ static void a_long_sort_uses_a_second_key_even_with_nan(void) {
     run_program(&r);
     const float *got = host_result(&r, 0)->data;
     CU_ASSERT(got[14] == y[LENGTH / 2 + 7] && isnan(got[15]) && got[16] == y[8] && isnan(got[17]));
-    CU_ASSERT(!memcmp(got + 18, expected + 18, (LENGTH - 18) * sizeof *got));
+    int wrong = 0;
+    for (int i = 18; i < LENGTH; i++) wrong += got[i] != expected[i];
+    CU_ASSERT_EQUAL(wrong, 0);
     finish_program(&r);
 }
 

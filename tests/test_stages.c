@@ -40,7 +40,7 @@ static void broken_strings_macros_and_comments_keep_their_meaning(tw_context *ct
 
 static void a_kernel_has_a_header_and_telling_names(void) {
     static const char *const parts[] = {
-        "\n// dispatch 0: tensor.empty (line 7), linalg.matmul (line 9), linalg.generic "
+        "\n// dispatch 0: tensor.empty (line 7), linalg.matmul (line 9), linalg.generic (line 11)\n",
         "(line 11)\n// schedule: contract ",
         " in2,",
         " out0)",

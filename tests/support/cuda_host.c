@@ -52,7 +52,7 @@ void finish_cuda_host(cuda_host *h) {
 }
 
 void *device_copy(cuda_host *h, const void *data, size_t bytes) {
-    CUdeviceptr memory;
+    CUdeviceptr memory = 0;
     CU_ASSERT_FATAL(h->buffer_count < TW_COUNT(h->buffers) && !cu.allocate(&memory, bytes));
     CU_ASSERT(!cu.write(memory, data, bytes, h->streams[0]) && !cu.synchronize(h->streams[0]));
     return h->buffers[h->buffer_count++] = (void *)(uintptr_t)memory;

@@ -31,8 +31,6 @@ int tw_device_limit(const tw_backend *backend);
 /* Such as "cuda, opencl or cpu" for targets, and "cuda[:N], opencl[:N], cpu or ref" for devices. */
 tw_backend_names tw_list_backends(bool are_devices);
 
-#define TW_UNUSED __attribute__((unused))
-
 /* `slice` and `unslice` for a device whose memory has addresses. */
 tw_status tw_slice_address(tw_driver *driver, tw_memory memory, size_t offset, size_t bytes, tw_memory *out,
                            tw_error **error);

@@ -79,8 +79,7 @@ static bool find_program(const char *name, struct stat *found) {
 
 tw_status tw_cc_identify(const tw_architecture *architecture, char *identity, size_t size, tw_error **error) {
     command c;
-    tw_status status = make_command(&c, architecture, error);
-    if (status) return status;
+    TW_TRY(make_command(&c, architecture, error));
     uint64_t hash = tw_cpu_fingerprint();
     for (int i = 0; i < c.count; i++) {
         hash = XXH3_64bits_withSeed(c.words[i], strlen(c.words[i]), hash);
@@ -164,12 +163,12 @@ static tw_status require_proc(tw_error **error) {
 
 tw_status tw_cc_compile(const tw_architecture *architecture, const char *source, tw_binary *out, tw_error **error) {
     command c;
-    tw_status status = require_proc(error);
-    if (!status) status = make_command(&c, architecture, error);
-    if (status) return status;
+    TW_TRY(require_proc(error));
+    TW_TRY(make_command(&c, architecture, error));
     const compiler_files files = {memory_file(source, strlen(source)), memory_file("", 0), memory_file("", 0)};
-    status = files.source < 0 || files.log < 0 || files.output < 0 ? fail_system(error, "make a file for", c.words[0])
-                                                                   : run(c.words, files, out, error);
+    const tw_status status = files.source < 0 || files.log < 0 || files.output < 0
+                                 ? fail_system(error, "make a file for", c.words[0])
+                                 : run(c.words, files, out, error);
     if (files.source >= 0) close(files.source);
     if (files.log >= 0) close(files.log);
     if (files.output >= 0) close(files.output);
@@ -186,12 +185,11 @@ static void *open_by_unique_path(int file, uint64_t inode) {
 }
 
 tw_status tw_cc_load(const tw_binary *binary, void **library, tw_error **error) {
-    tw_status status = require_proc(error);
-    if (status) return status;
+    TW_TRY(require_proc(error));
     int file = memory_file(binary->bytes, binary->size);
     if (file < 0) return fail_system(error, "make a file for", "compiled code");
     struct stat facts;
-    status = fstat(file, &facts) ? fail_system(error, "examine", "compiled code") : TW_OK;
+    tw_status status = fstat(file, &facts) ? fail_system(error, "examine", "compiled code") : TW_OK;
     if (!status && !(*library = open_by_unique_path(file, facts.st_ino)))
         status = tw_fail(error, TW_DEVICE_FAILED, "cannot load compiled code: %s", dlerror());
     close(file);

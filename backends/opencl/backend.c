@@ -78,9 +78,8 @@ static tw_status opencl_compile(tw_driver *driver, const tw_architecture *archit
     /* To hand out its form, PoCL compiles every kernel once more. It has a cache of its own, so `load` builds. */
     if (cl->is_pocl) return pack(cl, source, NULL, out, error);
     cl_program program;
-    tw_status status = tw_opencl_build(cl, source, &program, error);
-    if (status) return status;
-    status = pack(cl, source, program, out, error);
+    TW_TRY(tw_opencl_build(cl, source, &program, error));
+    const tw_status status = pack(cl, source, program, out, error);
     cl->api.release_program(program);
     return status;
 }

@@ -103,8 +103,7 @@ static tw_status make_queue(tw_opencl_driver *driver, int number, int threads, t
     if (number < 0 || number >= count)
         return tw_fail(error, TW_UNAVAILABLE, "there is no opencl device %d; the drivers list %d", number, count);
     driver->device = devices[number];
-    tw_status status = limit_threads(driver, threads, error);
-    if (status) return status;
+    TW_TRY(limit_threads(driver, threads, error));
     cl_int result;
     driver->context = driver->api.create_context(NULL, 1, &driver->device, NULL, NULL, &result);
     if (!result)

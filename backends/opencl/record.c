@@ -150,8 +150,7 @@ static void limit_to_device(const facts *f, tw_target *target) {
 
 tw_status tw_opencl_describe_device(tw_opencl_driver *driver, tw_error **error) {
     facts f = {0};
-    tw_status status = tw_opencl_check(ask(driver, &f), "describe the device", error);
-    if (status) return status;
+    TW_TRY(tw_opencl_check(ask(driver, &f), "describe the device", error));
     tw_driver *base = &driver->base;
     base->is_gpu = f.type & CL_DEVICE_TYPE_GPU;
     const char *imposed = tw_setting("TILEWRIGHT_OPENCL_PROFILE", NULL);

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static tw_status open_driver(int number, const tw_driver_options *options, tw_driver **out, tw_error **error) {
-    (void)number, (void)options;
+static tw_status open_driver(int number TW_UNUSED, const tw_driver_options *options TW_UNUSED, tw_driver **out,
+                             tw_error **error) {
     int64_t memory;
     TW_TRY(tw_memory_limit(&memory, error));
     *out = malloc(sizeof **out);
@@ -22,34 +22,26 @@ static tw_status open_driver(int number, const tw_driver_options *options, tw_dr
 
 static void close_driver(tw_driver *driver) { free(driver); }
 
-static tw_status allocate(const tw_stream *stream, size_t bytes, tw_memory *out, tw_error **error) {
-    (void)stream;
+static tw_status allocate(const tw_stream *stream TW_UNUSED, size_t bytes, tw_memory *out, tw_error **error) {
     *out = malloc(bytes);
     return *out ? TW_OK : tw_fail_no_memory(error);
 }
 
-static void release(const tw_stream *stream, tw_memory memory) {
-    (void)stream;
-    free(memory);
-}
+static void release(const tw_stream *stream TW_UNUSED, tw_memory memory) { free(memory); }
 
-static tw_status copy_memory(const tw_stream *stream, tw_memory to, tw_memory source, size_t bytes, tw_error **error) {
-    (void)stream, (void)error;
+static tw_status copy_memory(const tw_stream *stream TW_UNUSED, tw_memory to, tw_memory source, size_t bytes,
+                             tw_error **error TW_UNUSED) {
     memcpy(to, source, bytes);
     return TW_OK;
 }
 
-static tw_status fill_memory(const tw_stream *stream, tw_memory to, size_t offset, int byte, size_t bytes,
-                             tw_error **error) {
-    (void)stream, (void)error;
+static tw_status fill_memory(const tw_stream *stream TW_UNUSED, tw_memory to, size_t offset, int byte, size_t bytes,
+                             tw_error **error TW_UNUSED) {
     memset((char *)to + offset, byte, bytes);
     return TW_OK;
 }
 
-static tw_status wait_for_nothing(const tw_stream *stream, tw_error **error) {
-    (void)stream, (void)error;
-    return TW_OK;
-}
+static tw_status wait_for_nothing(const tw_stream *stream TW_UNUSED, tw_error **error TW_UNUSED) { return TW_OK; }
 
 const tw_backend tw_reference_backend = {.name = "ref",
                                          .memory = kDLCPU,

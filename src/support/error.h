@@ -7,6 +7,7 @@
 #include <stdarg.h>
 
 #define TW_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define TW_UNUSED __attribute__((unused))
 
 typedef struct {
     uint32_t line, column; /* from 1; line 0 means no place in the source */

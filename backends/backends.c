@@ -35,6 +35,7 @@ tw_backend_names tw_list_backends(bool are_devices) {
 }
 
 tw_status tw_find_backend(const char *name, const tw_backend **out, tw_error **error) {
+    if (!name) name = "";
     *out = tw_backend_named(name, strlen(name));
     return *out ? TW_OK
                 : tw_fail(error, TW_INVALID, "unknown target '%s'; expected %s", name, tw_list_backends(false).text);

@@ -406,7 +406,24 @@ TW_API tw_status tw_store_clear(bool compiled_code, bool tuning_records, tw_erro
  * for a default. Where sizes stay dynamic these are the variants that serve every size. */
 TW_API tw_status tw_emit_source(tw_module *module, const char *target, const char *architecture,
                                 const tw_options *options, char **out, tw_error **error);
-/* The program as upstream MLIR, fused and tiled by the options' tile sizes and interchange. */
+
+typedef enum {
+    TW_EMIT_GRAPH,      /* as tw_emit_mlir */
+    TW_EMIT_DISPATCHES, /* what each kernel fuses, reads and writes */
+    TW_EMIT_TILES,      /* a table of each one's tile plan */
+    TW_EMIT_KERNEL,     /* the kernel IR, as a strategy wrote it and after each pass */
+    TW_EMIT_SOURCE      /* as tw_emit_source */
+} tw_emit_level;
+
+/* The program at one level of the compiler, for a person to read. The first two need no `target`. */
+TW_API tw_status tw_emit_stage(tw_module *module, tw_emit_level stage, const char *target, const char *architecture,
+                               const tw_options *options, char **out, tw_error **error);
+/* The tile plans that kernels are lowered from, as upstream MLIR: the options' schedule or else the default one, for
+ * `device` or, if that is NULL, for `target`. With `distributes`, down to warps and threads. Sizes stay dynamic. */
+TW_API tw_status tw_emit_scheduled_mlir(tw_module *module, tw_device *device, const char *target,
+                                        const char *architecture, const tw_options *options, bool distributes,
+                                        char **out, tw_error **error);
+/* The program as upstream MLIR, fused and tiled by the options' tile sizes and interchange alone. */
 TW_API tw_status tw_emit_tiled_mlir(tw_module *module, const tw_options *options, char **out, tw_error **error);
 /* The module as upstream MLIR, op for op. */
 TW_API tw_status tw_emit_mlir(tw_module *module, char **out, tw_error **error);

@@ -56,7 +56,7 @@ static bool is_in_mlir_22(const tw_contraction *row) {
 
 /* The op as it is printed, without the checks before it, whose messages hold its name. */
 static const char *as_generic(tw_context *ctx, const char *text) {
-    return strstr(tw_mlir_print(ctx, read_text(ctx, text)), "= linalg.generic");
+    return strstr(tw_mlir_print(ctx, read_text(ctx, text), NULL, NULL), "= linalg.generic");
 }
 
 static void each_contraction_is_the_generic_that_upstream_makes_of_it(tw_context *ctx) {

@@ -34,7 +34,7 @@ static tiled tile(tw_context *ctx, const char *source, tw_tiling tiling) {
     if (!t.dispatch) tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has no dispatch");
     t.plan = tw_plan_tiles(ctx, t.dispatch, &tiling);
     t.regions = tw_plan_regions(ctx, &t.plan);
-    t.text = tw_mlir_print_tiled(ctx, t.function, &tiling);
+    t.text = tw_mlir_print(ctx, t.function, &tiling, NULL);
     t.symbols = TW_NEW(ctx, int64_t, t.function->symbol_count);
     return t;
 }
@@ -421,7 +421,8 @@ static void a_chain_of_conditionals_prints_in_proportion_to_its_length(tw_contex
                            "  %%a = math.cos %%x%3$d : f32\n  scf.yield %%a : f32\n}\n",
                            source, i, i - 1);
     source = tw_format(ctx, "%sreturn %%x%d : f32\n}", source, LINKS);
-    CU_ASSERT(strlen(tw_mlir_print(ctx, tw_mlir_read(ctx, source, strlen(source), NULL))) < 10 * strlen(source));
+    CU_ASSERT(strlen(tw_mlir_print(ctx, tw_mlir_read(ctx, source, strlen(source), NULL), NULL, NULL)) <
+              10 * strlen(source));
 }
 
 TEST_MAIN(CONTEXT_TEST(a_packs_producer_gets_the_tile_that_the_pack_needs),

@@ -1,12 +1,13 @@
 /* The public API: looking after the store. */
 #include "store/store.h"
+#include "api/text.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 typedef struct {
     tw_store_file *store;
-    const char *text; /* to import, or that was made */
+    const char *text; /* to import */
     size_t size;
     tw_store_totals totals;
     tw_record_list records;
@@ -18,10 +19,10 @@ static void read_records(tw_context *ctx, store_job *job) {
     if (trouble) tw_raise(ctx, TW_UNAVAILABLE, TW_NOWHERE, "%s", trouble);
 }
 
-static void format_export(tw_context *ctx, void *data) {
+static const char *format_export(tw_context *ctx, void *data) {
     store_job *job = data;
     read_records(ctx, job);
-    job->text = tw_format_records(ctx, job->records);
+    return tw_format_records(ctx, job->records);
 }
 
 /* Imported text may hold anything, and this goes to a terminal. */
@@ -32,7 +33,7 @@ static const char *printable(tw_context *ctx, const char *text) {
     return copy;
 }
 
-static void format_list(tw_context *ctx, void *data) {
+static const char *format_list(tw_context *ctx, void *data) {
     store_job *job = data;
     read_records(ctx, job);
     tw_text text = {0};
@@ -49,17 +50,14 @@ static void format_list(tw_context *ctx, void *data) {
                        (int)strcspn(r->key.sizes, " "), printable(ctx, r->key.sizes), r->default_ms, r->ms,
                        printable(ctx, r->schedule), r->is_default ? " (the default)" : "");
     }
-    job->text = text.chars;
+    return text.chars;
 }
 
-static tw_status describe_store(void (*format)(tw_context *, void *), char **out, tw_error **error) {
+static tw_status describe_store(tw_text_writer *format, char **out, tw_error **error) {
     *out = NULL;
     store_job job = {tw_store_open(NULL)};
-    tw_context *ctx = tw_context_create(NULL);
-    tw_status status = job.store && ctx ? tw_store_count(job.store, &job.totals, error) : tw_fail_no_memory(error);
-    if (!status) status = tw_protect(ctx, format, &job, error);
-    if (!status && !(*out = strdup(job.text))) status = tw_fail_no_memory(error);
-    tw_context_free(ctx);
+    tw_status status = job.store ? tw_store_count(job.store, &job.totals, error) : tw_fail_no_memory(error);
+    if (!status) status = tw_write_text(NULL, format, &job, out, error);
     tw_store_close(job.store);
     return status;
 }

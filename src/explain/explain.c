@@ -1,8 +1,7 @@
 /* The public API: explaining a call's kernels. */
+#include "api/text.h"
 #include "explain/explanation.h"
 #include "explain/roofs.h"
-
-#include <string.h>
 
 typedef const char *renderer(tw_context *ctx, const tw_explanation *explanation);
 static renderer *const renderers[] = {[TW_FORMAT_TEXT] = tw_explanation_text,
@@ -13,28 +12,22 @@ typedef struct {
     const tw_call *call;
     tw_instance *instance;
     tw_format_kind format;
-    tw_explanation explanation;
-    const char *text;
+    double peak_gflops, peak_gbytes;
 } explain_job;
 
-static void gather(tw_context *ctx, void *data) {
-    explain_job *job = data;
-    job->explanation = tw_gather_explanation(ctx, job->call, job->instance);
+static const char *explain(tw_context *ctx, void *data) {
+    const explain_job *job = data;
+    tw_explanation e = tw_gather_explanation(ctx, job->call, job->instance);
+    e.peak_gflops = job->peak_gflops;
+    e.peak_gbytes = job->peak_gbytes;
+    return renderers[job->format](ctx, &e);
 }
 
-static void render(tw_context *ctx, void *data) {
-    explain_job *job = data;
-    job->text = renderers[job->format](ctx, &job->explanation);
-}
-
-static tw_status explain(tw_context *ctx, explain_job *job, char **out, tw_error **error) {
-    tw_explanation *e = &job->explanation;
-    TW_TRY(tw_protect(ctx, gather, job, error));
-    if (job->format == TW_FORMAT_HTML && e->total_ms > 0)
-        TW_TRY(tw_measure_roofs(job->call->device, &e->peak_gflops, &e->peak_gbytes, error));
-    TW_TRY(tw_protect(ctx, render, job, error));
-    *out = strdup(job->text);
-    return *out ? TW_OK : tw_fail_no_memory(error);
+static bool is_timed(const tw_call *call) {
+    const tw_launch_info *traced;
+    for (int64_t i = 0; (traced = tw_call_launch(call, i)); i++)
+        if (traced->ms > 0) return true;
+    return false;
 }
 
 tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_error **error) {
@@ -51,9 +44,7 @@ tw_status tw_call_explain(tw_call *call, tw_format_kind format, char **out, tw_e
         return tw_fail(error, TW_INVALID,
                        "a program that specialises has no kernels until the sizes of its inputs are known");
     if (!job.instance) TW_TRY(tw_program_instance(program, NULL, &job.instance, error));
-
-    tw_context *ctx = tw_context_create(job.instance->ctx);
-    const tw_status status = ctx ? explain(ctx, &job, out, error) : tw_fail_no_memory(error);
-    tw_context_free(ctx);
-    return status;
+    if (format == TW_FORMAT_HTML && is_timed(call))
+        TW_TRY(tw_measure_roofs(call->device, &job.peak_gflops, &job.peak_gbytes, error));
+    return tw_write_text(job.instance->ctx, explain, &job, out, error);
 }

@@ -2,6 +2,7 @@
 #ifndef TW_EXPLAIN_EXPLANATION_H
 #define TW_EXPLAIN_EXPLANATION_H
 
+#include "runtime/program/batch.h"
 #include "runtime/run/call.h"
 
 typedef struct {
@@ -15,6 +16,12 @@ typedef struct {
     int64_t offset, size; /* of the tile that is shown */
     bool is_reduction;
 } tw_loop_facts;
+
+typedef struct {
+    tw_axis axis;
+    const char *loops; /* such as "d1:56 x d2:56" */
+    int64_t extent;
+} tw_axis_facts;
 
 typedef struct {
     const char *name; /* it may quote the program's text */
@@ -39,6 +46,7 @@ typedef struct {
     const char *strategy, *schedule, *origin;
     TW_LIST(tw_launch_facts) launches;
     TW_LIST(tw_loop_facts) loops;
+    TW_LIST(tw_axis_facts) axes;
     TW_LIST(tw_operand_facts) operands;
     double flops, bytes; /* bytes: each operand read or written once */
     double ms;           /* 0 when it was not timed */
@@ -56,6 +64,11 @@ typedef struct {
     double peak_gflops, peak_gbytes;
 } tw_explanation;
 
+/* A table of symbols with likely values for those of one dispatch. */
+int64_t *tw_guess_symbols(tw_context *ctx, const tw_instance *instance, int number);
+/* All but times and history. With no `found` there is no schedule either, and the tile is the whole dispatch. */
+tw_kernel_facts tw_gather_kernel(tw_context *ctx, const tw_instance *instance, int number, int64_t *symbols,
+                                 const tw_scheduled *found);
 /* See tw_call_explain. `ctx` is a child of the instance's. The roofs are left out. */
 tw_explanation tw_gather_explanation(tw_context *ctx, const tw_call *call, tw_instance *instance);
 

@@ -2,10 +2,10 @@
 #include "explain/explanation.h"
 
 #include "index/radix.h"
-#include "runtime/program/batch.h"
 #include "runtime/program/tuning_key.h"
 #include "tile/regions.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +18,9 @@ static const char *const origins[] = {[TW_FROM_HEURISTIC] = "default",
 /* One kernel under study. */
 typedef struct {
     tw_context *ctx;
-    const tw_call *call;
-    tw_instance *instance;
+    const tw_instance *instance;
     const tw_dispatch *dispatch;
-    int64_t *symbols;
+    const int64_t *symbols;
     tw_tile_plan plan;
     tw_kernel_facts facts;
 } study;
@@ -110,37 +109,28 @@ static void gather_operands(study *s, tw_regions regions) {
     const tw_dispatch *dispatch = s->dispatch;
     for (int i = 0; i < dispatch->inputs.count; i++)
         add_operand(s, dispatch->inputs.items[i], regions.inputs[i], false);
-    const tw_box tile = tw_plan_tile(s->ctx, &s->plan);
-    TW_EACH (store, dispatch->stores) {
-        const tw_tensor *tensor = store->tensor;
-        add_operand(s, tensor,
-                    tw_box_image(s->ctx, dispatch->loops.items, tile, tensor->rank, store->index, tensor->shape), true);
+    TW_EACH (store, dispatch->stores) add_operand(s, store->tensor, tw_store_region(s->ctx, &s->plan, store), true);
+}
+
+/* A loop of an axis by the root's loop that it is, or is a part of, and its extent. */
+static const char *name_loop(study *s, const tw_tile_plan *plan, const tw_ix *loop) {
+    const tw_dispatch *dispatch = plan->dispatch;
+    const tw_ix *whole = loop;
+    for (int i = 0; i < dispatch->loops.count; i++)
+        if (tw_leaves_have(plan->point[i]->leaves, loop)) whole = dispatch->loops.items[i];
+    const int position = tw_ix_position(tw_ix_list_of(dispatch->root->loop_count, dispatch->root_loops), whole);
+    return tw_format(s->ctx, "%s%" PRId64, position < 0 ? "" : tw_format(s->ctx, "d%d:", position),
+                     value_of(s, loop->extent));
+}
+
+static void gather_axes(study *s, const tw_tile_plan *plan) {
+    for (const tw_axis *axis = plan->axes; axis < plan->axes + plan->axis_count; axis++) {
+        tw_text loops = {0};
+        TW_EACH (loop, axis->loops)
+            tw_text_printf(s->ctx, &loops, "%s%s", loops.size ? " x " : "", name_loop(s, plan, *loop));
+        if (loops.size)
+            TW_PUSH(s->ctx, s->facts.axes, ((tw_axis_facts){*axis, loops.chars, value_of(s, axis->var->extent)}));
     }
-}
-
-/* Leaves in s->symbols those of the last run, or else guesses, and returns whether it guessed. */
-static bool choose_symbols(study *s, int number, uint8_t *classes) {
-    const tw_dispatch *source = s->instance->dispatches[number].source;
-    const tw_target *target = s->instance->lowering.target;
-    const int count = s->instance->plan.symbol_count;
-    const bool has_run = s->call->instance == s->instance;
-    s->symbols = has_run ? TW_COPY(s->ctx, s->call->symbols, count) : TW_NEW(s->ctx, int64_t, count);
-    if (!source->symbols.count) return false;
-    if (has_run) tw_classify_symbols(source, target, s->symbols, classes);
-    if (has_run && tw_find_variant(s->instance, number, classes)) return false;
-    TW_EACH (symbol, source->symbols) s->symbols[(*symbol)->constant] = tw_ix_estimate(*symbol);
-    tw_classify_symbols(source, target, s->symbols, classes);
-    return true;
-}
-
-/* A kernel that has not been compiled yet gets the schedule that a run would give it. */
-static tw_scheduled find_lowering(study *s, int number, const uint8_t *classes) {
-    const tw_variant *variant = tw_find_variant(s->instance, number, classes);
-    if (!variant) return tw_schedule_variant(s->ctx, s->call->program, s->instance, number, classes, s->symbols);
-    tw_scheduled found = {tw_variant_source(s->ctx, s->instance, number, classes),
-                          tw_schedule_parse(s->ctx, variant->schedule), variant->origin};
-    found.lowered = tw_lower(s->ctx, found.dispatch, &s->instance->lowering, &found.schedule);
-    return found;
 }
 
 static void gather_lowering(study *s, const tw_scheduled *found) {
@@ -158,30 +148,62 @@ static void gather_lowering(study *s, const tw_scheduled *found) {
     TW_EACH (note, found->lowered.notes) TW_PUSH(s->ctx, k->missed, *note);
 }
 
-static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, tw_instance *instance, int number) {
+tw_kernel_facts tw_gather_kernel(tw_context *ctx, const tw_instance *instance, int number, int64_t *symbols,
+                                 const tw_scheduled *found) {
     const tw_dispatch_state *state = &instance->dispatches[number];
     const tw_dispatch *dispatch = state->source;
-    study s = {ctx, call, instance, dispatch};
-    uint8_t *classes = TW_NEW(ctx, uint8_t, dispatch->symbols.count);
-    e->guesses_sizes |= choose_symbols(&s, number, classes);
-    TW_EACH (fact, dispatch->facts) s.symbols[fact->symbol->constant] = tw_ix_value(fact->value, s.symbols);
+    TW_EACH (fact, dispatch->facts) symbols[fact->symbol->constant] = tw_ix_value(fact->value, symbols);
+    study s = {ctx, instance, dispatch, symbols, {dispatch}};
     s.facts = (tw_kernel_facts){.number = number,
                                 .root = {dispatch->root->name, dispatch->root->loc.line},
                                 .stopped_by = dispatch->stopped_by,
-                                .flops = tw_work_value(state->flops, s.symbols),
-                                .bytes = tw_count_bytes(ctx, dispatch, s.symbols)};
+                                .flops = tw_work_value(state->flops, symbols),
+                                .bytes = tw_count_bytes(ctx, dispatch, symbols)};
     TW_EACH (op, dispatch->ops) TW_PUSH(ctx, s.facts.ops, ((tw_source_op){(*op)->name, (*op)->loc.line}));
-
-    const tw_scheduled found = find_lowering(&s, number, classes);
-    gather_lowering(&s, &found);
-    s.plan = find_tile(&s, &found);
+    if (found) {
+        gather_lowering(&s, found);
+        gather_axes(&s, &found->lowered.plan);
+        s.plan = find_tile(&s, found);
+    }
     const tw_regions regions = tw_plan_regions(ctx, &s.plan);
     gather_loops(&s, regions);
     gather_operands(&s, regions);
+    return s.facts;
+}
+
+int64_t *tw_guess_symbols(tw_context *ctx, const tw_instance *instance, int number) {
+    int64_t *symbols = TW_NEW(ctx, int64_t, instance->plan.symbol_count);
+    TW_EACH (symbol, instance->dispatches[number].source->symbols)
+        symbols[(*symbol)->constant] = tw_ix_estimate(*symbol);
+    return symbols;
+}
+
+/* A kernel that has not been compiled yet gets guessed sizes, and the schedule that a run would give it. */
+static void add_kernel(tw_context *ctx, tw_explanation *e, const tw_call *call, tw_instance *instance, int number) {
+    const tw_dispatch *dispatch = instance->dispatches[number].source;
+    const bool has_run = call->instance == instance;
+    uint8_t *classes = TW_NEW(ctx, uint8_t, dispatch->symbols.count);
+    if (has_run) tw_classify_symbols(dispatch, instance->lowering.target, call->symbols, classes);
+    const bool has_sizes = has_run && tw_find_variant(instance, number, classes);
+    int64_t *symbols =
+        has_sizes ? TW_COPY(ctx, call->symbols, instance->plan.symbol_count) : tw_guess_symbols(ctx, instance, number);
+    e->guesses_sizes |= !has_sizes && dispatch->symbols.count;
+    tw_classify_symbols(dispatch, instance->lowering.target, symbols, classes);
+
+    const tw_variant *variant = tw_find_variant(instance, number, classes);
+    tw_scheduled found;
+    if (variant) {
+        found = (tw_scheduled){tw_variant_source(ctx, instance, number, classes),
+                               tw_schedule_parse(ctx, variant->schedule), variant->origin};
+        found.lowered = tw_lower(ctx, found.dispatch, &instance->lowering, &found.schedule);
+    } else {
+        found = tw_schedule_variant(ctx, call->program, instance, number, classes, symbols);
+    }
+    tw_kernel_facts facts = tw_gather_kernel(ctx, instance, number, symbols, &found);
     const tw_tuning_key key =
-        tw_tuning_key_of(ctx, &(tw_schedule_query){call->device, dispatch, &instance->lowering, s.symbols});
-    s.facts.history = tw_store_trials(ctx, call->device->store, &key);
-    TW_PUSH(ctx, e->kernels, s.facts);
+        tw_tuning_key_of(ctx, &(tw_schedule_query){call->device, dispatch, &instance->lowering, symbols});
+    facts.history = tw_store_trials(ctx, call->device->store, &key);
+    TW_PUSH(ctx, e->kernels, facts);
 }
 
 static void add_times(tw_context *ctx, tw_explanation *e, const tw_call *call) {

@@ -86,9 +86,9 @@ tw_fact_lines tw_describe_kernel(tw_context *ctx, const tw_explanation *e, const
                       with_prefix(ctx, k->bytes / k->ms * 1e3, "B/s")));
     add(ctx, &lines, "fuses", describe_ops(ctx, k));
     add(ctx, &lines, "stops", k->stopped_by);
-    add(ctx, &lines, "schedule", tw_format(ctx, "%s (%s)", k->schedule, k->origin));
+    if (k->schedule) add(ctx, &lines, "schedule", tw_format(ctx, "%s (%s)", k->schedule, k->origin));
     TW_EACH (launch, k->launches) add(ctx, &lines, "launch", describe_launch(ctx, launch));
-    add(ctx, &lines, "one tile", describe_loops(ctx, k));
+    add(ctx, &lines, k->schedule ? "one tile" : "loops", describe_loops(ctx, k));
     TW_EACH (operand, k->operands)
         add(ctx, &lines, operand->is_written ? "writes" : "reads",
             tw_format(ctx, "%s of %s, %s", tw_describe_region(ctx, operand), operand->name, operand->type));

@@ -24,6 +24,9 @@ typedef struct {
 tw_map_traits tw_analyse_map(tw_context *ctx, tw_ix_list loops, int rank, const tw_ix *const *index,
                              const tw_ix *const *targets);
 
+static inline tw_ix_list tw_ix_list_of(int count, const tw_ix *const *items) {
+    return (tw_ix_list){(const tw_ix **)items, count, count};
+}
 int tw_ix_position(tw_ix_list list, const tw_ix *e);          /* -1 when absent */
 const tw_ix *tw_ix_volume(tw_context *ctx, tw_ix_list loops); /* the product of their extents */
 

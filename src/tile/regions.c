@@ -17,13 +17,21 @@ static void narrow_to_tile(const tw_tile_plan *plan, const tw_ix *loop, tw_box b
         if (tiled->loop == loop) set_side(box, side, tiled->offset, tiled->size);
 }
 
+tw_box tw_whole_box(tw_context *ctx, int rank, const tw_ix *const *shape) {
+    const tw_box box = new_box(ctx, rank);
+    for (int i = 0; i < rank; i++) set_side(box, i, tw_ix_const(ctx, 0), shape[i]);
+    return box;
+}
+
+tw_box tw_loops_box(tw_context *ctx, tw_ix_list loops) {
+    const tw_box box = tw_whole_box(ctx, loops.count, loops.items);
+    for (int i = 0; i < loops.count; i++) box.sizes[i] = loops.items[i]->extent;
+    return box;
+}
+
 tw_box tw_plan_tile(tw_context *ctx, const tw_tile_plan *plan) {
-    const tw_ix_list loops = plan->dispatch->loops;
-    const tw_box box = new_box(ctx, loops.count);
-    for (int i = 0; i < loops.count; i++) {
-        set_side(box, i, tw_ix_const(ctx, 0), loops.items[i]->extent);
-        narrow_to_tile(plan, loops.items[i], box, i);
-    }
+    const tw_box box = tw_loops_box(ctx, plan->dispatch->loops);
+    for (int i = 0; i < box.rank; i++) narrow_to_tile(plan, plan->dispatch->loops.items[i], box, i);
     return box;
 }
 
@@ -34,7 +42,7 @@ static tw_interval reach(tw_context *ctx, const tw_ix *const *loops, tw_box box,
     for (int i = 0; i < e->leaves.count; i++) {
         const tw_ix *leaf = e->leaves.items[i];
         if (leaf->kind != TW_IX_VAR) continue;
-        const int side = tw_ix_position((tw_ix_list){(const tw_ix **)loops, box.rank, box.rank}, leaf);
+        const int side = tw_ix_position(tw_ix_list_of(box.rank, loops), leaf);
         const tw_ix *offset = side < 0 ? tw_ix_const(ctx, 0) : box.offsets[side],
                     *size = side < 0 ? leaf->extent : box.sizes[side];
         if (side < 0 && (size->has_opaque || tw_leaves_have_var(size->leaves))) return (tw_interval){0};
@@ -44,8 +52,9 @@ static tw_interval reach(tw_context *ctx, const tw_ix *const *loops, tw_box box,
     return e->has_opaque ? (tw_interval){0} : tw_ix_interval(ctx, e, vars.count, vars.items, intervals.items);
 }
 
-tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
-                    const tw_ix *const *shape) {
+/* The box of `shape` that `index` can reach while `loops` stay in `box`. Other variables cover their whole extent. */
+static tw_box box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
+                        const tw_ix *const *shape) {
     const tw_box image = new_box(ctx, rank);
     const tw_ix *zero = tw_ix_const(ctx, 0);
     for (int i = 0; i < rank; i++) {
@@ -63,7 +72,7 @@ tw_tile_plan tw_plan_within(tw_context *ctx, const tw_tile_plan *plan, const tw_
     TW_LIST(tw_interval) intervals = {0};
     for (int i = 0; i < plan->axis_count; i++) {
         const tw_axis *axis = &plan->axes[i];
-        if (axis->is_reduction) continue;
+        if (axis->is_reduction || spans[i].size == axis->var->extent) continue;
         tw_bind_digits(&merger, axis->loops, axis->var);
         TW_PUSH(ctx, vars, axis->var);
         TW_PUSH(ctx, intervals,
@@ -90,7 +99,7 @@ tw_tile_plan tw_plan_within(tw_context *ctx, const tw_tile_plan *plan, const tw_
  * see that where the loop's extent and the tensor's size are two symbols that a check found equal. */
 static tw_box access_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, const tw_tensor *tensor,
                            const tw_ix *const *index, bool is_guarded) {
-    const tw_box image = tw_box_image(ctx, loops, box, tensor->rank, index, tensor->shape);
+    const tw_box image = box_image(ctx, loops, box, tensor->rank, index, tensor->shape);
     for (int d = 0; d < tensor->rank && !is_guarded; d++)
         for (int l = 0; l < box.rank; l++)
             if (index[d] == loops[l]) set_side(image, d, box.offsets[l], box.sizes[l]);
@@ -149,13 +158,11 @@ static void need(tw_context *ctx, const tw_dispatch *dispatch, tw_regions region
     for (int i = 0; i < dispatch->ops.count; i++) {
         const tw_op *op = dispatch->ops.items[i];
         if (op != tensor->op) continue;
-        const tw_box loops = new_box(ctx, op->loop_count);
-        for (int l = 0; l < op->loop_count; l++) {
-            set_side(loops, l, tw_ix_const(ctx, 0), op->loops[l]->extent);
+        const tw_box loops = tw_loops_box(ctx, tw_ix_list_of(op->loop_count, op->loops));
+        for (int l = 0; l < op->loop_count; l++)
             for (int d = 0; d < tensor->rank; d++)
                 if (op->results[tensor->number].dims[d] == op->loops[l])
                     set_side(loops, l, box.offsets[d], box.sizes[d]);
-        }
         include(ctx, &regions.ops[i], loops);
     }
 }

@@ -11,13 +11,13 @@ typedef struct {
     const tw_ix **offsets, **sizes;
 } tw_box;
 
+tw_box tw_whole_box(tw_context *ctx, int rank, const tw_ix *const *shape);
+tw_box tw_loops_box(tw_context *ctx, tw_ix_list loops); /* each over its whole extent */
+
 /* The plan of one tile alone: the least box of the dispatch's loops that holds `spans`, one for each axis. */
 tw_tile_plan tw_plan_within(tw_context *ctx, const tw_tile_plan *plan, const tw_span *spans);
 /* The box of the dispatch's loops that a tile of the grid covers. */
 tw_box tw_plan_tile(tw_context *ctx, const tw_tile_plan *plan);
-/* The box of `shape` that `index` can reach while `loops` stay in `box`. Other variables cover their whole extent. */
-tw_box tw_box_image(tw_context *ctx, const tw_ix *const *loops, tw_box box, int rank, const tw_ix *const *index,
-                    const tw_ix *const *shape);
 /* The box of its tensor in which a tile's store writes. */
 tw_box tw_store_region(tw_context *ctx, const tw_tile_plan *plan, const tw_store *store);
 /* The one question that every op answers: which box of `operand` do its loops need while they stay in `box`? */

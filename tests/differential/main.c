@@ -96,6 +96,14 @@ static void pick_tiling(trial *t, uint64_t *random) {
     }
 }
 
+static void pick_target(trial *t, uint64_t *random) {
+    static const char *const targets[][2] = {{"cpu", "x86-64-v3"}, {"opencl", "gpu"}, {"cuda", "sm_90a"}};
+    const int64_t choice = random_between(random, 0, TW_COUNT(targets) - 1);
+    t->target = targets[choice][0];
+    t->architecture = targets[choice][1];
+    t->distributes = t->size_count || random_between(random, 0, 2);
+}
+
 /* Copies a schedule with some of its numbers halved, doubled or otherwise moved. */
 static void mutate_schedule(char *out, const char *schedule, uint64_t *random) {
     FILE *text = fmemopen(out, SCHEDULE_SIZE, "w");
@@ -130,6 +138,9 @@ static void report(tw_context *ctx, const session *s, trial *t, outcome *failure
                                    list_option(ctx, " --interchange ", t->order_count, t->order));
     printf("FAIL seed %" PRIu64 ": %s\n  ", t->recipes[0].seed, failure->message);
     if (t->reads_back) {
+        if (t->target)
+            tiling = tw_format(ctx, "%s --target %s --arch %s%s", tiling, t->target, t->architecture,
+                               t->distributes ? " --distribute" : "");
         printf("tilewright tile %s%s > %s/tiled.mlir && ", path, tiling, directory);
         path = tw_format(ctx, "%s/tiled.mlir", directory);
         tiling = "";
@@ -175,7 +186,9 @@ static void run_batch(tw_context *ctx, void *data) {
         return;
     }
     const bool runs_kernels = !t.oracle && !t.reads_back;
-    if (t.reads_back || (runs_kernels && random_between(&random, 0, 9) < 4)) pick_tiling(&t, &random);
+    if ((t.reads_back || runs_kernels) && random_between(&random, 0, 9) < (t.reads_back ? 6 : 4))
+        pick_tiling(&t, &random);
+    if (t.reads_back && (!t.size_count || random_between(&random, 0, 2) == 0)) pick_target(&t, &random);
     t.specializes = runs_kernels && random_between(&random, 0, 9) == 0;
     outcome o = run_trial(&t);
     if (o.verdict == PASSED && o.schedule[0] && !t.size_count) o = vary_schedule(s, &t, &o, &random);

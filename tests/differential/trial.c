@@ -155,7 +155,11 @@ static void check_text(attempt *a) {
     const tw_tensor_list results = inputs.function->body.results;
 
     char *text = tw_format(a->ctx, "%s", a->program.text);
-    if (t->reads_back) require(a, tw_emit_tiled_mlir(parse(a, text), options_of(a), &text, &a->error));
+    if (t->target)
+        require(a, tw_emit_scheduled_mlir(parse(a, text), NULL, t->target, t->architecture, options_of(a),
+                                          t->distributes, &text, &a->error));
+    else if (t->reads_back)
+        require(a, tw_emit_tiled_mlir(parse(a, text), options_of(a), &text, &a->error));
     tw_call *call = t->oracle ? NULL : prepare_call(a, text, t->device, NULL);
     if (call)
         require(a, tw_call_run(call, &a->error));

@@ -11,8 +11,10 @@ typedef struct {
     recipe recipes[MAX_BATCH];
 
     const char *device;
-    const char *oracle; /* when not NULL, this program runs the text in place of `device` */
-    bool reads_back;    /* the text to run is what `tilewright tile` prints */
+    const char *oracle;                /* when not NULL, this program runs the text in place of `device` */
+    bool reads_back;                   /* the text to run is what `tilewright tile` prints */
+    const char *target, *architecture; /* when not NULL, it prints their default schedule */
+    bool distributes;
 
     int size_count, order_count;
     int64_t sizes[MAX_TILED_LOOPS], order[MAX_TILED_LOOPS];

@@ -22,6 +22,8 @@ typedef enum {
     OPTIONS_BUNDLE = 1 << 10,
     OPTIONS_TUNING = 1 << 11,
     OPTIONS_STORE = 1 << 12,
+    OPTIONS_TILE = 1 << 13,
+    OPTIONS_EMIT = 1 << 14,
     OPTIONS_TO_RUN = OPTIONS_PROGRAM | OPTIONS_TILING | OPTIONS_COMPILER | OPTIONS_DEVICE | OPTIONS_JSON
 } option_group;
 
@@ -38,12 +40,12 @@ typedef struct {
 /* An option that was not given leaves its member zero, or negative for a tolerance. */
 typedef struct {
     text_list operands; /* the words that are not options */
-    const char *function, *device, *schedule, *target, *architecture, *text_output, *html;
+    const char *function, *device, *schedule, *target, *architecture, *text_output, *html, *stage;
     text_list inputs, weights, outputs, expected;
     number_list tile_sizes, interchange;
     int64_t threads, seed, repeats;
     double seconds, rtol, atol;
-    bool random_weights, specialize, tf32, check, no_run, json, help;
+    bool random_weights, specialize, tf32, check, no_run, distribute, json, help;
     tw_caches caches;
     const char *trace;
     /* Of tuning and the store. */

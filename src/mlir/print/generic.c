@@ -25,12 +25,6 @@ static const char *format_map(const generic *g, tw_names results) {
     return tw_format(g->p->ctx, "affine_map<(%s) -> (%s)>", tw_print_join(g->p, dims), tw_print_join(g->p, results));
 }
 
-static int position_in(tw_ix_list list, const tw_ix *e) {
-    for (int i = 0; i < list.count; i++)
-        if (list.items[i] == e) return i;
-    return -1;
-}
-
 /* Whether `e` is a sum of loops with positive constant factors, and of terms known outside the op. */
 static bool is_affine(const generic *g, const tw_ix *e) {
     for (int i = 0; i < tw_ix_term_count(e); i++) {
@@ -48,7 +42,7 @@ static const char *map_dimension(generic *g, const tw_ix *e, const tw_ix **offse
     *offset = e;
     *size = tw_ix_const(ctx, 1);
     for (int i = 0; i < tw_ix_term_count(e); i++) {
-        const int loop = position_in(g->locals, tw_ix_term(e, i));
+        const int loop = tw_ix_position(g->locals, tw_ix_term(e, i));
         const int64_t factor = tw_ix_factor(e, i);
         if (loop < 0) continue;
         tw_text_printf(ctx, &text, "%sd%d", text.size ? " + " : "", loop);
@@ -56,7 +50,7 @@ static const char *map_dimension(generic *g, const tw_ix *e, const tw_ix **offse
         *offset = tw_ix_sub(ctx, *offset, tw_ix_times(ctx, g->locals.items[loop], factor));
         *size = tw_ix_add(ctx, *size, tw_ix_times(ctx, tw_ix_plus(ctx, g->domain->sizes.items[loop], -1), factor));
     }
-    const int sole_loop = position_in(g->locals, tw_ix_sub(ctx, e, *offset));
+    const int sole_loop = tw_ix_position(g->locals, tw_ix_sub(ctx, e, *offset));
     if (text.size && sole_loop >= 0) g->has_extent[sole_loop] = true;
     return text.size ? text.chars : "0";
 }
@@ -65,7 +59,7 @@ static void add_input(generic *g, const tw_scalar *read) {
     for (int d = 0; d < read->index_count; d++)
         if (!is_affine(g, read->index[d])) return;
     operand input = {read, *tw_print_holder(g->p, read->tensor)};
-    input.window = tw_print_whole_box(g->p, read->index_count, read->tensor->shape);
+    input.window = tw_whole_box(g->p->ctx, read->index_count, read->tensor->shape);
     tw_names results = {0};
     for (int d = 0; d < read->index_count; d++)
         TW_PUSH(g->p->ctx, results, map_dimension(g, read->index[d], &input.window.offsets[d], &input.window.sizes[d]));
@@ -76,7 +70,7 @@ static void add_input(generic *g, const tw_scalar *read) {
 static void add_output(generic *g, const tw_print_output *output, tw_tile tile) {
     tw_names results = {0};
     for (int d = 0; d < tile.box.rank; d++) {
-        const int loop = position_in(g->domain->loops, output->dims[d]);
+        const int loop = tw_ix_position(g->domain->loops, output->dims[d]);
         TW_PUSH(g->p->ctx, results, loop < 0 ? "0" : tw_format(g->p->ctx, "d%d", loop));
         if (loop >= 0) g->has_extent[loop] = true;
     }
@@ -93,7 +87,7 @@ static void add_missing_extents(generic *g) {
         TW_PUSH(g->p->ctx, sizes, g->domain->sizes.items[i]);
     }
     if (!sizes.count) return;
-    const tw_box box = tw_print_whole_box(g->p, sizes.count, sizes.items);
+    const tw_box box = tw_whole_box(g->p->ctx, sizes.count, sizes.items);
     TW_PUSH(g->p->ctx, g->inputs, ((operand){NULL, tw_print_empty(g->p, TW_I8, box), format_map(g, results), box}));
 }
 
@@ -103,7 +97,7 @@ static bool window_needs_guard(const generic *g, const operand *input) {
         const tw_ix *offset = input->window.offsets[d], *size = input->window.sizes[d];
         const tw_box tile = input->tile.box;
         if (offset == tile.offsets[d] && size == tile.sizes[d]) continue;
-        const bool follows_loop = tw_ix_equals(offset, 0) && position_in(g->domain->sizes, size) >= 0;
+        const bool follows_loop = tw_ix_equals(offset, 0) && tw_ix_position(g->domain->sizes, size) >= 0;
         if (!follows_loop || tile.sizes[d] != input->element->tensor->shape[d]) return true;
     }
     return false;

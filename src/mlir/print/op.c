@@ -9,9 +9,7 @@ typedef struct {
 } boxed_op;
 
 static int loop_position(const tw_op *op, const tw_ix *loop) {
-    for (int i = 0; i < op->loop_count; i++)
-        if (op->loops[i] == loop) return i;
-    return -1;
+    return tw_ix_position(tw_ix_list_of(op->loop_count, op->loops), loop);
 }
 
 static bool depends_on_loops(const tw_op *op, tw_leaves leaves) {
@@ -35,7 +33,7 @@ static tw_print_domain parallel_domain(const boxed_op *at) {
 }
 
 static tw_box result_box(const boxed_op *at, const tw_result *result) {
-    const tw_box box = tw_print_whole_box(at->p, result->tensor->rank, result->tensor->shape);
+    const tw_box box = tw_whole_box(at->p->ctx, result->tensor->rank, result->tensor->shape);
     for (int d = 0; d < box.rank; d++) {
         const int i = loop_position(at->op, result->dims[d]);
         box.offsets[d] = i < 0 ? box.offsets[d] : at->box.offsets[i];
@@ -122,7 +120,7 @@ static bool print_as_pad(const boxed_op *at, const tw_result *result, tw_tile *t
 
     const tw_tile source = tw_print_is_at_hand(p, read->tensor) ? tw_print_whole(p, read->tensor)
                                                                 : tw_print_operand(p, at->op, at->box, read->tensor);
-    const tw_box inside = tw_print_whole_box(p, padded.rank, padded.sizes);
+    const tw_box inside = tw_whole_box(p->ctx, padded.rank, padded.sizes);
     const tw_ix **low = TW_NEW(ctx, const tw_ix *, padded.rank), **high = TW_NEW(ctx, const tw_ix *, padded.rank);
     for (int d = 0; d < padded.rank; d++) {
         const tw_ix *start = tw_ix_sub(ctx, padded.offsets[d], source.box.offsets[d]), *size = padded.sizes[d];
@@ -175,14 +173,6 @@ static bool is_reduction(const tw_scalar *s) {
     return !fold.condition;
 }
 
-/* A read, at the result's own position, of a new tensor that `tile` holds. */
-static const tw_scalar *read_of_tile(tw_printer *p, const tw_result *result, tw_tile tile) {
-    tw_tensor *tensor = TW_NEW(p->ctx, tw_tensor, 1);
-    *tensor = (tw_tensor){TW_PRINT_TILE_ONLY, TW_TENSOR_PASSED, tile.type, tile.box.rank, result->tensor->shape};
-    tw_print_hold(p, tensor, tile);
-    return tw_scalar_read(p->ctx, tensor, result->dims);
-}
-
 /* Returns reads of the fold's final values, which are laid out as `result` is. The inits are applied once, outside the
  * steps. */
 static const tw_scalar **print_reduction(const boxed_op *at, const tw_result *result, const tw_scalar *node) {
@@ -203,7 +193,8 @@ static const tw_scalar **print_reduction(const boxed_op *at, const tw_result *re
     print_generic(&step, &domain, fold.count, outputs, tiles);
     tw_print_close_steps(p, nest, tiles);
     const tw_scalar **reads = TW_NEW(p->ctx, const tw_scalar *, fold.count);
-    for (int i = 0; i < fold.count; i++) reads[i] = read_of_tile(p, result, tiles[i]);
+    for (int i = 0; i < fold.count; i++)
+        reads[i] = tw_print_read_tile(p, tiles[i], result->tensor->shape, result->dims);
     return reads;
 }
 
@@ -233,11 +224,9 @@ tw_tile tw_print_whole(tw_printer *p, const tw_tensor *tensor) {
     const tw_tile *held = tw_print_holder(p, tensor);
     if (held) return *held;
     const tw_op *op = tensor->op;
-    const tw_ix **extents = TW_NEW(p->ctx, const tw_ix *, op->loop_count);
-    for (int i = 0; i < op->loop_count; i++) extents[i] = op->loops[i]->extent;
     tw_print_level *level = p->level;
     p->level = NULL;
-    const tw_tile *tiles = tw_print_op(p, op, tw_print_whole_box(p, op->loop_count, extents));
+    const tw_tile *tiles = tw_print_op(p, op, tw_loops_box(p->ctx, tw_ix_list_of(op->loop_count, op->loops)));
     p->level = level;
     for (int i = 0; i < op->result_count; i++)
         if (!tw_print_holder(p, op->results[i].tensor)) tw_print_hold(p, op->results[i].tensor, tiles[i]);

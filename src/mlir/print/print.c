@@ -1,12 +1,10 @@
 /* Printing a function: its signature and its host steps. */
-#include "mlir/print/print.h"
-
 #include "mlir/print/printer.h"
 
 #include <string.h>
 
 static tw_tile whole_named(tw_printer *p, const tw_tensor *tensor, const char *name) {
-    return (tw_tile){name, tensor->type, tw_print_whole_box(p, tensor->rank, tensor->shape)};
+    return (tw_tile){name, tensor->type, tw_whole_box(p->ctx, tensor->rank, tensor->shape)};
 }
 
 static const char *declared_type(tw_printer *p, const tw_declared *declared) {
@@ -15,7 +13,7 @@ static const char *declared_type(tw_printer *p, const tw_declared *declared) {
     const tw_ix *dynamic = tw_ix_symbol(p->ctx, 0, 0, TW_MAX_SIZE);
     for (int d = 0; d < declared->rank; d++)
         shape[d] = declared->sizes[d] < 0 ? dynamic : tw_ix_const(p->ctx, declared->sizes[d]);
-    return tw_print_type(p, (tw_tile){NULL, declared->type, tw_print_whole_box(p, declared->rank, shape)});
+    return tw_print_type(p, (tw_tile){NULL, declared->type, tw_whole_box(p->ctx, declared->rank, shape)});
 }
 
 static const char *print_cast(tw_printer *p, const char *name, const char *from, const char *to) {
@@ -188,9 +186,9 @@ static void print_body(tw_printer *p, const tw_function *function, tw_names argu
     tw_print_yield(p, "return", results, result_types);
 }
 
-const char *tw_mlir_print_tiled(tw_context *ctx, const tw_function *function, const tw_tiling *tiling) {
+const char *tw_mlir_print(tw_context *ctx, const tw_function *function, const tw_tiling *tiling, const tw_map *plans) {
     tw_print_scope file = {0};
-    tw_printer p = {ctx, tiling, &file, .symbols = TW_NEW(ctx, const char *, function->symbol_count)};
+    tw_printer p = {ctx, tiling, plans, &file, .symbols = TW_NEW(ctx, const char *, function->symbol_count)};
     tw_names arguments = {0}, argument_types = {0}, result_types = {0};
     for (int i = 0; i < function->body.parameters.count; i++) {
         TW_PUSH(ctx, arguments, tw_format(ctx, "%%arg%d", i));
@@ -204,8 +202,4 @@ const char *tw_mlir_print_tiled(tw_context *ctx, const tw_function *function, co
     print_body(&p, function, arguments, argument_types, result_types);
     tw_print_close(&p, "}");
     return file.text.chars;
-}
-
-const char *tw_mlir_print(tw_context *ctx, const tw_function *function) {
-    return tw_mlir_print_tiled(ctx, function, &(tw_tiling){0});
 }

@@ -2,7 +2,8 @@
 #ifndef TW_MLIR_PRINT_PRINTER_H
 #define TW_MLIR_PRINT_PRINTER_H
 
-#include "tile/regions.h"
+#include "index/radix.h"
+#include "mlir/print/nest.h"
 
 /* An MLIR value that holds one box of a tensor, or all of it. Its type is static where the box's sizes are. */
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct tw_print_level tw_print_level;
 typedef struct {
     tw_context *ctx;
     const tw_tiling *tiling;
+    const tw_map *plans;
     tw_print_scope *scope, *function_scope;
     const char **symbols; /* names, by slot */
     int name_count;
@@ -40,7 +42,7 @@ typedef struct {
 
 typedef TW_LIST(const char *) tw_names;
 
-/* Text (print_text.c) */
+/* Text (text.c) */
 
 const char *tw_print_new_name(tw_printer *p);
 void tw_print_line(tw_printer *p, const char *format, ...) TW_PRINTF(2);
@@ -64,7 +66,7 @@ const char *tw_print_identifier(tw_printer *p, const char *name); /* quoted only
 const char *tw_print_literal(tw_printer *p, tw_type type, tw_value value);
 const char *tw_print_dense(tw_printer *p, const tw_tensor *constant);
 
-/* Index and scalar expressions (print_scalar.c). Each returns the name of the value. */
+/* Index and scalar expressions (scalar.c). Each returns the name of the value. */
 
 void tw_print_bind(tw_printer *p, const tw_ix *var, const char *name);
 const char *tw_print_index(tw_printer *p, const tw_ix *e);
@@ -75,9 +77,8 @@ tw_names tw_print_scalars(tw_printer *p, int count, const tw_scalar *const *valu
 /* Appends the nodes under `s` that no condition and no fold guards, parents first. */
 void tw_print_unguarded(tw_context *ctx, const tw_scalar *s, tw_map *seen, tw_scalar_list *found);
 
-/* Tiles as values (print_slice.c) */
+/* Tiles as values (slice.c) */
 
-tw_box tw_print_whole_box(tw_printer *p, int rank, const tw_ix *const *shape);
 bool tw_print_same_box(tw_box a, tw_box b);
 bool tw_print_is_empty(tw_box box); /* whatever the symbols are */
 const char *tw_print_type(tw_printer *p, tw_tile tile);
@@ -90,8 +91,10 @@ tw_tile tw_print_slice(tw_printer *p, tw_tile tile, tw_box box); /* `box` is ins
 const char *tw_print_insertion(tw_printer *p, tw_tile tile, tw_tile whole);
 void tw_print_hold(tw_printer *p, const tw_tensor *tensor, tw_tile tile); /* for the rest of the region */
 const tw_tile *tw_print_holder(tw_printer *p, const tw_tensor *tensor);   /* NULL when nothing in scope holds it */
+/* A read at `index` of a new tensor, of which only `tile` exists. */
+const tw_scalar *tw_print_read_tile(tw_printer *p, tw_tile tile, const tw_ix *const *shape, const tw_ix *const *index);
 
-/* One linalg.generic (print_generic.c) */
+/* One linalg.generic (generic.c) */
 
 typedef struct {
     tw_ix_list loops, offsets, sizes;
@@ -108,16 +111,17 @@ typedef struct {
 void tw_print_generic(tw_printer *p, const tw_print_domain *domain, int count, const tw_print_output *outputs,
                       tw_tile *tiles);
 
-/* One op (print_op.c) */
+/* One op (op.c) */
 
 /* The tiles of the op's results while its loops stay in `box`. */
 tw_tile *tw_print_op(tw_printer *p, const tw_op *op, tw_box box);
 /* What holds all of `tensor`. One that fusion did not store is computed here. */
 tw_tile tw_print_whole(tw_printer *p, const tw_tensor *tensor);
 
-/* Dispatches (print_dispatch.c) */
+/* The ops of one tile (tile.c) */
 
-void tw_print_dispatch(tw_printer *p, const tw_dispatch *dispatch);
+/* The values of the nest's innermost tile, each over its store's region. */
+tw_tile *tw_print_tile(tw_printer *p, const tw_loop_nest *nest);
 bool tw_print_is_at_hand(tw_printer *p, const tw_tensor *tensor); /* held, and not computed by this dispatch */
 /* A tile of `tensor` with all that `op` reads of it in `box`: a slice of it, or its fused producer on its region. */
 tw_tile tw_print_operand(tw_printer *p, const tw_op *op, tw_box box, const tw_tensor *tensor);
@@ -125,9 +129,16 @@ tw_tile tw_print_operand(tw_printer *p, const tw_op *op, tw_box box, const tw_te
 /* The results of each loop of a nest that is open, outermost first. */
 typedef TW_LIST(tw_names) tw_print_nest;
 
+/* An scf.for for each of `numbers`, all of which carry `tiles`. */
+tw_print_nest tw_print_open_nest(tw_printer *p, tw_ix_list numbers, int count, tw_tile *tiles);
+void tw_print_close_nest(tw_printer *p, tw_print_nest nest, tw_tile *tiles);
 /* Opens the loops over the steps, if any, in which the plan takes this fold of `op`. They carry `tiles`, and `box`
  * shrinks to one step. */
 tw_print_nest tw_print_open_steps(tw_printer *p, const tw_op *op, const tw_fold *fold, tw_box *box, tw_tile *tiles);
 void tw_print_close_steps(tw_printer *p, tw_print_nest nest, tw_tile *tiles);
+
+/* The loops around the tiles (dispatch.c) */
+
+void tw_print_dispatch(tw_printer *p, const tw_dispatch *dispatch);
 
 #endif

@@ -3,12 +3,6 @@
 
 #include <inttypes.h>
 
-tw_box tw_print_whole_box(tw_printer *p, int rank, const tw_ix *const *shape) {
-    const tw_box box = {rank, TW_NEW(p->ctx, const tw_ix *, rank), TW_COPY(p->ctx, shape, rank)};
-    for (int d = 0; d < rank; d++) box.offsets[d] = tw_ix_const(p->ctx, 0);
-    return box;
-}
-
 bool tw_print_same_box(tw_box a, tw_box b) {
     for (int d = 0; d < a.rank; d++)
         if (a.offsets[d] != b.offsets[d] || a.sizes[d] != b.sizes[d]) return false;
@@ -95,11 +89,18 @@ void tw_print_hold(tw_printer *p, const tw_tensor *tensor, tw_tile tile) {
     tw_map_put(p->ctx, &p->scope->names, tensor, TW_COPY(p->ctx, &tile, 1));
 }
 
+const tw_scalar *tw_print_read_tile(tw_printer *p, tw_tile tile, const tw_ix *const *shape, const tw_ix *const *index) {
+    tw_tensor *tensor = TW_NEW(p->ctx, tw_tensor, 1);
+    *tensor = (tw_tensor){TW_PRINT_TILE_ONLY, TW_TENSOR_PASSED, tile.type, tile.box.rank, shape};
+    tw_print_hold(p, tensor, tile);
+    return tw_scalar_read(p->ctx, tensor, index);
+}
+
 /* Constants, and the tensors behind scalar arguments, are printed when they are first needed. */
 static const tw_tile *print_at_entry(tw_printer *p, const tw_tensor *tensor) {
     tw_print_scope *scope = p->scope;
     p->scope = p->function_scope;
-    tw_tile tile = {NULL, tensor->type, tw_print_whole_box(p, tensor->rank, tensor->shape)};
+    tw_tile tile = {NULL, tensor->type, tw_whole_box(p->ctx, tensor->rank, tensor->shape)};
     const char *type = tw_print_type(p, tile);
     if (tensor->kind == TW_TENSOR_CONSTANT)
         tile.name = tw_print_value(p, "arith.constant %s : %s", tw_print_dense(p, tensor), type);

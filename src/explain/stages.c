@@ -35,10 +35,13 @@ static void write_dispatch(tw_context *ctx, tw_text *text, const tw_viewed_progr
         if (!strcmp(line->label, "one tile")) write_axes(ctx, text, &k);
         tw_text_printf(ctx, text, "  %-9s %s\n", line->label, line->text);
     }
+    TW_EACH (launch, s.lowered.launches)
+        if (launch->text) tw_text_printf(ctx, text, "\n%s", launch->text);
 }
 
 static const char *write_stage(tw_context *ctx, void *data) {
     const tw_viewed_program *viewed = data;
+    viewed->instance->lowering.prints_kernels = viewed->variety == TW_EMIT_KERNEL;
     tw_text text = {0};
     for (int i = 0; i < viewed->instance->plan.dispatches.count; i++) write_dispatch(ctx, &text, viewed, i);
     return text.size ? text.chars : "This program needs no kernel.\n";

@@ -16,6 +16,18 @@ static tw_tile print_copy(tw_printer *p, tw_ix_list loops, tw_box box, const tw_
     return tile;
 }
 
+/* The tile's own elements of a store's `region`, in the shape of the axes. */
+static tw_tile print_own(const printed_nest *n, const tw_nest_level *level, int store, tw_tile region) {
+    tw_context *ctx = n->p->ctx;
+    const tw_store_map *map = &n->nest->maps[store];
+    const tw_ix *const *shape = level->tile.dispatch->stores.items[store].tensor->shape;
+    const tw_scalar *value = tw_print_read_tile(n->p, region, shape, map->index), *exists = tw_scalar_bool(ctx, true);
+    for (int d = 0; d < region.box.rank && !map->is_inside; d++)
+        exists = tw_test_and(ctx, exists, tw_test_less(ctx, map->index[d], shape[d]));
+    return print_copy(n->p, n->nest->axes, level->of_axes,
+                      tw_scalar_if(ctx, exists, value, tw_scalar_zero(ctx, region.type)));
+}
+
 static void print_loops(const printed_nest *n, const tw_nest_level *level, tw_tile *stored);
 
 /* What the levels inside the grid compute in the shape of the axes, put back into that of each store's region. */
@@ -41,11 +53,7 @@ static tw_tile *print_trip(const printed_nest *n, const tw_nest_level *level, co
     const tw_loop_nest *nest = n->nest;
     if (level == nest->levels.items + nest->levels.count - 1) {
         tw_tile *values = tw_print_tile(p, nest);
-        for (int i = 0; i < n->count && nest->is_merged; i++) {
-            const tw_ix *const *shape = level->tile.dispatch->stores.items[i].tensor->shape;
-            values[i] =
-                print_copy(p, nest->axes, level->of_axes, tw_print_read_tile(p, values[i], shape, nest->maps[i].index));
-        }
+        for (int i = 0; i < n->count && nest->is_merged; i++) values[i] = print_own(n, level, i, values[i]);
         return values;
     }
     if (nest->is_merged && level == nest->levels.items) return print_merged(n, level, stored);

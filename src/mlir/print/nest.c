@@ -31,6 +31,28 @@ static tw_ix_list *list_axes(tw_rewriter *merger, tw_loop_nest *nest, const tw_t
     return loops;
 }
 
+/* `index` is in terms of the plan's inner loops, and counts from the start of the grid's region. */
+static void invert_store(tw_context *ctx, tw_store_map *map, const tw_tile_plan *plan, tw_ix_list index, int axis_count,
+                         const tw_ix_list *loops) {
+    const tw_map_traits traits = tw_analyse_map(ctx, plan->inner_loops, index.count, index.items, map->dims);
+    tw_rewriter at_start = {ctx};
+    TW_EACH (loop, plan->inner_loops) tw_bind(&at_start, *loop, tw_ix_const(ctx, 0));
+    bool has_inverse = traits.covers; /* as a padded pack's producer has, though the loops go on beyond it */
+    TW_EACH (e, index) has_inverse &= tw_ix_equals(tw_rewrite_ix(&at_start, *e), 0);
+    if (!has_inverse) return;
+    map->positions = TW_NEW(ctx, const tw_ix *, axis_count);
+    map->is_one_to_one = map->is_inside = traits.is_bijective;
+    for (int a = 0; a < axis_count; a++) {
+        map->positions[a] = tw_ix_const(ctx, 0);
+        TW_EACH (loop, loops[a]) {
+            const tw_ix *digit = traits.inverse[tw_ix_position(plan->inner_loops, *loop)];
+            map->positions[a] = tw_ix_mul(ctx, map->positions[a], (*loop)->extent);
+            if (digit) map->positions[a] = tw_ix_add(ctx, map->positions[a], digit);
+            map->is_one_to_one &= digit != NULL;
+        }
+    }
+}
+
 static void map_stores(tw_context *ctx, tw_loop_nest *nest, const tw_tile_plan *plan) {
     const tw_dispatch *dispatch = plan->dispatch;
     tw_rewriter inside = {ctx}, merger = {ctx};
@@ -46,19 +68,7 @@ static void map_stores(tw_context *ctx, tw_loop_nest *nest, const tw_tile_plan *
             map->dims[d] = tw_ix_var(ctx, region.sizes[d]);
             index[d] = tw_ix_sub(ctx, index[d], region.offsets[d]);
         }
-        const tw_map_traits traits = tw_analyse_map(ctx, plan->inner_loops, region.rank, index, map->dims);
-        if (!traits.is_bijective) continue;
-        map->positions = TW_NEW(ctx, const tw_ix *, nest->axes.count);
-        map->is_one_to_one = true;
-        for (int a = 0; a < nest->axes.count; a++) {
-            map->positions[a] = tw_ix_const(ctx, 0);
-            TW_EACH (loop, loops[a]) {
-                const tw_ix *digit = traits.inverse[tw_ix_position(plan->inner_loops, *loop)];
-                map->positions[a] = tw_ix_mul(ctx, map->positions[a], (*loop)->extent);
-                if (digit) map->positions[a] = tw_ix_add(ctx, map->positions[a], digit);
-                map->is_one_to_one &= digit != NULL;
-            }
-        }
+        invert_store(ctx, map, plan, tw_ix_list_of(region.rank, index), nest->axes.count, loops);
     }
 }
 

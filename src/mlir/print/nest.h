@@ -23,7 +23,8 @@ typedef struct {
     const tw_ix **index;     /* of the element at the axes' variables */
     const tw_ix **dims;      /* a variable for each dimension of the grid's region */
     const tw_ix **positions; /* on the axes, of the element at `dims`; NULL unless each element has one */
-    bool is_one_to_one;      /* and no two points of an axis that is cut give the same element */
+    bool is_inside;          /* each point of the axes has an element */
+    bool is_one_to_one;      /* and one of its own */
 } tw_store_map;
 
 typedef struct {

@@ -31,7 +31,8 @@ static const char usage[] =
 
 enum {
     SCHEDULE_TRIES = 4,
-    TILED_SIZE_LIMIT = 33 /* tiled text runs each tile as a step of the host, so many tiles are slow */
+    TILED_SIZE_LIMIT = 33, /* tiled text runs each tile as a step of the host, so many tiles are slow */
+    DISTRIBUTED_SIZE_LIMIT = 13
 };
 
 typedef struct {
@@ -170,13 +171,18 @@ static void run_batch(tw_context *ctx, void *data) {
     session *s = data;
     trial t = s->common;
     uint64_t random = tw_hash_mix(2, (uint64_t)s->seed);
+    const bool runs_kernels = !t.oracle && !t.reads_back;
+    if ((t.reads_back || runs_kernels) && random_between(&random, 0, 9) < (t.reads_back ? 6 : 4))
+        pick_tiling(&t, &random);
+    if (t.reads_back && (!t.size_count || random_between(&random, 0, 2) == 0)) pick_target(&t, &random);
     t.recipe_count = (int)tw_min(s->batch, s->count);
     for (int i = 0; i < t.recipe_count; i++) {
         t.recipes[i] = random_recipe((uint64_t)(s->seed + i));
         t.recipes[i].is_large |= s->is_large;
         t.recipes[i].is_of_products = s->is_of_products;
         if (s->is_of_products) t.recipes[i].step_count = (int)tw_min(t.recipes[i].step_count, 2);
-        if (t.reads_back && !s->is_large) t.recipes[i].size_limit = TILED_SIZE_LIMIT;
+        if (t.reads_back && !s->is_large)
+            t.recipes[i].size_limit = t.distributes ? DISTRIBUTED_SIZE_LIMIT : TILED_SIZE_LIMIT;
     }
     const int count = t.recipe_count;
     s->seed += count;
@@ -185,10 +191,6 @@ static void run_batch(tw_context *ctx, void *data) {
         printf("%s// -----\n", write_program(ctx, count, t.recipes).text);
         return;
     }
-    const bool runs_kernels = !t.oracle && !t.reads_back;
-    if ((t.reads_back || runs_kernels) && random_between(&random, 0, 9) < (t.reads_back ? 6 : 4))
-        pick_tiling(&t, &random);
-    if (t.reads_back && (!t.size_count || random_between(&random, 0, 2) == 0)) pick_target(&t, &random);
     t.specializes = runs_kernels && random_between(&random, 0, 9) == 0;
     outcome o = run_trial(&t);
     if (o.verdict == PASSED && o.schedule[0] && !t.size_count) o = vary_schedule(s, &t, &o, &random);

@@ -66,7 +66,7 @@ static void translate_literally(tw_context *ctx, void *data) {
     job->function->as_read = as_read->as_read = as_read;
 }
 
-static const tw_function *read_function(tw_context *ctx, tw_span text, bool is_mapped, const char *function_name) {
+static const tw_function *read_function(tw_context *ctx, tw_excerpt text, bool is_mapped, const char *function_name) {
     const tw_mlir_file *file = tw_parse_file(ctx, text, is_mapped, tw_mlir_op_kinds(ctx));
     tw_file_state shared = {TW_NEW(ctx, tw_built, file->slot_count)};
     const tw_mlir_op *source = choose_function(ctx, file, function_name);
@@ -82,13 +82,13 @@ static const tw_function *read_function(tw_context *ctx, tw_span text, bool is_m
 }
 
 const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, const char *function_name) {
-    return read_function(ctx, (tw_span){text, size}, false, function_name);
+    return read_function(ctx, (tw_excerpt){text, size}, false, function_name);
 }
 
 const tw_function *tw_mlir_read_mapped(tw_context *ctx, const char *text, size_t size, const char *function_name) {
-    return read_function(ctx, (tw_span){text, size}, true, function_name);
+    return read_function(ctx, (tw_excerpt){text, size}, true, function_name);
 }
 
 tw_name_list tw_mlir_functions(tw_context *ctx, const char *text, size_t size) {
-    return public_names(ctx, tw_parse_file(ctx, (tw_span){text, size}, false, tw_mlir_op_kinds(ctx)));
+    return public_names(ctx, tw_parse_file(ctx, (tw_excerpt){text, size}, false, tw_mlir_op_kinds(ctx)));
 }

@@ -54,11 +54,11 @@ static void *allocate_elements(tw_translator *t, const tw_attribute *constant, i
 
 /* Hexadecimal strings */
 
-static tw_span hex_digits(tw_context *ctx, tw_span string, size_t skipped_bytes, tw_loc loc) {
+static tw_excerpt hex_digits(tw_context *ctx, tw_excerpt string, size_t skipped_bytes, tw_loc loc) {
     const size_t skipped = 2 + 2 * skipped_bytes;
     if (string.size < skipped || string.size % 2 || memcmp(string.chars, "0x", 2) != 0)
         tw_raise(ctx, TW_INVALID, loc, "this constant's data must be \"0x\" and pairs of hexadecimal digits");
-    return (tw_span){string.chars + skipped, string.size - skipped};
+    return (tw_excerpt){string.chars + skipped, string.size - skipped};
 }
 
 enum { DIGITS_AT_ONCE = 16 };
@@ -79,7 +79,7 @@ static inline digit_vector decode_digits(const char *chars, size_t count, uint8_
 }
 
 /* Weights run to hundreds of megabytes, so this takes vectors of digits and has no branch. */
-static void decode_hex(tw_context *ctx, tw_span digits, uint8_t *bytes, tw_loc loc) {
+static void decode_hex(tw_context *ctx, tw_excerpt digits, uint8_t *bytes, tw_loc loc) {
     const size_t whole = digits.size - digits.size % DIGITS_AT_ONCE;
     digit_vector wrong = decode_digits(digits.chars + whole, digits.size - whole, bytes + whole / 2);
     for (size_t i = 0; i < whole; i += DIGITS_AT_ONCE)
@@ -104,7 +104,7 @@ static void widen_elements(tw_type type, uint8_t *bytes, int64_t count, bool is_
     }
 }
 
-static void *hex_elements(tw_translator *t, const tw_attribute *constant, tw_span digits, int64_t count) {
+static void *hex_elements(tw_translator *t, const tw_attribute *constant, tw_excerpt digits, int64_t count) {
     const tw_type type = constant->type->element;
     const int64_t given = (int64_t)digits.size / 2, wanted = count * packed_size(type);
     const bool is_bit_packed = type == TW_I1 && given == tw_ceil_div(count, 8);
@@ -114,7 +114,7 @@ static void *hex_elements(tw_translator *t, const tw_attribute *constant, tw_spa
                  tw_mlir_type_text(t->ctx, constant->type), wanted);
     uint8_t *bytes = allocate_elements(t, constant, count);
     for (size_t at = 0; at < digits.size; at += TW_TEXT_PIECE) {
-        const tw_span piece = {digits.chars + at, (size_t)tw_min((int64_t)(digits.size - at), TW_TEXT_PIECE)};
+        const tw_excerpt piece = {digits.chars + at, (size_t)tw_min((int64_t)(digits.size - at), TW_TEXT_PIECE)};
         decode_hex(t->ctx, piece, bytes + at / 2, constant->loc);
         tw_release_text(t->file->mapping, piece);
     }
@@ -124,9 +124,9 @@ static void *hex_elements(tw_translator *t, const tw_attribute *constant, tw_spa
 
 /* dense<...> */
 
-static tw_span dense_digits(const tw_attribute *dense) {
+static tw_excerpt dense_digits(const tw_attribute *dense) {
     tw_lexer in = *dense->body;
-    const tw_span string = tw_lex_raw_string(&in);
+    const tw_excerpt string = tw_lex_raw_string(&in);
     tw_lex_expect(&in, ">");
     return hex_digits(in.ctx, string, 0, dense->loc);
 }
@@ -141,7 +141,7 @@ static const tw_scalar *splat_value(tw_translator *t, const tw_attribute *dense)
         return tw_scalar_const(t->ctx, type, value);
     }
     if (tw_lex_peek(&in) != '"') return NULL;
-    const tw_span digits = dense_digits(dense);
+    const tw_excerpt digits = dense_digits(dense);
     if (digits.size != 2 * (size_t)packed_size(type)) return NULL;
     uint64_t bits = 0;
     decode_hex(t->ctx, digits, (uint8_t *)&bits, dense->loc);
@@ -192,7 +192,7 @@ tw_integers tw_dense_integers(tw_translator *t, const tw_mlir_op *op, const tw_a
 static const void *elements_of(tw_translator *t, const tw_attribute *constant, int64_t count) {
     const void *elements = tw_map_get(&t->shared->constant_data, constant);
     if (elements) return elements;
-    const tw_span *blob =
+    const tw_excerpt *blob =
         constant->kind == TW_ATTRIBUTE_RESOURCE ? tw_map_get(&t->file->resources, constant->text) : NULL;
     if (constant->kind == TW_ATTRIBUTE_DENSE)
         elements = dense_elements(t, constant, count);

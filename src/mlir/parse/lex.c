@@ -23,16 +23,16 @@ static int hex_digit(char c) {
 static bool is_hex_digit(char c) { return hex_digit(c) >= 0; }
 
 static bool same_span(const void *node, const void *key) {
-    const tw_span *a = node, *b = key;
+    const tw_excerpt *a = node, *b = key;
     return a->size == b->size && !memcmp(a->chars, b->chars, a->size);
 }
 
 const char *tw_intern_name(tw_context *ctx, const char *chars, size_t size) {
     const uint64_t hash = XXH3_64bits(chars, size);
-    const tw_span *known = tw_intern_find(ctx, hash, same_span, &(tw_span){chars, size});
+    const tw_excerpt *known = tw_intern_find(ctx, hash, same_span, &(tw_excerpt){chars, size});
     if (known) return known->chars;
-    tw_span *added = tw_alloc(ctx, 1, sizeof *added + size + 1);
-    *added = (tw_span){memcpy(added + 1, chars, size), size};
+    tw_excerpt *added = tw_alloc(ctx, 1, sizeof *added + size + 1);
+    *added = (tw_excerpt){memcpy(added + 1, chars, size), size};
     tw_intern_add(ctx, hash, added);
     return added->chars;
 }
@@ -165,7 +165,7 @@ static bool is_escaped(const char *quote) {
 }
 
 /* A fault also brings in the pages around it, so some of those before the piece go too. */
-void tw_release_text(const char *mapping, tw_span piece) {
+void tw_release_text(const char *mapping, tw_excerpt piece) {
     enum { WORTH_A_CALL = 16 << 10, NEARBY = 2 << 20 };
     if (!mapping || piece.size < WORTH_A_CALL) return;
     const char *first = piece.chars - tw_min(piece.chars - mapping, NEARBY);
@@ -180,25 +180,25 @@ static const char *find_quote(const tw_lexer *in, const char *at) {
         const char *quote = memchr(at, '"', size);
         if (quote) size = (size_t)(quote - at);
         if (memchr(at, '\n', size)) return NULL;
-        tw_release_text(in->mapping, (tw_span){at, size});
+        tw_release_text(in->mapping, (tw_excerpt){at, size});
         if (quote) return quote;
     }
     return NULL;
 }
 
-tw_span tw_lex_raw_string(tw_lexer *in) {
+tw_excerpt tw_lex_raw_string(tw_lexer *in) {
     if (tw_lex_peek(in) != '"') tw_lex_expected(in, "a string");
     const char *first = in->at + 1, *quote = in->at;
     do quote = find_quote(in, quote + 1);
     while (quote && is_escaped(quote));
     if (!quote) tw_raise(in->ctx, TW_INVALID, tw_lex_loc(in), "this string is not closed on its line");
     advance(in, quote + 1);
-    return (tw_span){first, (size_t)(quote - first)};
+    return (tw_excerpt){first, (size_t)(quote - first)};
 }
 
 const char *tw_lex_string(tw_lexer *in) {
     const tw_loc loc = tw_lex_loc(in);
-    const tw_span raw = tw_lex_raw_string(in);
+    const tw_excerpt raw = tw_lex_raw_string(in);
     if (!memchr(raw.chars, '\\', raw.size)) return tw_intern_name(in->ctx, raw.chars, raw.size);
     char *chars = TW_NEW(in->ctx, char, raw.size);
     size_t size = 0;
@@ -275,7 +275,7 @@ int64_t tw_lex_size(tw_lexer *in) {
     return size > INT64_MAX ? INT64_MAX : (int64_t)size;
 }
 
-tw_span tw_lex_skip_brackets(tw_lexer *in) {
+tw_excerpt tw_lex_skip_brackets(tw_lexer *in) {
     static const char openers[] = "<([{", closers[] = ">)]}";
     const char *opener = memchr(openers, tw_lex_peek(in), sizeof openers - 1);
     if (!opener) tw_lex_expected(in, "an opening bracket");
@@ -294,7 +294,7 @@ tw_span tw_lex_skip_brackets(tw_lexer *in) {
         else
             advance(in, in->at + 1 + starts_with(in, "->"));
     }
-    const tw_span inside = {first, (size_t)(in->at - first)};
+    const tw_excerpt inside = {first, (size_t)(in->at - first)};
     advance(in, in->at + 1);
     in->depth--;
     return inside;

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     const char *chars;
     size_t size;
-} tw_span;
+} tw_excerpt;
 
 typedef struct {
     enum { TW_NUMBER_DECIMAL, TW_NUMBER_HEX, TW_NUMBER_FLOAT, TW_NUMBER_BOOL } form;
@@ -52,16 +52,16 @@ const char *tw_lex_word(tw_lexer *in, const char *what); /* `what` names it in a
 const char *tw_lex_name(tw_lexer *in, char sigil);       /* %0, #map, !type or ^bb0, with the sigil */
 const char *tw_lex_key(tw_lexer *in);                    /* a word or a string */
 const char *tw_lex_string(tw_lexer *in);
-tw_span tw_lex_raw_string(tw_lexer *in); /* between the quotes, in place */
-tw_number tw_lex_number(tw_lexer *in);   /* `true` and `false` too */
+tw_excerpt tw_lex_raw_string(tw_lexer *in); /* between the quotes, in place */
+tw_number tw_lex_number(tw_lexer *in);      /* `true` and `false` too */
 int64_t tw_lex_integer(tw_lexer *in);
 int64_t tw_lex_size(tw_lexer *in); /* decimal digits alone, so that 0x4xf32 starts with 0 */
 /* Skips from an opening bracket of any kind to its partner, and returns what is between them. */
-tw_span tw_lex_skip_brackets(tw_lexer *in);
+tw_excerpt tw_lex_skip_brackets(tw_lexer *in);
 
 /* Long strings are read in pieces of this size, so that a mapped text never takes much memory. */
 enum { TW_TEXT_PIECE = 1 << 20 };
 /* Gives back the pages of a piece that has been read, unless `mapping` is NULL. Reading them again is harmless. */
-void tw_release_text(const char *mapping, tw_span piece);
+void tw_release_text(const char *mapping, tw_excerpt piece);
 
 #endif

@@ -282,7 +282,7 @@ static void parse_resources(tw_parser *p, const char *closer) {
         if (tw_lex_accept(p->in, "{")) {
             parse_resources(p, "}");
         } else if (tw_lex_peek(p->in) == '"') {
-            const tw_span blob = tw_lex_raw_string(p->in);
+            const tw_excerpt blob = tw_lex_raw_string(p->in);
             tw_map_put(p->ctx, &p->file->resources, key, TW_COPY(p->ctx, &blob, 1));
         } else {
             tw_lex_number(p->in);
@@ -291,7 +291,7 @@ static void parse_resources(tw_parser *p, const char *closer) {
     p->in->depth--;
 }
 
-const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_span text, bool is_mapped, tw_op_kinds kinds) {
+const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_excerpt text, bool is_mapped, tw_op_kinds kinds) {
     tw_lexer in = tw_lex_start(ctx, text.chars, text.size);
     tw_parser p = {ctx, &in, TW_NEW(ctx, tw_mlir_file, 1)};
     in.mapping = p.file->mapping = is_mapped ? text.chars : NULL;

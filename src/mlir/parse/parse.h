@@ -22,7 +22,7 @@ struct tw_parser {
     int op_count;
 };
 
-const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_span text, bool is_mapped, tw_op_kinds kinds);
+const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_excerpt text, bool is_mapped, tw_op_kinds kinds);
 
 /* parse_type.c */
 

@@ -139,7 +139,7 @@ typedef struct {
     TW_LIST(const tw_mlir_op *) functions; /* those with a body */
     tw_map symbols;                        /* from a name to a function or a global */
     const char *mapping;                   /* as in tw_lexer */
-    tw_map resources;                      /* from a name to the tw_span of its string */
+    tw_map resources;                      /* from a name to the tw_excerpt of its string */
     int slot_count;
 } tw_mlir_file;
 

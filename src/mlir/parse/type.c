@@ -45,7 +45,7 @@ static const tw_mlir_type *foreign_type(tw_parser *p, const char *spelling) {
 
 static const tw_mlir_type *skip_foreign_type(tw_parser *p, const char *name) {
     if (tw_lex_peek(p->in) != '<') return foreign_type(p, name);
-    const tw_span inside = tw_lex_skip_brackets(p->in);
+    const tw_excerpt inside = tw_lex_skip_brackets(p->in);
     return foreign_type(p, tw_format(p->ctx, "%s<%.*s>", name, (int)tw_min((int64_t)inside.size, 80), inside.chars));
 }
 

@@ -88,6 +88,9 @@ static void each_chip_gets_its_own_instructions(void) {
         {"gemm_square", "--arch sm_100", "mma.sync.aligned.m16n8k16", true},
         {"gemm_square", "--arch sm_120", "cp.async.bulk.tensor", true},
         {"gemm_square", "--arch sm_120", "setmaxnreg", false},
+        /* The threads' own reads of a slot come before the engine's next write only through this fence. */
+        {"gemm_square", "--arch sm_120", "fence.proxy.async.shared::cta", true},
+        {"gemm_square", "--arch sm_90a", "fence.proxy.async.shared::cta", false},
         {"gemm_square", "--arch sm_90a --schedule 'contract matrix=2 copy=threads'", "cp.async.bulk", false},
         {"gemm_square", "--arch sm_80", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", true},
         {"gemm_square", "--arch sm_80", "ldmatrix.sync.aligned.m8n8.x4.trans", true},
@@ -109,6 +112,11 @@ static void a_step_needs_one_barrier_or_with_a_producer_none(void) {
     CU_ASSERT_EQUAL(occurrences("sgemm", "--arch sm_80", "__syncthreads"), 1);
     CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_80", "__syncthreads"), 2);  /* and one for the results */
     CU_ASSERT_EQUAL(occurrences("gemm_square", "--arch sm_90a", "__syncthreads"), 1); /* before the roles part */
+}
+
+static void packed_operands_of_odd_lengths_are_copied_in_whole_runs(void) {
+    CU_ASSERT(occurrences("gemm_ragged", "--arch sm_80", "tw_copy_async<16>((left") > 0);
+    CU_ASSERT(occurrences("gemm_ragged", "--arch sm_80", "tw_copy_async<16>((right") > 0);
 }
 
 static void a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason(void) {
@@ -136,5 +144,6 @@ static void a_setting_that_the_strategy_does_not_use_is_refused(void) {
 
 TEST_MAIN(CONTEXT_TEST(fragments_hold_what_the_manual_says), CONTEXT_TEST(every_layout_holds_each_sum_once),
           TEST(each_chip_gets_its_own_instructions), TEST(a_step_needs_one_barrier_or_with_a_producer_none),
+          TEST(packed_operands_of_odd_lengths_are_copied_in_whole_runs),
           TEST(a_schedule_that_the_chip_cannot_run_is_refused_with_the_reason),
           TEST(a_setting_that_the_strategy_does_not_use_is_refused))

@@ -54,6 +54,7 @@ const tw_copy_engine tw_tma = {
     .publish = TW_PTX("fence.mbarrier_init.release.cluster; fence.proxy.async"),
     .expect = "tw_barrier_expect($0, $1)",
     .copy = "tw_copy_box($1, m$2, $3, $4, $5, $0)",
+    .retire = TW_PTX("fence.proxy.async.shared::cta"),
     .arrive = "tw_barrier_arrive($0, $1)",
     .wait = "tw_barrier_wait($0, $1)",
     .enter_role = trade_registers,

@@ -63,6 +63,7 @@ struct tw_copy_engine {
     const char *publish;  /* lets the engine see the barriers */
     const char *expect;   /* $1 more bytes, and arrives */
     const char *copy;     /* the box of map $2 at $3, $4, $5, to $1 */
+    const char *retire;   /* orders a thread's own reads of local memory before the engine's later writes */
     const char *arrive;   /* if $1 */
     const char *wait;     /* until the phase with parity $1 has ended */
     /* Starts a role in a kernel of `threads`, of which `producers` only copy and so can give registers away. */

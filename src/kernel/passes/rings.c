@@ -22,7 +22,10 @@ void tw_release_slot(tw_kernel_builder *b, const tw_buffer *barriers, const tw_i
     tw_context *ctx = b->ctx;
     const tw_target *target = b->kernel->target;
     const tw_scalar *speaks = tw_test_less(ctx, tw_thread_digit(b, 1, target->subgroup_size), tw_ix_const(ctx, 1));
-    if (!tw_is_async(&b->dots)) tw_instruction(b, "tw_sync_subgroup()", NULL);
+    if (!tw_is_async(&b->dots)) {
+        tw_instruction(b, target->copy_engine->retire, NULL);
+        tw_instruction(b, "tw_sync_subgroup()", NULL);
+    }
     tw_instruction(b, target->copy_engine->arrive,
                    TW_OPERANDS(tw_slot_barrier(ctx, barriers, TW_EMPTY, tw_ix_plus(ctx, turn, barriers->slots)),
                                tw_test_and(ctx, speaks, is_wanted)));

@@ -37,7 +37,9 @@ tw_factor tw_pack_factor(const tw_nest *nest, tw_factor factor, int major, bool 
         packing.outputs = (tw_output_list){&(tw_output){packed, {offset, tw_scalar_bool(ctx, true), value}}, 1, 1};
         add_packing_launch(&packing);
     }
-    factor.value = tw_load(ctx, packed, tw_ix_substitute(ctx, offset, padded, along));
+    /* The padding is part of the factor, so that no run which a thread copies straddles its end. */
+    factor.loops[major] = padded;
+    factor.value = tw_load(ctx, packed, offset);
     return factor;
 }
 

@@ -446,6 +446,11 @@ TW_API tw_builder *tw_builder_create(const char *name);
 TW_API tw_status tw_builder_finish(tw_builder *builder, int count, const tw_expr *const *results, tw_module **out,
                                    tw_error **error);
 TW_API void tw_builder_free(tw_builder *builder); /* in place of finishing */
+/* TW_OK until a call fails. `error`, unless NULL, receives the builder's own, or NULL. */
+TW_API tw_status tw_builder_status(const tw_builder *builder, const tw_error **error);
+/* What errors and explanations call the ops of later calls, such as "layer3.attention". NULL goes back to each call's
+ * own name. */
+TW_API void tw_builder_label(tw_builder *builder, const char *name);
 
 /* A size, an offset or an amount of padding is a number, or a token for one that only a run knows. Pass a token on as
  * it is; for arithmetic, go through an expression. */
@@ -453,8 +458,13 @@ TW_API int64_t tw_size_of(tw_builder *builder, const tw_expr *tensor, int dimens
 TW_API int64_t tw_size_from_expr(tw_builder *builder, const tw_expr *integer);
 TW_API const tw_expr *tw_expr_from_size(tw_builder *builder, int64_t size); /* an index */
 
-/* The function's next argument. A size of -1 is dynamic. */
+/* The function's next argument. A size of -1 is dynamic. A type such as "ui8" gives it as tw_expr_unsigned does. */
 TW_API const tw_expr *tw_expr_input(tw_builder *builder, const char *type, int rank, const int64_t *sizes);
+/* One that is a scalar, which the host has without waiting for the device. */
+TW_API const tw_expr *tw_expr_scalar_input(tw_builder *builder, const char *type);
+/* A constant that is supplied by tw_options_bind_weight. */
+TW_API const tw_expr *tw_expr_weight(tw_builder *builder, const char *name, const char *type, int rank,
+                                     const int64_t *sizes);
 /* Copies `data`, which is dense in row-major order and stored as tw_parameter describes. */
 TW_API const tw_expr *tw_expr_constant(tw_builder *builder, const char *type, int rank, const int64_t *sizes,
                                        const void *data);
@@ -469,6 +479,11 @@ TW_API const tw_expr *tw_expr_binary(tw_builder *builder, const char *op, const 
 TW_API const tw_expr *tw_expr_select(tw_builder *builder, const tw_expr *test, const tw_expr *x, const tw_expr *y);
 /* Integers count as signed, except that an i1 is 0 or 1. */
 TW_API const tw_expr *tw_expr_convert(tw_builder *builder, const tw_expr *x, const char *type);
+/* The same integers, which count as unsigned where they are converted (in an einsum or a convolution too), sorted or
+ * returned by the function. No other call looks at that, or passes it on. */
+TW_API const tw_expr *tw_expr_unsigned(tw_builder *builder, const tw_expr *x);
+/* The same bits as a type of the same width. */
+TW_API const tw_expr *tw_expr_bitcast(tw_builder *builder, const tw_expr *x, const char *type);
 
 /* Ops with loops. `notation` has a letter for each dimension, as in "mk,kn->mn", and a 1 for a dimension of size 1.
  * The letters that the result lacks are reduced. Tile sizes refer to the result's letters and then to those. */
@@ -491,6 +506,12 @@ typedef const tw_expr *tw_expr_body(tw_builder *builder, const tw_expr *const *e
 TW_API const tw_expr *tw_expr_generic(tw_builder *builder, const char *notation, int count,
                                       const tw_expr *const *operands, const tw_expr *init, tw_expr_body *body,
                                       void *data);
+/* A body or a part of a branch or a loop, which stores what it gives in `results`. It is called once. */
+typedef void tw_expr_region(tw_builder *builder, const tw_expr *const *values, const tw_expr **results, void *data);
+/* tw_expr_generic with several results, which all have the notation's last term. */
+TW_API void tw_expr_generic_several(tw_builder *builder, const char *notation, int count,
+                                    const tw_expr *const *operands, int result_count, const tw_expr *const *inits,
+                                    tw_expr_region *body, void *data, const tw_expr **results);
 /* In a body: the position in the loop `letter`, as an index. */
 TW_API const tw_expr *tw_expr_position(tw_builder *builder, char letter);
 /* One element, at an integer scalar for each dimension. A position that is out of range fails the run. */
@@ -512,6 +533,44 @@ TW_API const tw_expr *tw_expr_insert(tw_builder *builder, const tw_expr *part, c
 TW_API const tw_expr *tw_expr_pad(tw_builder *builder, const tw_expr *x, int rank, const int64_t *low,
                                   const int64_t *high, const tw_expr *fill);
 TW_API const tw_expr *tw_expr_concat(tw_builder *builder, int dimension, int count, const tw_expr *const *parts);
+/* `x` with the same bits for every reader. Fusion may otherwise compute floats anew for each, and round them otherwise.
+ */
+TW_API const tw_expr *tw_expr_stored(tw_builder *builder, const tw_expr *x);
+
+/* Ops along dimensions */
+
+TW_API const tw_expr *tw_expr_softmax(tw_builder *builder, const tw_expr *x, int dimension);
+/* softmax(query key^T scale + mask) value, over the last two dimensions. A `mask` of i1 hides the keys where it is
+ * false, and a query that sees none gives zeros. It may be NULL, as may `scale` for 1 / sqrt of the query's last size.
+ */
+TW_API const tw_expr *tw_expr_attention(tw_builder *builder, const tw_expr *query, const tw_expr *key,
+                                        const tw_expr *value, const tw_expr *mask, const tw_expr *scale);
+/* `into` after updates. The last dimension of `indices` has a position along each of the `count` `dimensions`;
+ * `updates` has its other dimensions and then the rest of those of `into`. They take effect in row-major order, through
+ * the binary op(old, update), or with NULL by replacing. A position that is out of range fails the run. */
+TW_API const tw_expr *tw_expr_scatter(tw_builder *builder, const char *op, const tw_expr *into, int count,
+                                      const int64_t *dimensions, const tw_expr *indices, const tw_expr *updates);
+/* Each element combined with all before it by a binary op, such as "add". */
+TW_API const tw_expr *tw_expr_scan(tw_builder *builder, const char *op, const tw_expr *x, int dimension);
+/* The first `count` elements in sorted order, and their positions as i64. It is stable, and NaN is greatest. */
+TW_API void tw_expr_top(tw_builder *builder, const tw_expr *x, int dimension, int64_t count, bool descending,
+                        const tw_expr *results[2]);
+
+/* Control flow, which runs on the host. Each has `count` results. A region may make tensors and use those around it;
+ * what it makes leaves it only as its results. */
+
+/* Fails the run with `message` unless the i1 `test` is true. */
+TW_API void tw_builder_require(tw_builder *builder, const tw_expr *test, const char *message);
+/* The results of one of two regions, which get no values. */
+TW_API void tw_expr_branch(tw_builder *builder, const tw_expr *test, int count, tw_expr_region *if_true,
+                           tw_expr_region *if_false, void *data, const tw_expr **results);
+/* Replaces `inits` by the results of `body`, `trips` times. The body gets them and then the trip's number, an index.
+ * In both loops a size that starts static must stay the same. */
+TW_API void tw_expr_repeat(tw_builder *builder, int64_t trips, int count, const tw_expr *const *inits,
+                           tw_expr_region *body, void *data, const tw_expr **results);
+/* Replaces them for as long as the one result of `test`, an i1, is true. */
+TW_API void tw_expr_while(tw_builder *builder, int count, const tw_expr *const *inits, tw_expr_region *test,
+                          tw_expr_region *body, void *data, const tw_expr **results);
 
 #ifdef __cplusplus
 }

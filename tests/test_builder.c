@@ -198,7 +198,67 @@ static void the_first_mistake_is_reported_with_its_call(void) {
         CU_ASSERT(x &&is_refused(b, expression, call, message)); \
     } while (0)
 
+static void sum_and_product(tw_builder *b, const tw_expr *const *values, const tw_expr **results, void *data) {
+    (void)data;
+    results[0] = tw_expr_binary(b, "add", values[1], values[0]);
+    results[1] = tw_expr_binary(b, "mul", values[2], values[0]);
+}
+
+static void a_body_may_have_several_results(void) {
+    tw_builder *b = tw_builder_create("f");
+    const tw_expr *x = matrix(b), *inits[] = {tw_expr_float(b, "f32", 0), tw_expr_float(b, "f32", 1)}, *results[2];
+    tw_expr_generic_several(b, "mn->m", 1, &x, 2, inits, sum_and_product, NULL, results);
+    CU_ASSERT(gives(b, tw_expr_concat(b, 0, 2, results), NULL, floats(SIZES(4), FLOATS(6, 15, 6, 120))));
+}
+
+static void a_scan_feeds_a_top_k(void) {
+    tw_builder *b = tw_builder_create("f");
+    const tw_expr *results[2];
+    tw_expr_top(b, tw_expr_scan(b, "add", matrix(b), 1), 1, 2, true, results);
+    results[1] = tw_expr_convert(b, results[1], "f32");
+    CU_ASSERT(gives(b, tw_expr_concat(b, 1, 2, results), NULL, floats(SIZES(2, 4), FLOATS(6, 3, 2, 1, 15, 9, 2, 1))));
+}
+
+static void a_scatter_combines_repeated_updates(void) {
+    tw_builder *b = tw_builder_create("f");
+    const tw_expr *x = matrix(b), *rows = tw_expr_constant(b, "i32", SIZES(2, 1), (int32_t[]){1, 1});
+    CU_ASSERT(gives(b, tw_expr_scatter(b, "sub", x, SIZES(0), rows, x), NULL,
+                    floats(SIZES(2, 3), FLOATS(1, 2, 3, -1, -2, -3))));
+}
+
+static void attention_gives_zeros_to_a_query_that_sees_no_key(void) {
+    tw_builder *b = tw_builder_create("f");
+    const tw_expr *x = matrix(b), *mask = tw_expr_constant(b, "i1", SIZES(2, 2), (bool[]){true, true, false, false});
+    CU_ASSERT(gives(b, tw_expr_attention(b, x, x, x, mask, tw_expr_float(b, "f32", 0)), NULL,
+                    floats(SIZES(2, 3), FLOATS(2.5F, 3.5F, 4.5F, 0, 0, 0))));
+}
+
+static void twice(tw_builder *b, const tw_expr *const *values, const tw_expr **results, void *leaked) {
+    *results = tw_expr_binary(b, "add", values[0], values[0]);
+    if (leaked) *(const tw_expr **)leaked = *results;
+}
+
+static void is_small(tw_builder *b, const tw_expr *const *values, const tw_expr **results, void *data) {
+    (void)data;
+    *results = tw_expr_binary(b, "lt", tw_expr_reduce(b, "add", "n->", values[0]), tw_expr_float(b, "f32", 40));
+}
+
+static void loops_run_by_a_count_or_by_a_test(void) {
+    tw_builder *b = tw_builder_create("f");
+    const tw_expr *x = tw_expr_input(b, "f32", SIZES(-1)), *results[2];
+    tw_expr_repeat(b, tw_size_of(b, x, 0), 1, &x, twice, NULL, &results[0]);
+    tw_expr_while(b, 1, &x, is_small, twice, NULL, &results[1]);
+    const DLTensor input = floats(SIZES(2), FLOATS(1, 2));
+    CU_ASSERT(gives(b, tw_expr_concat(b, 0, 2, results), &input, floats(SIZES(4), FLOATS(4, 8, 16, 32))));
+}
+
 static void wrong_arguments_are_refused(void) {
+    REFUSES(tw_expr_softmax(b, x, 2), 2, "rank 2 has no dimension 2");
+    REFUSES(tw_expr_softmax(b, tw_expr_convert(b, x, "i32"), 0), 3, "it takes floats, not i32");
+    REFUSES(tw_expr_scan(b, "exp", x, 0), 2, "operands of 'exp' is 1, not 2");
+    REFUSES(tw_expr_scatter(b, NULL, x, SIZES(0, 0), x, x), 2, "dimension 0 is indexed twice");
+    REFUSES(tw_expr_scatter(b, NULL, x, SIZES(0), x, x), 2, "each slice needs 1 integer indices");
+    REFUSES(tw_expr_weight(b, "w", "f32", SIZES(-1)), 2, "must have a static size");
     REFUSES(tw_expr_unary(b, "frob", x), 2, "there is no op 'frob'");
     REFUSES(tw_expr_unary(b, "add", x), 2, "operands of 'add' is 2, not 1");
     REFUSES(tw_expr_binary(b, "xor", x, x), 2, "cannot apply 'xor' to f32");
@@ -238,6 +298,7 @@ static void an_expression_stays_where_it_belongs(void) {
     const tw_expr *leaked = NULL;
     REFUSES(tw_expr_generic(b, "mn->mn", 1, &x, x, leak, &leaked) ? leaked : NULL, 3, "outside the body that made it");
     REFUSES(tw_expr_generic(b, "mn->mn", 1, &x, x, make_a_tensor, (void *)x), 3, "a body may make only scalars");
+    REFUSES((tw_expr_repeat(b, 2, 1, &x, twice, &leaked, &x), leaked), 5, "outside the branch or the loop");
     tw_builder *other = tw_builder_create("g");
     REFUSES(matrix(other), 2, "comes from another builder");
     tw_builder_free(other);
@@ -248,4 +309,6 @@ TEST_MAIN(TEST(a_dense_layer_takes_any_number_of_rows), TEST(an_einsum_sums_in_t
           TEST(a_convolution_has_strides_dilations_and_fused_padding), TEST(a_body_reduces_in_order),
           TEST(a_body_gathers_and_an_index_out_of_range_fails_the_run), TEST(views_take_sizes_that_only_a_run_knows),
           TEST(inputs_that_share_a_token_must_agree), TEST(the_first_mistake_is_reported_with_its_call),
+          TEST(a_body_may_have_several_results), TEST(a_scan_feeds_a_top_k), TEST(a_scatter_combines_repeated_updates),
+          TEST(attention_gives_zeros_to_a_query_that_sees_no_key), TEST(loops_run_by_a_count_or_by_a_test),
           TEST(wrong_arguments_are_refused), TEST(an_expression_stays_where_it_belongs))

@@ -21,6 +21,7 @@ typedef struct {
 static void run_job(tw_context *ctx, void *data) {
     job *j = data;
     tw_work_at(ctx, j->builder->graph.loc);
+    j->builder->several.count = 0;
     j->result = j->step(j->builder, j->request);
     if (!j->builder->status) tw_builder_repeat(j->builder, j->builder->graph.name, j->step, *j->request, j->result);
 }
@@ -28,7 +29,7 @@ static void run_job(tw_context *ctx, void *data) {
 const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request) {
     if (!b || b->status) return NULL;
     const tw_graph_builder outer = b->graph; /* a body's calls lie within another */
-    b->graph.name = name;
+    b->graph.name = b->label ? b->label : name;
     b->graph.loc = (tw_loc){++b->call_count, 1};
     job j = {b, step, &request};
     tw_error *error = NULL;
@@ -44,7 +45,29 @@ const tw_expr *tw_builder_attempt(tw_builder *b, const char *name, tw_builder_st
     return b->status ? NULL : j.result;
 }
 
+void tw_builder_attempt_several(tw_builder *b, const char *name, tw_builder_step *step, tw_builder_request request,
+                                int count, const tw_expr **results) {
+    const bool is_made = tw_builder_attempt(b, name, step, request);
+    for (int i = 0; results && i < count; i++) results[i] = is_made ? b->several.items[i] : NULL;
+}
+
+const tw_expr *tw_builder_give(tw_builder *b, int count, const tw_tensor *const *tensors) {
+    for (int i = 0; i < count; i++) TW_PUSH(b->graph.ctx, b->several, tw_builder_wrap_tensor(b, tensors[i]));
+    return count ? b->several.items[0] : NULL;
+}
+
+tw_status tw_builder_status(const tw_builder *builder, const tw_error **error) {
+    if (error) *error = builder ? builder->error : NULL;
+    return builder ? builder->status : TW_NO_MEMORY;
+}
+
 /* Arguments of calls */
+
+static void require_in_reach(tw_builder *b, const tw_block *block) {
+    bool is_open = block == b->graph.block;
+    for (const tw_open_step *open = b->open; open; open = open->outer) is_open |= block == open->outer_block;
+    if (!is_open) tw_build_refuse(&b->graph, "an operand is used outside the branch or the loop that made it");
+}
 
 tw_type tw_builder_type(tw_builder *b, const char *name) {
     tw_type type;
@@ -57,6 +80,7 @@ const tw_expr *tw_builder_operand(tw_builder *b, const tw_expr *x) {
     if (x->owner != b) tw_build_refuse(&b->graph, "an operand comes from another builder");
     if (x->scope && x->scope != b->scope)
         tw_build_refuse(&b->graph, "an operand is used outside the body that made it");
+    require_in_reach(b, x->block);
     return x;
 }
 
@@ -76,6 +100,13 @@ const tw_scalar *tw_builder_scalar(tw_builder *b, const tw_expr *x) {
     return tw_build_extract(&b->graph, x->tensor, NULL);
 }
 
+const tw_tensor **tw_builder_tensors(tw_builder *b, int count, const tw_expr *const *list) {
+    tw_builder_require_array(b, count, list);
+    const tw_tensor **tensors = TW_NEW(b->graph.ctx, const tw_tensor *, count);
+    for (int i = 0; i < count; i++) tensors[i] = tw_builder_tensor(b, list[i]);
+    return tensors;
+}
+
 void tw_builder_require_array(tw_builder *b, int count, const void *array) {
     if (count < 0) tw_build_refuse(&b->graph, "a count or a rank is %d", count);
     if (count && !array) tw_build_refuse(&b->graph, "an array of %d entries is NULL", count);
@@ -83,12 +114,12 @@ void tw_builder_require_array(tw_builder *b, int count, const void *array) {
 
 const tw_expr *tw_builder_wrap_tensor(tw_builder *b, const tw_tensor *tensor) {
     tw_builder_require_outside_body(b);
-    return TW_COPY(b->graph.ctx, (&(tw_expr){b, tensor}), 1);
+    return TW_COPY(b->graph.ctx, (&(tw_expr){b, tensor, .block = b->graph.block}), 1);
 }
 
 const tw_expr *tw_builder_wrap_scalar(tw_builder *b, const tw_scalar *scalar) {
-    return TW_COPY(b->graph.ctx, (&(tw_expr){b, NULL, scalar, tw_leaves_have_var(scalar->leaves) ? b->scope : NULL}),
-                   1);
+    const tw_body_scope *scope = tw_leaves_have_var(scalar->leaves) ? b->scope : NULL;
+    return TW_COPY(b->graph.ctx, (&(tw_expr){b, NULL, scalar, scope, b->graph.block}), 1);
 }
 
 /* Sizes */
@@ -100,7 +131,9 @@ const tw_ix *tw_builder_size(tw_builder *b, int64_t size) {
     const int64_t distance = size < 0 ? size - FIRST_TOKEN : -1;
     if (distance < 0 || distance % TOKEN_SPACING || distance / TOKEN_SPACING >= b->sizes.count)
         tw_build_refuse(&b->graph, "%" PRId64 " is neither a size up to 2^48 nor one of this builder's tokens", size);
-    return b->sizes.items[distance / TOKEN_SPACING];
+    const tw_token token = b->sizes.items[distance / TOKEN_SPACING];
+    require_in_reach(b, token.block);
+    return token.value;
 }
 
 const tw_ix **tw_builder_sizes(tw_builder *b, int count, const int64_t *sizes) {
@@ -110,9 +143,9 @@ const tw_ix **tw_builder_sizes(tw_builder *b, int count, const int64_t *sizes) {
     return values;
 }
 
-static int64_t number_or_token(tw_builder *b, const tw_ix *size) {
+static int64_t number_or_token(tw_builder *b, const tw_ix *size, const tw_block *block) {
     if (tw_ix_is_const(size) && is_number(size->constant)) return size->constant;
-    TW_PUSH(b->graph.ctx, b->sizes, size);
+    TW_PUSH(b->graph.ctx, b->sizes, ((tw_token){size, block}));
     return FIRST_TOKEN + (b->sizes.count - 1) * TOKEN_SPACING;
 }
 
@@ -120,7 +153,7 @@ static const tw_expr *size_of(tw_builder *b, const tw_builder_request *r) {
     const int rank = tw_builder_operand(b, r->x)->tensor ? r->x->tensor->rank : 0;
     if (r->dimension < 0 || r->dimension >= rank)
         tw_build_refuse(&b->graph, "a tensor of rank %d has no dimension %d", rank, r->dimension);
-    *r->size = number_or_token(b, r->x->tensor->shape[r->dimension]);
+    *r->size = number_or_token(b, r->x->tensor->shape[r->dimension], r->x->block);
     return NULL;
 }
 
@@ -135,7 +168,8 @@ static const tw_expr *size_from_expr(tw_builder *b, const tw_builder_request *r)
     const tw_scalar *value = tw_builder_scalar(b, r->x);
     if (tw_type_is_float(value->type) || tw_leaves_have_var(value->leaves))
         tw_build_refuse(&b->graph, "a size must be an integer that depends on no loop");
-    *r->size = number_or_token(b, tw_build_host_size(&b->graph, tw_builder_convert(b, value, TW_INDEX)));
+    const tw_ix *size = tw_build_host_size(&b->graph, tw_builder_convert(b, value, TW_INDEX));
+    *r->size = number_or_token(b, size, b->graph.block);
     return NULL;
 }
 
@@ -155,20 +189,33 @@ const tw_expr *tw_expr_from_size(tw_builder *builder, int64_t size) {
 
 /* Inputs and constants */
 
+static tw_declared declare(tw_context *ctx, const tw_tensor *tensor, bool is_unsigned) {
+    int64_t *sizes = TW_NEW(ctx, int64_t, tensor->rank);
+    for (int d = 0; d < tensor->rank; d++)
+        sizes[d] = tw_ix_is_const(tensor->shape[d]) ? tensor->shape[d]->constant : -1;
+    return (tw_declared){tensor->type, tensor->rank, sizes, .sign = is_unsigned ? 'u' : 0};
+}
+
 static const tw_expr *input(tw_builder *b, const tw_builder_request *r) {
+    if (b->open) tw_build_refuse(&b->graph, "a branch or a loop cannot add an argument");
+    const bool is_unsigned = r->type && !strncmp(r->type, "ui", 2);
     const tw_ix **shape = tw_builder_sizes(b, r->count, r->sizes);
     int64_t *sizes = TW_NEW(b->graph.ctx, int64_t, r->count);
     for (int d = 0; d < r->count; d++) sizes[d] = is_number(r->sizes[d]) ? r->sizes[d] : -1;
     const tw_tensor *tensor =
-        tw_build_input(&b->graph, TW_TENSOR_ARGUMENT, tw_builder_type(b, r->type), r->count, sizes);
+        tw_build_input(&b->graph, TW_TENSOR_ARGUMENT, tw_builder_type(b, r->type + is_unsigned), r->count, sizes);
     const int number = b->graph.function->body.parameters.count;
     TW_PUSH(b->graph.ctx, b->graph.function->body.parameters, tensor);
+    TW_PUSH(b->graph.ctx, b->arguments, declare(b->graph.ctx, tensor, is_unsigned));
+    b->arguments.items[number].is_scalar = r->flag;
     for (int d = 0; d < r->count; d++)
         if (!is_number(r->sizes[d]))
             tw_build_require_equal(
                 &b->graph, tensor->shape[d], shape[d],
                 tw_build_message(&b->graph, "dimension %d of argument %d has size {0}, not {1}", d, number));
-    return tw_builder_wrap_tensor(b, tensor);
+    tw_expr *x = (tw_expr *)tw_builder_wrap_tensor(b, tensor);
+    x->is_unsigned = is_unsigned;
+    return x;
 }
 
 const tw_expr *tw_expr_input(tw_builder *builder, const char *type, int rank, const int64_t *sizes) {
@@ -176,13 +223,34 @@ const tw_expr *tw_expr_input(tw_builder *builder, const char *type, int rank, co
                               (tw_builder_request){.type = type, .count = rank, .sizes = sizes});
 }
 
-static const tw_expr *constant(tw_builder *b, const tw_builder_request *r) {
-    const tw_type type = tw_builder_type(b, r->type);
+const tw_expr *tw_expr_scalar_input(tw_builder *builder, const char *type) {
+    return tw_builder_attempt(builder, "input", input, (tw_builder_request){.type = type, .flag = true});
+}
+
+static const tw_ix **static_shape(tw_builder *b, const tw_builder_request *r) {
     const tw_ix **shape = tw_builder_sizes(b, r->count, r->sizes);
     for (int d = 0; d < r->count; d++)
         if (r->sizes[d] < 0) tw_build_refuse(&b->graph, "dimension %d must have a static size", d);
     tw_build_limit_shape(&b->graph, r->count, shape);
-    const int64_t count = tw_ix_product(b->graph.ctx, r->count, shape)->constant;
+    return shape;
+}
+
+static const tw_expr *weight(tw_builder *b, const tw_builder_request *r) {
+    const tw_type type = tw_builder_type(b, r->type);
+    static_shape(b, r);
+    if (!r->op || !*r->op) tw_build_refuse(&b->graph, "a weight needs a name");
+    const char *name = tw_format(b->graph.ctx, "%s", r->op);
+    return tw_builder_wrap_tensor(b, tw_build_constant(&b->graph, type, r->count, r->sizes, NULL, name));
+}
+
+const tw_expr *tw_expr_weight(tw_builder *builder, const char *name, const char *type, int rank, const int64_t *sizes) {
+    return tw_builder_attempt(builder, "weight", weight,
+                              (tw_builder_request){.op = name, .type = type, .count = rank, .sizes = sizes});
+}
+
+static const tw_expr *constant(tw_builder *b, const tw_builder_request *r) {
+    const tw_type type = tw_builder_type(b, r->type);
+    const int64_t count = tw_ix_product(b->graph.ctx, r->count, static_shape(b, r))->constant;
     if (count && !r->elements) tw_build_refuse(&b->graph, "the data is NULL");
     /* The twin, whose request comes from this one, shares the copy. */
     if (!tw_is_literal(b->graph.ctx))
@@ -258,25 +326,27 @@ void tw_builder_free(tw_builder *builder) {
     free(builder);
 }
 
-static const tw_declared *declare(tw_context *ctx, tw_tensor_list tensors) {
-    tw_declared *declared = TW_NEW(ctx, tw_declared, tensors.count);
-    for (int i = 0; i < tensors.count; i++) {
-        const tw_tensor *tensor = tensors.items[i];
-        int64_t *sizes = TW_NEW(ctx, int64_t, tensor->rank);
-        for (int d = 0; d < tensor->rank; d++)
-            sizes[d] = tw_ix_is_const(tensor->shape[d]) ? tensor->shape[d]->constant : -1;
-        declared[i] = (tw_declared){tensor->type, tensor->rank, sizes};
-    }
-    return declared;
+static const tw_expr *label(tw_builder *b, const tw_builder_request *r) {
+    tw_builder_require_outside_body(b);
+    b->label = r->op ? tw_format(b->graph.ctx, "%s", r->op) : NULL;
+    return NULL;
+}
+
+void tw_builder_label(tw_builder *builder, const char *name) {
+    tw_builder_attempt(builder, "label", label, (tw_builder_request){.op = name});
 }
 
 static const tw_expr *finish(tw_builder *b, const tw_builder_request *r) {
     tw_context *ctx = b->graph.ctx;
     tw_function *function = b->graph.function;
-    tw_builder_require_array(b, r->count, r->list);
-    for (int i = 0; i < r->count; i++) TW_PUSH(ctx, function->body.results, tw_builder_tensor(b, r->list[i]));
-    function->declared_arguments = declare(ctx, function->body.parameters);
-    function->declared_results = declare(ctx, function->body.results);
+    const tw_tensor **results = tw_builder_tensors(b, r->count, r->list);
+    tw_declared *declared = TW_NEW(ctx, tw_declared, r->count);
+    for (int i = 0; i < r->count; i++) {
+        TW_PUSH(ctx, function->body.results, results[i]);
+        declared[i] = declare(ctx, results[i], r->list[i]->is_unsigned);
+    }
+    function->declared_arguments = b->arguments.items;
+    function->declared_results = declared;
     return NULL;
 }
 

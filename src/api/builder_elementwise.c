@@ -58,10 +58,14 @@ const tw_scalar *tw_builder_apply(tw_builder *b, const char *op, int count, cons
                            args[0]);
 }
 
-const tw_scalar *tw_builder_convert(tw_builder *b, const tw_scalar *x, tw_type type) {
+const tw_scalar *tw_builder_convert_as(tw_builder *b, const tw_scalar *x, tw_type type, bool is_unsigned) {
     tw_context *ctx = b->graph.ctx;
     if (type == TW_I1) return tw_builder_apply(b, "ne", 2, (const tw_scalar *[]){x, tw_scalar_zero(ctx, x->type)});
-    return tw_convert_scalar(ctx, x, type, x->type == TW_I1);
+    return tw_convert_scalar(ctx, x, type, is_unsigned || x->type == TW_I1);
+}
+
+const tw_scalar *tw_builder_convert(tw_builder *b, const tw_scalar *x, tw_type type) {
+    return tw_builder_convert_as(b, x, type, false);
 }
 
 /* Broadcasting. Shapes are aligned at their last dimension. */
@@ -126,12 +130,20 @@ static const tw_scalar *selected(tw_builder *b, const tw_builder_request *r, con
 }
 
 static const tw_scalar *converted(tw_builder *b, const tw_builder_request *r, const tw_scalar *const *elements) {
-    return tw_builder_convert(b, elements[0], tw_builder_type(b, r->type));
+    return tw_builder_convert_as(b, elements[0], tw_builder_type(b, r->type), r->x->is_unsigned);
+}
+
+static const tw_scalar *reinterpreted(tw_builder *b, const tw_builder_request *r, const tw_scalar *const *elements) {
+    const tw_type from = elements[0]->type, to = tw_builder_type(b, r->type);
+    if (!tw_cast_is_valid(TW_OP_BITCAST, from, to))
+        tw_build_refuse(&b->graph, "cannot read the bits of %s as %s", tw_type_name(from), r->type);
+    return tw_scalar_unary(b->graph.ctx, TW_OP_BITCAST, to, elements[0]);
 }
 
 static const tw_expr *map_op(tw_builder *b, const tw_builder_request *r) { return map(b, r, applied); }
 static const tw_expr *map_select(tw_builder *b, const tw_builder_request *r) { return map(b, r, selected); }
 static const tw_expr *map_convert(tw_builder *b, const tw_builder_request *r) { return map(b, r, converted); }
+static const tw_expr *map_bits(tw_builder *b, const tw_builder_request *r) { return map(b, r, reinterpreted); }
 
 const tw_expr *tw_expr_unary(tw_builder *builder, const char *op, const tw_expr *x) {
     return tw_builder_attempt(builder, "unary", map_op, (tw_builder_request){.op = op, .count = 1, .x = x});
@@ -148,6 +160,22 @@ const tw_expr *tw_expr_select(tw_builder *builder, const tw_expr *test, const tw
 
 const tw_expr *tw_expr_convert(tw_builder *builder, const tw_expr *x, const char *type) {
     return tw_builder_attempt(builder, "convert", map_convert, (tw_builder_request){.type = type, .count = 1, .x = x});
+}
+
+const tw_expr *tw_expr_bitcast(tw_builder *builder, const tw_expr *x, const char *type) {
+    return tw_builder_attempt(builder, "bitcast", map_bits, (tw_builder_request){.type = type, .count = 1, .x = x});
+}
+
+static const tw_expr *as_unsigned(tw_builder *b, const tw_builder_request *r) {
+    tw_expr *x = TW_COPY(b->graph.ctx, tw_builder_operand(b, r->x), 1);
+    const tw_type type = x->tensor ? x->tensor->type : x->scalar->type;
+    if (type == TW_I1 || type >= TW_INDEX) tw_build_refuse(&b->graph, "%s has no unsigned form", tw_type_name(type));
+    x->is_unsigned = true;
+    return x;
+}
+
+const tw_expr *tw_expr_unsigned(tw_builder *builder, const tw_expr *x) {
+    return tw_builder_attempt(builder, "unsigned", as_unsigned, (tw_builder_request){.x = x});
 }
 
 static const tw_expr *element(tw_builder *b, const tw_builder_request *r) {

@@ -148,7 +148,7 @@ static void map_inputs(lettered *l) {
 }
 
 /* A letter that no input has takes its size from the init. */
-static void map_result(lettered *l, const tw_expr *init) {
+static void map_result(lettered *l, int number, const tw_expr *init) {
     tw_context *ctx = l->b->graph.ctx;
     const char *term = result_term(l);
     const int rank = (int)strlen(term);
@@ -162,11 +162,11 @@ static void map_result(lettered *l, const tw_expr *init) {
         shape[d] = loop < 0 ? tw_ix_const(ctx, 1) : l->extents[loop] ? l->extents[loop] : init->tensor->shape[d];
         map[d] = loop < 0 ? tw_ix_const(ctx, 0) : l->dims[loop];
     }
-    l->operands[l->count] = (tw_operand){tw_builder_broadcast(l->b, init, rank, shape), NULL, map};
+    l->operands[l->count + number] = (tw_operand){tw_builder_broadcast(l->b, init, rank, shape), NULL, map};
 }
 
 static lettered *begin(tw_builder *b, const tw_builder_request *r, bool slides, int count, const tw_expr *const *inputs,
-                       const tw_expr *init) {
+                       int result_count, const tw_expr *const *inits) {
     tw_context *ctx = b->graph.ctx;
     tw_builder_require_outside_body(b);
     tw_builder_require_array(b, count, inputs);
@@ -177,15 +177,15 @@ static lettered *begin(tw_builder *b, const tw_builder_request *r, bool slides, 
                     .count = count,
                     .inputs = inputs,
                     .dims = tw_build_dims(ctx, TW_MAX_LOOPS),
-                    .operands = TW_NEW(ctx, tw_operand, (size_t)count + 1)};
+                    .operands = TW_NEW(ctx, tw_operand, (size_t)count + (size_t)result_count)};
     split_terms(l);
     for (const char *c = result_term(l); *c; c++)
         if (*c != '1') loop_of(l, *c);
     bool *is_reduction = TW_NEW(ctx, bool, TW_MAX_LOOPS);
     for (int i = l->loop_count; i < TW_MAX_LOOPS; i++) is_reduction[i] = true;
     map_inputs(l);
-    map_result(l, init);
-    l->op = (tw_structured){l->loop_count, count, 1, l->dims, is_reduction, l->operands};
+    for (int i = 0; i < result_count; i++) map_result(l, i, inits[i]);
+    l->op = (tw_structured){l->loop_count, count, result_count, l->dims, is_reduction, l->operands};
     tw_build_structured_begin(&b->graph, &l->op);
     return l;
 }
@@ -209,9 +209,11 @@ static const tw_expr *sum_of_products(tw_builder *b, const tw_builder_request *r
     const int count = r->y || slides ? 2 : 1;
     if (count == 2 && !r->type) tw_build_require_type(&b->graph, "the second operand", type_of(b, r->y), type);
     const tw_expr *inputs[] = {r->x, r->y};
-    lettered *l = begin(b, r, slides, count, inputs, tw_builder_wrap_scalar(b, tw_scalar_zero(b->graph.ctx, type)));
-    const tw_scalar *product = tw_builder_convert(b, l->op.elements[0], type);
-    if (count == 2) product = combine(b, "mul", product, tw_builder_convert(b, l->op.elements[1], type));
+    const tw_expr *zero = tw_builder_wrap_scalar(b, tw_scalar_zero(b->graph.ctx, type));
+    lettered *l = begin(b, r, slides, count, inputs, 1, &zero);
+    const tw_scalar *product = tw_builder_convert_as(b, l->op.elements[0], type, r->x->is_unsigned);
+    if (count == 2)
+        product = combine(b, "mul", product, tw_builder_convert_as(b, l->op.elements[1], type, r->y->is_unsigned));
     const bool reduces = l->loop_count && l->op.is_reduction[l->loop_count - 1];
     return end(l, reduces ? combine(b, "add", l->op.elements[count], product) : product);
 }
@@ -250,7 +252,8 @@ static const tw_scalar *identity(tw_builder *b, const char *op, tw_type type) {
 }
 
 static const tw_expr *reduce(tw_builder *b, const tw_builder_request *r) {
-    lettered *l = begin(b, r, false, 1, &r->x, tw_builder_wrap_scalar(b, identity(b, r->op, type_of(b, r->x))));
+    const tw_expr *init = tw_builder_wrap_scalar(b, identity(b, r->op, type_of(b, r->x)));
+    lettered *l = begin(b, r, false, 1, &r->x, 1, &init);
     return end(l, combine(b, r->op, l->op.elements[1], l->op.elements[0]));
 }
 
@@ -259,24 +262,52 @@ const tw_expr *tw_expr_reduce(tw_builder *builder, const char *op, const char *n
 }
 
 static const tw_expr *generic(tw_builder *b, const tw_builder_request *r) {
+    tw_context *ctx = b->graph.ctx;
     if (!r->body) tw_build_refuse(&b->graph, "the body is NULL");
-    lettered *l = begin(b, r, false, r->count, r->list, r->x);
-    b->scope = TW_COPY(b->graph.ctx, (&(tw_body_scope){l->letters, l->op.loops}), 1);
-    const tw_expr **elements = TW_NEW(b->graph.ctx, const tw_expr *, r->count + 1);
-    for (int i = 0; i <= r->count; i++) elements[i] = tw_builder_wrap_scalar(b, l->op.elements[i]);
-    const tw_expr *result = tw_builder_call_body(b, r, elements);
+    tw_builder_require_array(b, r->other_count, r->others);
+    if (!r->other_count) tw_build_refuse(&b->graph, "there must be at least one result");
+    lettered *l = begin(b, r, false, r->count, r->list, r->other_count, r->others);
+    b->scope = TW_COPY(ctx, (&(tw_body_scope){l->letters, l->op.loops}), 1);
+    const int count = r->count + r->other_count;
+    const tw_expr **elements = TW_NEW(ctx, const tw_expr *, count);
+    for (int i = 0; i < count; i++) elements[i] = tw_builder_wrap_scalar(b, l->op.elements[i]);
+    const tw_expr **results = tw_builder_call_body(b, r, count, elements, r->other_count);
     if (b->status) return NULL;
-    const tw_scalar *yield = tw_builder_scalar(b, result);
+    const tw_scalar **yields = TW_NEW(ctx, const tw_scalar *, r->other_count);
+    for (int i = 0; i < r->other_count; i++) yields[i] = tw_builder_scalar(b, results[i]);
     b->scope = NULL;
-    return end(l, yield);
+    return tw_builder_give(b, r->other_count, tw_build_structured_end(&b->graph, &l->op, yields));
+}
+
+void tw_expr_generic_several(tw_builder *builder, const char *notation, int count, const tw_expr *const *operands,
+                             int result_count, const tw_expr *const *inits, tw_expr_region *body, void *data,
+                             const tw_expr **results) {
+    const tw_builder_request request = {.notation = notation,
+                                        .count = count,
+                                        .list = operands,
+                                        .other_count = result_count,
+                                        .others = inits,
+                                        .body = body,
+                                        .data = data};
+    tw_builder_attempt_several(builder, "generic", generic, request, result_count, results);
+}
+
+typedef struct {
+    tw_expr_body *body;
+    void *data;
+} single_body;
+
+static void call_single(tw_builder *b, const tw_expr *const *elements, const tw_expr **results, void *data) {
+    const single_body *single = data;
+    *results = single->body(b, elements, single->data);
 }
 
 const tw_expr *tw_expr_generic(tw_builder *builder, const char *notation, int count, const tw_expr *const *operands,
                                const tw_expr *init, tw_expr_body *body, void *data) {
-    return tw_builder_attempt(
-        builder, "generic", generic,
-        (tw_builder_request){
-            .notation = notation, .count = count, .list = operands, .x = init, .body = body, .data = data});
+    const tw_expr *result;
+    tw_expr_generic_several(builder, notation, count, operands, 1, &init, body ? call_single : NULL,
+                            &(single_body){body, data}, &result);
+    return result;
 }
 
 static const tw_expr *position(tw_builder *b, const tw_builder_request *r) {

@@ -9,37 +9,45 @@ typedef struct {
 } noted_call;
 
 struct tw_body_record {
-    int element_count;
-    const tw_expr *const *elements, *result;
+    int element_count, result_count;
+    const tw_expr *const *elements, **results;
     TW_LIST(noted_call) calls;
 };
 
 static const tw_expr *twin_of(const tw_expr *x) { return x ? x->twin : NULL; }
 
+static const tw_expr **twins_of(tw_context *ctx, int count, const tw_expr *const *list) {
+    const tw_expr **twins = list ? TW_NEW(ctx, const tw_expr *, count) : NULL;
+    for (int i = 0; twins && i < count; i++) twins[i] = twin_of(list[i]);
+    return twins;
+}
+
 static void repeat(tw_builder *twin, noted_call call) {
     tw_builder_request r = call.request;
-    const tw_expr **list = r.list ? TW_NEW(twin->graph.ctx, const tw_expr *, r.count) : NULL;
-    for (int i = 0; list && i < r.count; i++) list[i] = twin_of(r.list[i]);
     int64_t size; /* a token means the same to both, since both number them alike */
     r.x = twin_of(r.x);
     r.y = twin_of(r.y);
     r.z = twin_of(r.z);
-    r.list = list;
+    r.list = twins_of(twin->graph.ctx, r.count, r.list);
+    r.others = twins_of(twin->graph.ctx, r.other_count, r.others);
     r.size = &size;
     const tw_expr *result = tw_builder_attempt(twin, call.name, call.step, r);
     if (call.result) ((tw_expr *)call.result)->twin = result;
 }
 
-static const tw_expr *repeat_body(tw_builder *twin, const tw_expr *const *elements, void *data) {
+static void repeat_body(tw_builder *twin, const tw_expr *const *elements, const tw_expr **results, void *data) {
     const struct tw_body_record *record = data;
     for (int i = 0; i < record->element_count; i++) ((tw_expr *)record->elements[i])->twin = elements[i];
     TW_EACH (call, record->calls) repeat(twin, *call);
-    return twin_of(record->result);
+    for (int i = 0; i < record->result_count; i++) results[i] = twin_of(record->results[i]);
 }
 
-const tw_expr *tw_builder_call_body(tw_builder *b, const tw_builder_request *r, const tw_expr *const *elements) {
-    b->record = TW_COPY(b->graph.ctx, (&(struct tw_body_record){r->count + 1, elements}), 1);
-    return b->record->result = r->body(b, elements, r->data);
+const tw_expr **tw_builder_call_body(tw_builder *b, const tw_builder_request *r, int count,
+                                     const tw_expr *const *elements, int result_count) {
+    const tw_expr **results = TW_NEW(b->graph.ctx, const tw_expr *, result_count);
+    b->record = TW_COPY(b->graph.ctx, (&(struct tw_body_record){count, result_count, elements, results}), 1);
+    r->body(b, elements, results, r->data);
+    return results;
 }
 
 static const char *copy_text(tw_context *ctx, const char *text) { return text ? tw_format(ctx, "%s", text) : NULL; }
@@ -64,4 +72,6 @@ void tw_builder_repeat(tw_builder *b, const char *name, tw_builder_step *step, t
     tw_set_literal(ctx, false);
     if (b->twin->status == TW_NO_MEMORY) tw_raise_no_memory(ctx);
     if (b->twin->sizes.count != b->sizes.count) b->twin->status = TW_UNSUPPORTED;
+    for (int i = 0; !b->twin->status && i < b->several.count; i++)
+        ((tw_expr *)b->several.items[i])->twin = b->twin->several.items[i];
 }

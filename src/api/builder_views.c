@@ -102,10 +102,16 @@ const tw_expr *tw_expr_pad(tw_builder *builder, const tw_expr *x, int rank, cons
                               (tw_builder_request){.x = x, .y = fill, .count = rank, .low = low, .high = high});
 }
 
+static const tw_expr *stored(tw_builder *b, const tw_builder_request *r) {
+    return tw_builder_wrap_tensor(b, tw_build_stored(&b->graph, tw_builder_tensor(b, r->x)));
+}
+
+const tw_expr *tw_expr_stored(tw_builder *builder, const tw_expr *x) {
+    return tw_builder_attempt(builder, "stored", stored, (tw_builder_request){.x = x});
+}
+
 static const tw_expr *concat(tw_builder *b, const tw_builder_request *r) {
-    tw_builder_require_array(b, r->count, r->list);
-    const tw_tensor **parts = TW_NEW(b->graph.ctx, const tw_tensor *, r->count);
-    for (int i = 0; i < r->count; i++) parts[i] = tw_builder_tensor(b, r->list[i]);
+    const tw_tensor **parts = tw_builder_tensors(b, r->count, r->list);
     return tw_builder_wrap_tensor(b, tw_build_concat(&b->graph, r->dimension, r->count, parts));
 }
 

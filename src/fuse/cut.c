@@ -276,6 +276,7 @@ static bool is_wanted(const tw_node *node) {
 
 static const char *why_not_inline(tw_fusion *f, const tw_node *node) {
     if (is_wanted(node)) return "it is a result, or the host or another step needs it";
+    if (node->op->is_stored) return "its readers must all see the same bits";
     if (node->attention) return NULL;
     TW_EACH (use, node->uses) {
         const char *reason = why_not_grow(f, node, use);
@@ -404,7 +405,7 @@ static void place(tw_fusion *f, tw_node *node) {
     const char *reason = why_not_inline(f, node);
     if (!reason)
         join_groups(f, node, NULL);
-    else if (updates_in_place(f, node) || !store_from_consumer(f, node))
+    else if (node->op->is_stored || updates_in_place(f, node) || !store_from_consumer(f, node))
         start_group(f, node, reason);
 }
 

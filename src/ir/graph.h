@@ -60,6 +60,7 @@ struct tw_op {
     int result_count;
     const tw_result *results;
     const tw_update *update; /* or NULL */
+    bool is_stored;          /* never computed again inside a consumer, where it might round otherwise */
 };
 
 typedef struct tw_step tw_step;

@@ -275,6 +275,14 @@ const tw_tensor *tw_build_map(tw_graph_builder *b, int rank, const tw_ix *const 
     return tw_build_reuse(b, tw_build_result(b, tw_build_op(b, rank, loops, NULL, 1), 0, rank, loops, value));
 }
 
+const tw_tensor *tw_build_stored(tw_graph_builder *b, const tw_tensor *x) {
+    if (!x->op || x->op->is_stored || !tw_type_is_float(x->type)) return x;
+    const tw_ix **loops = tw_build_loops(b, x->rank, x->shape);
+    tw_op *op = tw_build_op(b, x->rank, loops, NULL, 1);
+    op->is_stored = true;
+    return tw_build_result(b, op, 0, x->rank, loops, tw_scalar_read(b->ctx, x, loops));
+}
+
 const tw_tensor *tw_build_filled(tw_graph_builder *b, int rank, const tw_ix *const *shape, const tw_scalar *value) {
     return tw_build_map(b, rank, tw_build_loops(b, rank, shape), value);
 }

@@ -50,6 +50,8 @@ const tw_tensor *tw_build_filled(tw_graph_builder *b, int rank, const tw_ix *con
 /* A tensor of a static shape, from a scalar for each element in row-major order. */
 const tw_tensor *tw_build_elements(tw_graph_builder *b, tw_type type, int rank, const tw_ix *const *shape,
                                    const tw_scalar *const *elements);
+/* The same elements, with the same bits for every reader. Fusion may otherwise round each reader's copy its own way. */
+const tw_tensor *tw_build_stored(tw_graph_builder *b, const tw_tensor *x);
 /* tensor[index...] for any integer indices, with a fault at `loc` when they are out of range. */
 const tw_scalar *tw_build_extract(tw_graph_builder *b, const tw_tensor *tensor, const tw_scalar *const *index);
 

@@ -24,7 +24,8 @@ static const tw_scalar *inline_read(tw_rewriter *rewriter, const tw_scalar *s) {
 }
 
 static const tw_scalar *element(tw_context *ctx, const tw_tensor *tensor, const tw_ix *const *index, int *budget) {
-    if (!tensor->op || !is_worth_inlining(ctx, tensor, index, *budget)) return tw_scalar_read(ctx, tensor, index);
+    if (!tensor->op || tensor->op->is_stored || !is_worth_inlining(ctx, tensor, index, *budget))
+        return tw_scalar_read(ctx, tensor, index);
     const tw_scalar *value = tw_op_value(ctx, tensor->op, tensor->number, tw_op_point(ctx, tensor, index));
     *budget -= value->depth + 1;
     tw_rewriter rewriter = {.ctx = ctx, .hook = inline_read, .data = budget};

@@ -54,6 +54,7 @@ typedef struct {
     int batch_rank;
     int columns[TW_MAX_RANK];    /* for each dimension of the whole, which index gives a slice's start, or TW_ABSENT */
     int slice_dims[TW_MAX_RANK]; /* for each of them, the dimension of the slices that runs along it, or TW_ABSENT */
+    bool is_irregular;           /* the indices are not expected to form a grid, so a scatter of many sorts them */
 } tw_slicing;
 
 /* `indexed` has the dimension of each column. The caller then fills in `slice_dims`, which are all TW_ABSENT. */

@@ -225,7 +225,7 @@ const tw_tensor *tw_build_scatter(tw_graph_builder *b, const tw_slicing *s, cons
     require_same_batch(b, s, updates->shape);
     scattering c = {b, s, updates, combine, tw_ix_product(b->ctx, s->batch_rank, updates->shape)};
     const tw_ix **element = tw_build_loops(b, whole->rank, whole->shape);
-    const bool sorts = tw_is_merged(c.count) && tw_is_true(are_thin(&c)) && accumulates(&c);
+    const bool sorts = tw_is_merged(c.count) && tw_is_true(are_thin(&c)) && (s->is_irregular || accumulates(&c));
     const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
     return tw_build_map(b, whole->rank, element, value);
 }

@@ -241,6 +241,8 @@ tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_
                              "top-k cannot pick {0} of {1}", 2, (const tw_ix *[]){shape[d], whole[d]});
     sorter s = {b, *o, whole[o->dimension],
                 tw_build_check(b, tw_build_message(b, "its comparison gives these values no order"))};
+    s.o.tensors.items = TW_COPY(ctx, o->tensors.items, o->tensors.count);
+    for (int i = 0; i < o->key_count; i++) s.o.tensors.items[i] = tw_build_stored(b, o->tensors.items[i]);
     const bool is_narrow = s.length->hi <= INT32_MAX;
     const bool merges = tw_is_merged(s.length);
     const tw_ix *first_run = merges ? tw_ix_const(ctx, FIRST_RUN) : s.length;

@@ -1,4 +1,4 @@
-"""Three published models with their real weights, exported by torch-mlir and checked against PyTorch."""
+"""Three published models with their real weights, exported as text and checked against PyTorch."""
 
 from dataclasses import dataclass
 from typing import Any

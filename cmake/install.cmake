@@ -4,7 +4,7 @@ if(SKBUILD)
   # Where pip's NVRTC 13 and 12 lie, for a machine with no toolkit.
   set_target_properties(tilewright_shared tilewright PROPERTIES
     INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib")
-  install(TARGETS tilewright_shared tilewright DESTINATION tilewright)
+  install(TARGETS tilewright_shared tilewright_python tilewright DESTINATION tilewright)
   return()
 endif()
 

@@ -106,7 +106,7 @@ class Plan:
         ]
 
     def _backend(self) -> list[Job]:
-        _need("torch", "numpy", "torch_mlir")
+        _need("torch", "numpy")
         if self.machine.small:
             raise Skipped("these cases have no small sizes")
         from .torch_cases import CASES

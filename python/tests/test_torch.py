@@ -1,11 +1,14 @@
+import gc
+import weakref
+
 import pytest
 
 import tilewright
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("torch_mlir")
 
-from tilewright.export import to_mlir  # noqa: E402
+from tilewright.backend import backend, report  # noqa: E402
+from tilewright.export import to_bundle, to_mlir  # noqa: E402
 
 nn = torch.nn
 
@@ -14,8 +17,13 @@ nn = torch.nn
 def inference():
     torch.manual_seed(0)
     torch.compiler.reset()
+    report(clear=True)
     with torch.no_grad():
         yield
+
+
+def compiled(function, dynamic=None, **options):
+    return torch.compile(function, backend=backend, dynamic=dynamic, options={"strict": True, **options})
 
 
 def assert_close(got, want):
@@ -41,31 +49,33 @@ def test_an_export_with_dynamic_sizes_matches_pytorch():
     for shape in [(2, 5), (3, 17), (1, 1)]:
         tokens = torch.randint(50, shape)
         assert_close(program(tokens), model(tokens))
-    with pytest.raises(tilewright.ProgramError, match="index must be smaller"):
+    with pytest.raises(tilewright.ProgramError, match=r"aten\.embedding: an index is out of range"):
         program(torch.full((2, 5), 50))
 
 
 def test_the_backend_follows_changing_sizes():
     model = Block().eval()
-    compiled = torch.compile(model, backend="tilewright")
+    fast = compiled(model)
     for shape in [(2, 5), (3, 17), (4, 9)]:
         tokens = torch.randint(50, shape)
-        assert_close(compiled(tokens), model(tokens))
+        assert_close(fast(tokens), model(tokens))
 
 
 def test_the_backend_notices_changed_parameters():
     model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)).eval()
-    compiled, x = torch.compile(model, backend="tilewright"), torch.randn(2, 3, 8, 8)
+    fast, x = compiled(model), torch.randn(2, 3, 8, 8)
     changes = [
         lambda: None,
         lambda: model[0].weight.mul_(2),
         lambda: model[1].running_mean.add_(0.5),
         lambda: setattr(model[0], "weight", nn.Parameter(torch.randn(8, 3, 3, 3))),
-        lambda: model[0].weight.neg_(),
+        lambda: model[0].weight.data.neg_(),
+        lambda: model[0].bias.detach().numpy().fill(1),
+        lambda: model.train()(x + 3) is model.eval(),
     ]
     for change in changes:
         change()
-        assert_close(compiled(x), model(x))
+        assert_close(fast(x), model(x))
 
 
 def test_results_keep_pytorchs_layout_and_inputs_are_updated():
@@ -74,22 +84,106 @@ def test_results_keep_pytorchs_layout_and_inputs_are_updated():
         return x.T * 2, x > 0
 
     x, total = torch.randn(3, 5), torch.zeros(())
-    doubled, positive = torch.compile(function, backend="tilewright")(x, total)
+    doubled, positive = compiled(function)(x, total)
     assert torch.equal(doubled, x.T * 2) and doubled.stride() == (x.T * 2).stride()
     assert torch.equal(positive, x > 0)
     assert_close(total, x.sum())
 
 
-def test_an_unsupported_op_is_named_or_left_to_pytorch():
-    def function(x):
-        return torch.special.bessel_j0(x) + 1
+def test_frozen_weights_belong_to_their_own_model_and_go_with_it():
+    forward = compiled(lambda model, x: model(x), frozen=True)
+    models, x = [nn.Linear(64, 32) for _ in range(2)], torch.randn(8, 64)
+    for model in 2 * models:
+        assert_close(forward(model, x), model(x))
+    storage = weakref.ref(models.pop().weight.untyped_storage())
+    del model
+    gc.collect()
+    assert storage() is None
 
-    x = torch.randn(4)
-    with pytest.raises(Exception, match="bessel_j0"):
-        torch.compile(function, backend="tilewright")(x)
-    torch.compiler.reset()
-    with pytest.warns(UserWarning, match="(?s)leaves a graph to PyTorch.*bessel_j0"):
-        assert_close(torch.compile(function, backend="tilewright", options={"fallback": True})(x), function(x))
+
+def test_an_op_with_no_kernel_runs_in_pytorch_and_is_logged_once(caplog):
+    def function(x):
+        return torch.linalg.matrix_exp(torch.linalg.matrix_exp(x.sin()).cos()) + x
+
+    x = torch.randn(4, 4)
+    assert_close(compiled(function, strict=False)(x), function(x))
+    assert [(left.op, left.count) for left in report()] == [("aten.linalg_matrix_exp", 2)]
+    assert caplog.text.count("leaves aten.linalg_matrix_exp to PyTorch: there is no kernel") == 1
+    for options in {"strict": True}, {"fallback": False}:
+        torch.compiler.reset()
+        with pytest.raises(Exception, match=r"cannot compile aten\.linalg_matrix_exp"):
+            torch.compile(function, backend=backend, options=options)(x)
+
+
+@pytest.mark.parametrize("options", [{"schedule": "frob"}, {"device": "cuda:99"}, {"frob": 1}])
+def test_a_wrong_option_is_an_error_and_no_reason_to_fall_back(options):
+    with pytest.raises(Exception, match=r"frob|cuda"):
+        compiled(torch.sin, strict=False, **options)(torch.ones(3))
+
+
+def test_a_graph_is_compiled_once_for_every_length():
+    model = Block().eval()
+    fast = compiled(model, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for length in 5, 17, 30:
+            tokens = torch.randint(50, (3, length))
+            assert_close(fast(tokens), model(tokens))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Each program that runs, with the tensors that it is given."""
+    seen, invoke = [], tilewright.Program._invoke
+    monkeypatch.setattr(tilewright.Program, "_invoke", lambda *given: seen.append(given) or invoke(*given))
+    return seen
+
+
+@pytest.mark.parametrize("view", [lambda x: x.to(memory_format=torch.channels_last), lambda x: x[:, 1:, ::2]])
+def test_strided_tensors_go_in_and_come_out_with_no_copy(calls, view):
+    x = view(torch.randn(2, 4, 6, 5))
+    got = compiled(torch.exp)(x)
+    assert_close(got, x.exp())
+    ((_, (given,), (made,)),) = calls
+    assert given.is_contiguous() and given.data_ptr() == x.data_ptr()
+    assert made.is_contiguous() and made.data_ptr() == got.data_ptr() and got.stride() == x.exp().stride()
+
+
+def test_a_row_of_a_cache_is_written_in_place(calls):
+    def step(cache, at, row):
+        return cache.index_copy_(1, at, row)[:, :4].sum()
+
+    cache, row = torch.zeros(2, 4096, 8), torch.randn(2, 1, 8)
+    assert_close(compiled(step)(cache, torch.tensor([3]), row), row.sum())
+    assert torch.equal(cache[:, 3:4], row) and cache.count_nonzero() == row.numel()
+    ((program, _, _),) = calls
+    assert "2x4096x8xf32" in program.explain() and "0:4096" not in program.explain()
+
+
+def test_a_sort_of_many_leaves_its_dynamic_kernel_for_pytorch():
+    fast = compiled(lambda x: x.sort().values, dynamic=True, strict=False)
+    for length, left in (10, []), (5000, ["aten.sort"]):
+        x = torch.randn(length)
+        assert torch.equal(fast(x), x.sort().values)
+        assert [fallback.op for fallback in report()] == left
+
+
+SPECIAL = """airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 digamma erfcx erfinv gammaln i0 i0e i1 i1e ndtri
+    modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1"""
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float64, 2e-6)])
+def test_special_functions_hold_over_their_range(dtype, tolerance):
+    """In float64, PyTorch's own Bessel functions are no closer than this."""
+    names = SPECIAL.split()
+    x = torch.cat([torch.linspace(-20, 60, 797), torch.logspace(-30, 0, 50), torch.tensor([0, 1, 2, -1, 0.999999])])
+
+    def each(x):
+        return [getattr(torch.special, name)(x) for name in names] + [torch.polygamma(n, x.abs()) for n in (1, 4)]
+
+    for name, got, want in zip([*names, 1, 4], compiled(each)(x.to(dtype)), each(x.double()), strict=True):
+        torch.testing.assert_close(
+            got, want.to(dtype), rtol=tolerance, atol=tolerance, equal_nan=True, msg=f"{name}: {{}}".format
+        )
 
 
 class Function(nn.Module):
@@ -99,6 +193,36 @@ class Function(nn.Module):
 
     def forward(self, x):
         return self.function(x)
+
+
+def test_an_export_names_its_weights_or_becomes_a_bundle():
+    model, x, weights = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4)).eval(), torch.randn(3, 8), {}
+    text = to_mlir(model, x, weights=weights)
+    assert "0.weight" in weights and "1.running_var" in weights
+    assert_close(tilewright.compile(text, "cpu", weights=weights)(x), model(x))
+    assert_close(tilewright.compile(to_bundle(model, x), "cpu")(x), model(x))
+    with pytest.raises(tilewright.ProgramError, match=r"changes its 1\.running_mean"):
+        to_mlir(model.train(), x)
+    with pytest.raises(tilewright.ProgramError, match=r"cannot export aten\.linalg_matrix_exp"):
+        to_mlir(Function(torch.linalg.matrix_exp), x[:, :3])
+
+
+def test_an_export_keeps_branches_loops_and_derived_sizes():
+    def function(x):
+        x = torch.cond(x.sum() > 0, torch.exp, torch.abs, (x[1:].view(-1, 2).sum(1),))
+        return torch.while_loop(lambda x: x.sum() < 100, lambda x: (x * 2,), (x,))[0]
+
+    sizes = [{0: 2 * torch.export.Dim("pairs", min=2) + 1}]
+    program = tilewright.compile(to_mlir(Function(function), torch.ones(7), dynamic_shapes=sizes), "cpu")
+    assert_close(program(torch.ones(5)), torch.full((2,), 2.0).exp() * 8)
+    assert_close(program(-torch.ones(9)), torch.full((4,), 32.0))
+
+
+def test_an_export_that_draws_random_numbers_takes_a_seed():
+    x = torch.zeros(4096)
+    program = tilewright.compile(to_mlir(Function(torch.randn_like), x), "cpu")
+    assert torch.equal(program(x, 1), program(x, 1)) and not torch.equal(program(x, 1), program(x, 2))
+    assert abs(program(x, 1).mean()) < 0.1 and abs(program(x, 1).std() - 1) < 0.1
 
 
 STATISTICS = {
@@ -118,7 +242,7 @@ def test_variances_match_pytorch_without_f64(case):
     program = tilewright.compile(text, "cpu")
     for sample in (x, x[..., :17]):
         assert_close(program(sample), model(sample))
-    assert_close(torch.compile(model, backend="tilewright")(x), model(x))
+    assert_close(compiled(model)(x), model(x))
 
 
 class Attention(nn.Module):
@@ -145,7 +269,7 @@ def attention_cases():
 @pytest.mark.parametrize("case", attention_cases())
 def test_attention_matches_pytorch_and_in_half_precision_is_one_kernel_on_tensor_cores(case):
     model, inputs = attention_cases()[case]
-    assert_close(torch.compile(model, backend="tilewright")(*inputs), model(*inputs))
+    assert_close(compiled(model)(*inputs), model(*inputs))
     halves = [x.half() if x.is_floating_point() else x for x in inputs]
     text = to_mlir(model, *halves)
     torch.testing.assert_close(tilewright.compile(text, "cpu")(*halves), model(*halves), rtol=0, atol=4e-3)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ._library import COMMAND
+from .program import COMMAND
 
 
 def main() -> None:

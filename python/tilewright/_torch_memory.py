@@ -4,8 +4,7 @@ import functools
 import sys
 from typing import Any
 
-from . import _library
-from ._dlpack import Tensor
+from ._native import Tensor
 
 
 class TorchMemory:
@@ -15,11 +14,8 @@ class TorchMemory:
         self._torch = sys.modules["torch"]
         self._device = self._torch.device(device)
         self._blocks: dict[int, Any] = {}
-        self.allocator = _library.Allocator(
-            _library.AllocateFunction(self._allocate), _library.ReleaseFunction(self._release)
-        )
 
-    def _allocate(self, size: int, _stream: int | None, _data: int | None) -> int | None:
+    def allocate(self, size: int) -> int | None:
         try:
             block = self._torch.empty(size, dtype=self._torch.uint8, device=self._device)
         except RuntimeError:  # the library reports it as a lack of memory
@@ -28,7 +24,7 @@ class TorchMemory:
         self._blocks[address] = block
         return address
 
-    def _release(self, address: int, _size: int, _stream: int | None, _data: int | None) -> None:
+    def release(self, address: int) -> None:
         del self._blocks[address]
 
     def adopt(self, result: Tensor) -> Any:

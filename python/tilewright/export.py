@@ -1,171 +1,110 @@
-"""PyTorch models as MLIR linalg text, through torch-mlir."""
+"""PyTorch models as modules, MLIR text or bundles, which run without PyTorch."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import MutableMapping
 from typing import Any
 
+import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch_mlir import fx, ir
-from torch_mlir.extras.fx_decomp_util import get_decomposition_table
-from torch_mlir.extras.fx_importer import FxImporterHooks
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 
-from ._library import ProgramError
+from ._aten.decompositions import decompositions
+from ._aten.importer import Importer, op_name
+from ._aten.sizes import SYMBOLIC, bare_symbol, build_formula
+from ._aten.table import LOWERINGS, Unsupported, type_name
+from ._errors import ProgramError
+from .builder import Expr
+from .module import Module
 
-aten = torch.ops.aten
-
-
-class _Lowering(FxImporterHooks):
-    """One run of torch-mlir."""
-
-    def __init__(self) -> None:
-        self.errors: list[str] = []
-
-    def prepare_module(self, module_op: Any) -> None:
-        # A traced graph never broadcasts a dynamic size. Told so, torch-mlir spares each one a test for 1.
-        module_op.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(module_op.context)
-        module_op.context.attach_diagnostic_handler(self._note)
-
-    def _note(self, diagnostic: Any) -> bool:
-        """The errors that name the op would otherwise go to stderr alone."""
-        is_error: bool = diagnostic.severity == ir.DiagnosticSeverity.ERROR
-        if is_error:
-            self.errors.append(f"{diagnostic.location}: {diagnostic.message}")
-        return is_error
-
-    def run(self, importer: Callable[..., Any], traced: Any, **keywords: Any) -> str:
-        _flatten_dynamic_views(traced.graph)
-        keywords |= {"output_type": "linalg-on-tensors", "backend_legal_ops": ["aten.flatten.using_ints"]}
-        try:
-            return str(importer(traced, hooks=self, **keywords))
-        except Exception as error:  # of many kinds
-            raise ProgramError(f"torch-mlir cannot lower the graph: {' '.join(self.errors) or error}") from error
+Weights = MutableMapping[str, torch.Tensor]
+_NUMBER_TYPES = {int: "int64", torch.SymInt: "int64", float: "float64", bool: "bool"}
 
 
-def _variance_and_mean(
-    x: torch.Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """torch-mlir's own version computes in f64, which is slow and which many GPUs lack."""
-    axes = list(dim or range(x.dim()))
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    mean = wide.mean(axes, keepdim=True)
-    centred = wide - mean
-    count = math.prod(x.shape[axis] for axis in axes) if x.dim() else 1
-    squares = (centred * centred).sum(axes, keepdim=keepdim)
-    variance = squares / torch.sym_max(count - (1 if correction is None else correction), 0)
-    return variance.to(x.dtype), (mean if keepdim else mean.squeeze(axes)).to(x.dtype)
+class _Exporter(Importer):
+    def __init__(self, program: torch.export.ExportedProgram, weights: Weights | None) -> None:
+        super().__init__("main")
+        self._weights, self._state = weights, {**program.state_dict, **program.constants}
+        self._seed: Expr | None = None
+        inputs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+        self._names = {node: None if spec.kind == InputKind.USER_INPUT else spec.target for node, spec in inputs}
+        self._arguments: dict[Node, Expr] = {}
+        for node in (node for node, name in self._names.items() if name is None):
+            traced = node.meta.get("val")
+            if isinstance(traced, torch.Tensor):
+                self._arguments[node] = self.declare(traced.dtype, traced.shape)
+            elif type(traced) in _NUMBER_TYPES:
+                self._declare_number(node.name, traced)
 
+    def _declare_number(self, name: str, traced: Any) -> None:
+        value = self.builder.scalar_input(_NUMBER_TYPES[type(traced)])
+        if (symbol := bare_symbol(traced)) is not None:
+            self.symbols.setdefault(symbol, value)
+        else:
+            self.builder.require(value == self.number(traced), f"the model was exported for {name} = {traced}")
 
-def _variance(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
-    return _variance_and_mean(x, *arguments, **keywords)[0]
-
-
-def _deviation(x: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
-    return _variance(x.to(torch.promote_types(x.dtype, torch.float32)), *arguments, **keywords).sqrt().to(x.dtype)
-
-
-def _layer_norm(
-    x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """As `_variance_and_mean`, without f64."""
-    axes = list(range(x.dim() - len(shape), x.dim()))
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    mean = wide.mean(axes, keepdim=True)
-    centred = wide - mean
-    scale = torch.rsqrt((centred * centred).mean(axes, keepdim=True) + epsilon)
-    result = centred * scale
-    if weight is not None:
-        result = result * weight
-    if bias is not None:
-        result = result + bias
-    return result.to(x.dtype), mean, scale
-
-
-def attention(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attn_mask: torch.Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> torch.Tensor:
-    """`scaled_dot_product_attention`, rounded as PyTorch's fused kernels round it. PyTorch's own spelling scales
-    queries and keys first and keeps the weights in f32, which leaves tensor cores nothing to take."""
-    wide = torch.promote_types(query.dtype, torch.float32)
-    if enable_gqa:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    scores = query.to(wide) @ key.to(wide).transpose(-1, -2)
-    scores = scores * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    if is_causal:
-        rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[-2:])
-        scores = torch.where(columns <= rows.unsqueeze(1), scores, -math.inf)
-    if attn_mask is None:
-        weights = scores.softmax(-1)
-    else:
-        is_boolean = attn_mask.dtype == torch.bool
-        weights = aten._safe_softmax(
-            torch.where(attn_mask, scores, -math.inf) if is_boolean else scores + attn_mask, -1
-        )
-    if dropout_p:
-        weights = torch.nn.functional.dropout(weights, dropout_p)
-    return (weights.to(value.dtype).to(wide) @ value.to(wide)).to(query.dtype)
-
-
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """The ops that PyTorch should spell out before torch-mlir sees them."""
-    return {
-        **get_decomposition_table(),
-        aten.var_mean.correction: _variance_and_mean,
-        aten.var.correction: _variance,
-        aten.std.correction: _deviation,
-        aten.native_layer_norm.default: _layer_norm,
-    }
-
-
-def _merged_axes(source: Sequence[Any], result: Sequence[Any]) -> Iterator[range]:
-    """The shortest runs of source axes that hold the same elements as a run of result axes."""
-    boundaries = [math.prod(result[:end]) for end in range(1, len(result) + 1)]
-    start = 0
-    for end in range(1, len(source) + 1):
-        if end == len(source) or any(statically_known_true(math.prod(source[:end]) == size) for size in boundaries):
-            yield range(start, end)
-            start = end
-
-
-def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
-    """Merges dynamic axes ahead of each view. Left to do that itself, torch-mlir may take one of them to be 1."""
-    for view in [node for node in graph.nodes if node.target in (aten.view.default, aten._unsafe_view.default)]:
-        source = view.args[0]
-        for axes in reversed(list(_merged_axes(source.meta["val"].shape, view.meta["val"].shape))):
-            value = source.meta["val"]
-            if sum(isinstance(value.shape[axis], torch.SymInt) for axis in axes) > 1:
-                with graph.inserting_before(view), value.fake_mode:
-                    source = graph.call_function(aten.flatten.using_ints, (source, axes[0], axes[-1]))
-                    source.meta["val"] = value.flatten(axes[0], axes[-1])
-        view.update_arg(0, source)
-
-
-def graph_to_mlir(module: torch.fx.GraphModule) -> str:
-    """A graph of ATen ops, traced with `decompositions`, whose weights are among its inputs. It is changed."""
-    return _Lowering().run(fx.stateless_fx_import, module)
-
-
-def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None) -> str:
-    """The model, with its weights, as a function of its inputs. `dynamic_shapes` is that of `torch.export.export`."""
-    # torch-mlir finds a buffer's value in the state dict, so every buffer has to be there for the time being.
-    hidden = {module: module._non_persistent_buffers_set for module in model.modules()}
-    try:
-        for module in hidden:
-            module._non_persistent_buffers_set = set()
-        with torch.no_grad():
-            program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-            program = program.run_decompositions(
-                {**decompositions(), aten.scaled_dot_product_attention.default: attention}
+    def outside_value(self, node: Node) -> Expr:
+        if node in self._arguments:
+            return self.restate(self._arguments[node], node.meta["val"].shape)
+        name = str(self._names[node])
+        tensor = self._state[name].detach().cpu().contiguous()
+        dtype = type_name(tensor.dtype)
+        if self._weights is None or not tensor.numel():
+            return self.builder.constant_bytes(
+                tensor.reshape(-1).view(torch.uint8).numpy().tobytes(), dtype, tensor.shape
             )
-            return _Lowering().run(fx.export_and_import, program, decomposition_table={})
-    finally:
-        for module, names in hidden.items():
-            module._non_persistent_buffers_set = names
+        self._weights[name] = tensor
+        return self.builder.weight(name, dtype, tensor.shape)
+
+    def outside_symbol(self, symbol: Any) -> Expr:
+        """One that no input has as a size by itself, as with `2 * Dim("pairs") + 1`."""
+        for node, argument in self._arguments.items():
+            for size, own in zip(node.meta["val"].shape, argument.shape, strict=True):
+                if not isinstance(size, SYMBOLIC) or size.node.expr.free_symbols != {symbol}:
+                    continue
+                rest, step = size.node.expr.subs(symbol, 0), sympy.diff(size.node.expr, symbol)
+                if step.is_Integer:
+                    return ((own - build_formula(self.builder, rest, self.outside_symbol)) // int(step)).as_size()
+        raise Unsupported("a size depends on data")
+
+    def seed(self) -> Expr:
+        if self._seed is None:
+            self._seed = self.builder.scalar_input("int64")
+        return self._seed
+
+
+def _trace(model: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any) -> torch.export.ExportedProgram:
+    with torch.no_grad():
+        program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+        composites = {op: way for op, way in torch.export.default_decompositions().items() if op not in LOWERINGS}
+        return program.run_decompositions(composites | decompositions())
+
+
+def to_module(
+    model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None, weights: Weights | None = None
+) -> Module:
+    """The model as a function of its inputs, for `compile`. `dynamic_shapes` is that of `torch.export.export`.
+
+    The module holds the weights. Given a dictionary as `weights`, it only names them, and they are put there.
+    """
+    program = _trace(model, inputs, dynamic_shapes)
+    for spec in program.graph_signature.output_specs:
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
+            raise ProgramError(f"the model changes its {spec.target}: call eval(), or make that an input")
+    try:
+        exporter = _Exporter(program, weights)
+        return exporter.builder.finish(*exporter.build_graph(program.graph))
+    except Unsupported as refusal:
+        raise ProgramError(
+            f"cannot export {op_name(refusal.node) if refusal.node else 'the model'}: {refusal}"
+        ) from None
+
+
+def to_mlir(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None, weights: Weights | None = None) -> str:
+    """`to_module` as text."""
+    return to_module(model, *inputs, dynamic_shapes=dynamic_shapes, weights=weights).to_mlir()
+
+
+def to_bundle(model: torch.nn.Module, *inputs: Any, dynamic_shapes: Any = None, targets: str = "cpu") -> bytes:
+    """The model and its weights, compiled ahead of time for targets such as "cuda:sm_90a,cpu:x86-64-v3"."""
+    weights: dict[str, torch.Tensor] = {}
+    return to_module(model, *inputs, dynamic_shapes=dynamic_shapes, weights=weights).to_bundle(targets, weights)

@@ -1,0 +1,405 @@
+"""The ops of neural networks that have to stay whole in order to fuse: products, convolutions, pools, norms, softmax
+and attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..builder import Expr, Size, attention, convolve, einsum, larger, smaller, where
+from .reductions import as_real, mean_along
+from .table import Op, Unsupported, is_static, lowers, product, static, working_type
+from .views import pad_or_crop
+
+# Products
+
+
+@lowers("mm", "bmm", "_int_mm")
+def _matrix_product(op: Op, x: Expr, y: Expr, *_: Any) -> Expr:
+    batch = "b" * (x.ndim - 2)
+    return einsum(f"{batch}mk,{batch}kn->{batch}mn", x, y, dtype=op.working)
+
+
+@lowers("addmm.default", "baddbmm.default", "addbmm.default")
+def _product_plus(op: Op, bias: Expr, x: Expr, y: Expr, beta: Any, alpha: Any) -> Expr:
+    """With a `beta` of 0 the bias is not read, so NaN in it does no harm."""
+    batch = "b" * (x.ndim - 2)
+    notation = f"{batch}mk,{batch}kn->{'b' * (op.traced.ndim - 2)}mn"
+    total = einsum(notation, x, y, dtype=op.working) * op.wide(alpha)
+    return total + where(op.wide(beta) == 0, 0, op.wide(bias) * op.wide(beta))
+
+
+# Convolutions
+
+
+def _for_each_axis(values: Sequence[Any], rank: int) -> list[Any]:
+    return list(values) * rank if len(values) == 1 else list(values)
+
+
+def _correlate(op: Op, x: Expr, filter: Expr, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Expr:
+    window = "DHW"[5 - x.ndim :]
+    batch, _, *image = x.shape
+    outputs, inputs, *taps = filter.shape
+    if groups == 1:
+        return convolve(f"nc{window},fc{window}->nf{window}", x, filter, strides, dilations, dtype=op.working)
+    if is_static(inputs, 1) and is_static(outputs, groups):
+        filter = filter.reshape([groups, *taps])
+        return convolve(f"nc{window},c{window}->nc{window}", x, filter, strides, dilations, dtype=op.working)
+    x, filter = x.reshape([batch, groups, inputs, *image]), filter.reshape([groups, outputs // groups, inputs, *taps])
+    grouped = convolve(f"ngc{window},gfc{window}->ngf{window}", x, filter, strides, dilations, dtype=op.working)
+    return grouped.reshape([batch, outputs, *grouped.shape[3:]])
+
+
+def _spread_out(x: Expr, strides: Sequence[int]) -> Expr:
+    """With zeros between the elements of the last axes."""
+    steps = [1, 1, *strides]
+    if all(step == 1 for step in steps):
+        return x
+    shape = [larger((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)]
+    return x.builder.scalar(0, x.dtype).broadcast_to(shape).insert(x, [0] * x.ndim, steps)
+
+
+def _mirrored(filter: Expr, groups: int) -> Expr:
+    """The filter of the plain convolution that a transposed one is."""
+    inputs, outputs, *taps = filter.shape
+    filter = filter[(..., *[slice(None, None, -1)] * len(taps))].reshape([groups, inputs // groups, outputs, *taps])
+    return filter.transpose([0, 2, 1, *range(3, filter.ndim)]).reshape([groups * outputs, inputs // groups, *taps])
+
+
+@lowers("convolution")
+def _convolution(op: Op, x: Expr, filter: Expr, bias: Expr | None, *settings: Any) -> Expr:
+    rank = x.ndim - 2
+    strides, padding, dilations, extra = (_for_each_axis(settings[i], rank) for i in (0, 1, 2, 4))
+    strides, dilations = static(strides, "stride"), static(dilations, "dilation")
+    is_transposed, (groups,) = settings[3], static(settings[5:], "number of groups")
+    if is_transposed:
+        low = [step * (taps - 1) - cut for step, taps, cut in zip(dilations, filter.shape[2:], padding, strict=True)]
+        x = pad_or_crop(_spread_out(x, strides), low, [a + b for a, b in zip(low, extra, strict=True)])
+        result = _correlate(op, x, _mirrored(filter, groups), [1] * rank, dilations, groups)
+    else:
+        result = _correlate(op, pad_or_crop(x, padding, padding), filter, strides, dilations, groups)
+    result = result.slice([0] * result.ndim, op.shape)  # the same sizes, as the ops that follow spell them
+    return result if bias is None else result + op.wide(bias).reshape([bias.shape[0], *[1] * rank])
+
+
+# Pools
+
+
+class _Windows:
+    """Along the last axes of `x`, window `i` has `taps` elements from `start(axis, i)` on, `dilations` apart."""
+
+    def __init__(self, op: Op, x: Expr, taps: Sequence[Size], dilations: Sequence[Size]) -> None:
+        self.op, self.x, self.taps, self.dilations = op, x.astype(op.working), taps, dilations
+        self.rank = len(taps)
+        self.extents, self.counts = x.shape[-self.rank :], op.shape[-self.rank :]
+        self.axes = list(range(x.ndim, x.ndim + self.rank))  # of the taps
+
+    def start(self, axis: int, window: Expr) -> Expr:
+        raise NotImplementedError
+
+    def elements(self, fill: Expr) -> Expr:
+        """With an axis for each of `taps` at the end."""
+        raise NotImplementedError
+
+    def places(self, at: Sequence[Expr]) -> list[Expr]:
+        windows, taps = at[-2 * self.rank : -self.rank], at[-self.rank :]
+        return [self.start(a, windows[a]) + taps[a] * self.dilations[a] for a in range(self.rank)]
+
+    def is_inside(self, at: Sequence[Expr]) -> Expr:
+        inside = self.op.builder.scalar(True, "bool")
+        for place, extent in zip(self.places(at), self.extents, strict=True):
+            inside = inside & (place >= 0) & (place < extent)
+        return inside
+
+    def generate(self, dtype: str, element: Any) -> Expr:
+        return self.op.builder.generate([*self.op.shape, *self.taps], dtype, element)
+
+
+class _SlidingWindows(_Windows):
+    def __init__(
+        self, op: Op, x: Expr, rank: int, taps: Any, strides: Any, padding: Any, dilations: Any = (1,)
+    ) -> None:
+        super().__init__(op, x, _for_each_axis(taps, rank), _for_each_axis(dilations, rank))
+        self.strides: list[Size] = _for_each_axis(strides or taps, rank)
+        self.padding: list[Size] = _for_each_axis(padding, rank)
+
+    def start(self, axis: int, window: Expr) -> Expr:
+        return window * self.strides[axis] - self.padding[axis]
+
+    def elements(self, fill: Expr) -> Expr:
+        high = []
+        for a in range(self.rank):
+            last = (self.counts[a] - 1) * self.strides[a] + (self.taps[a] - 1) * self.dilations[a] - self.padding[a]
+            high.append(larger(last + 1 - self.extents[a], 0))
+        padded = pad_or_crop(self.x, self.padding, high, fill)
+
+        def element(*at: Expr) -> Expr:
+            places = (place + low for place, low in zip(self.places(at), self.padding, strict=True))
+            return padded[(*at[: -2 * self.rank], *places)]
+
+        return self.generate(padded.dtype, element)
+
+
+class _AdaptiveWindows(_Windows):
+    def __init__(self, op: Op, x: Expr, rank: int) -> None:
+        pairs = zip(x.shape[-rank:], op.shape[-rank:], strict=True)
+        super().__init__(op, x, [self._longest(extent, larger(count, 1)) for extent, count in pairs], [1] * rank)
+
+    @staticmethod
+    def _longest(extent: Size, count: Size) -> Size:
+        if isinstance(extent, int) and isinstance(count, int):
+            return max(-(-(i + 1) * extent // count) - i * extent // count for i in range(count))
+        return extent if is_static(count, 1) else extent // count + 2
+
+    def start(self, axis: int, window: Expr) -> Expr:
+        return window * self.extents[axis] // larger(self.counts[axis], 1)
+
+    def end(self, axis: int, window: Expr) -> Expr:
+        count = larger(self.counts[axis], 1)
+        return ((window + 1) * self.extents[axis] + count - 1) // count
+
+    def is_inside(self, at: Sequence[Expr]) -> Expr:
+        inside = self.op.builder.scalar(True, "bool")
+        for axis, place in enumerate(self.places(at)):
+            inside = inside & (place < self.end(axis, at[axis - 2 * self.rank]))
+        return inside
+
+    def elements(self, fill: Expr) -> Expr:
+        def element(*at: Expr) -> Expr:
+            places = (place.minimum(extent - 1) for place, extent in zip(self.places(at), self.extents, strict=True))
+            return where(self.is_inside(at), self.x[(*at[: -2 * self.rank], *places)], fill)
+
+        return self.generate(self.x.dtype, element)
+
+
+def _largest(windows: _Windows) -> tuple[Expr, Expr | None]:
+    """With its place in the image: that of the last NaN, or else of the first of equals."""
+    op, x = windows.op, windows.x
+    lowest = -math.inf if x.is_float else 0 if x.dtype[0] == "u" else -(1 << int(x.dtype[3:]) - 1)
+    elements = windows.elements(op.builder.scalar(lowest, x.dtype))
+    best = elements.max(windows.axes, keepdims=True)
+    if not op.uses_result(1):
+        return best.reshape(op.shape), None
+
+    def place(*at: Expr) -> Expr:
+        flat = op.builder.scalar(0, "int64")
+        for position, extent in zip(windows.places(at), windows.extents, strict=True):
+            flat = flat * extent + position
+        return flat
+
+    places, inside = windows.generate("int64", place), windows.generate("bool", lambda *at: windows.is_inside(at))
+    first = where(inside & (elements == best), places, product(windows.extents)).min(windows.axes)
+    last_nan = where(elements != elements, places, -1).max(windows.axes)
+    return best.reshape(op.shape), where(last_nan >= 0, last_nan, first)
+
+
+def _compared(op: Op, x: Expr) -> Expr:
+    return x.stored() if op.uses_result(1) else x
+
+
+def _pool_rank(op: Op) -> int:
+    return 3 if "3d" in str(op.node.target) else 2
+
+
+@lowers("max_pool2d_with_indices", "max_pool3d_with_indices")
+def _max_pool(op: Op, x: Expr, *settings: Any) -> tuple[Expr, Expr | None]:
+    return _largest(_SlidingWindows(op, _compared(op, x), _pool_rank(op), *settings[:4]))
+
+
+@lowers("adaptive_max_pool2d", "adaptive_max_pool3d")
+def _adaptive_max_pool(op: Op, x: Expr, _size: Any) -> tuple[Expr, Expr | None]:
+    return _largest(_AdaptiveWindows(op, _compared(op, x), _pool_rank(op)))
+
+
+class _RandomWindows(_Windows):
+    """Those of a fractional pool. `samples` has a number for each image, channel and axis."""
+
+    def __init__(self, op: Op, x: Expr, taps: Sequence[Size], samples: Expr) -> None:
+        super().__init__(op, x, _for_each_axis(taps, _pool_rank(op)), [1] * _pool_rank(op))
+        self.samples = samples if samples.ndim == x.ndim - self.rank + 1 else samples[0]
+
+    def places(self, at: Sequence[Expr]) -> list[Expr]:
+        places = []
+        for axis, (window, tap) in enumerate(zip(at[-2 * self.rank : -self.rank], at[-self.rank :], strict=True)):
+            sample = self.samples[(*at[: -2 * self.rank], 1 - axis if self.rank == 2 else axis)]
+            room, last = self.extents[axis] - self.taps[axis], self.counts[axis] - 1
+            step = as_real(sample, room) / as_real(sample, larger(last, 1))
+            start = ((window.astype(sample.dtype) + sample) * step).astype("int64") - (sample * step).astype("int64")
+            places.append(where(window == last, room, start) + tap)
+        return places
+
+    def elements(self, fill: Expr) -> Expr:
+        return self.generate(self.x.dtype, lambda *at: self.x[(*at[: -2 * self.rank], *self.places(at))])
+
+
+@lowers("fractional_max_pool2d", "fractional_max_pool3d")
+def _fractional_max_pool(op: Op, x: Expr, taps: Any, _size: Any, samples: Expr) -> tuple[Expr, Expr | None]:
+    return _largest(_RandomWindows(op, _compared(op, x), taps, samples))
+
+
+def _average(windows: _Windows, length: Any, divisor: Size | None = None) -> Expr:
+    """`length(axis, window)` says how many elements count."""
+    op, rank = windows.op, windows.rank
+    sums = windows.elements(op.builder.scalar(0, op.working)).sum(windows.axes)
+    if divisor is None:
+        divisor = op.builder.generate(
+            windows.counts, "int64", lambda *at: product([length(a, at[a]) for a in range(rank)])
+        )
+    return sums.apply("div", op.cast(divisor, op.working))
+
+
+@lowers("avg_pool2d", "avg_pool3d")
+def _average_pool(op: Op, x: Expr, taps: Any, strides: Any, padding: Any, *settings: Any) -> Expr:
+    _, counts_padding, divisor = settings
+    windows = _SlidingWindows(op, x, _pool_rank(op), taps, strides, padding)
+
+    def length(axis: int, window: Expr) -> Size:
+        start, margin = windows.start(axis, window), windows.padding[axis] if counts_padding else 0
+        return smaller(start + windows.taps[axis], windows.extents[axis] + margin) - larger(start, -margin)
+
+    return _average(windows, length, divisor)
+
+
+@lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def _adaptive_average_pool(op: Op, x: Expr, _size: Any) -> Expr:
+    windows = _AdaptiveWindows(op, x, _pool_rank(op))
+    return _average(windows, lambda axis, window: windows.end(axis, window) - windows.start(axis, window))
+
+
+# Norms. PyTorch's decompositions go through `var`, whose care for the range takes one more pass.
+
+
+def _normalised(x: Expr, axes: Sequence[int], epsilon: Any) -> tuple[Expr, Expr, Expr]:
+    x = x.astype(working_type(x.dtype))
+    mean = mean_along(x, axes)
+    centred = x - mean
+    scale = (mean_along(centred * centred, axes) + as_real(x, epsilon)).apply("rsqrt")
+    return centred * scale, mean, scale
+
+
+def _affine(x: Expr, weight: Expr | None, bias: Expr | None, shape: Sequence[Size]) -> Expr:
+    x = x if weight is None else x * weight.astype(x.dtype).reshape(shape)
+    return x if bias is None else x + bias.astype(x.dtype).reshape(shape)
+
+
+@lowers("native_layer_norm")
+def _layer_norm(op: Op, x: Expr, shape: Sequence[Size], weight: Any, bias: Any, epsilon: Any) -> tuple[Expr, ...]:
+    result, mean, scale = _normalised(x, range(x.ndim - len(shape), x.ndim), epsilon)
+    return _affine(result, weight, bias, shape), mean, scale
+
+
+@lowers("native_group_norm")
+def _group_norm(op: Op, x: Expr, weight: Any, bias: Any, *settings: Any) -> tuple[Expr, ...]:
+    (batch, channels, *image), (groups, epsilon) = x.shape, settings[-2:]
+    grouped = x.reshape([batch, groups, channels // groups, *image])
+    result, mean, scale = _normalised(grouped, range(2, grouped.ndim), epsilon)
+    result = _affine(result.reshape(x.shape), weight, bias, [channels, *[1] * len(image)])
+    return result, mean.reshape([batch, groups]), scale.reshape([batch, groups])
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def _batch_norm(op: Op, x: Expr, weight: Any, bias: Any, mean: Expr, variance: Expr, *settings: Any) -> tuple[Any, ...]:
+    """As one product and one sum for each element."""
+    shape = [x.shape[1], *[1] * (x.ndim - 2)]
+    inverse_deviation = (variance.astype(op.working) + op.wide(settings[-1])).apply("rsqrt")
+    scale = _affine(inverse_deviation, weight, None, shape[:1])
+    shift = _affine(-mean.astype(op.working) * scale, None, bias, shape[:1])
+    saved = [mean, inverse_deviation] if op.traced.is_cuda else [op.wide(0)] * 2  # a CPU saves none
+    return _affine(x.astype(op.working), scale, shift, shape), *saved
+
+
+# Softmax and attention
+
+
+@lowers("_softmax")
+def _softmax(op: Op, x: Expr, axis: int, *_: Any) -> Expr:
+    return x.astype(op.working).reshape(x.shape or [1]).softmax(axis).reshape(op.shape)
+
+
+def _for_each_query_head(x: Expr, query: Expr) -> Expr:
+    """Keys or values with the batch axes of the queries. A head of theirs may serve a group of heads."""
+    x = x.reshape([*[1] * (query.ndim - x.ndim), *x.shape])
+    if (
+        x.ndim > 2
+        and not is_static(x.shape[-3], 1)
+        and not is_static(group := query.shape[-3] // larger(x.shape[-3], 1), 1)
+    ):
+        *batch, heads, keys, features = x.shape
+        x = x.reshape([*batch, heads, 1, keys, features]).broadcast_to([*batch, heads, group, keys, features])
+        x = x.reshape([*batch, query.shape[-3], keys, features])
+    return x.broadcast_to([*query.shape[:-2], *x.shape[-2:]])
+
+
+@lowers(
+    "scaled_dot_product_attention",
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_flash_attention.default",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_cudnn_attention",
+)
+def _attention(op: Op, query: Expr, key: Expr, value: Expr, *rest: Any) -> Any:
+    """The weights are rounded to the type of the values, as in PyTorch's fused kernels."""
+    named = dict(zip((argument.name for argument in op.node.target._schema.arguments[3:]), rest, strict=True))
+    has_several = isinstance(op.node.meta["val"], tuple | list)
+    if named["dropout_p"]:
+        raise Unsupported("it has dropout")
+    if has_several and any(map(op.uses_result, range(1, len(op.node.meta["val"])))):
+        raise Unsupported("its gradient is needed")
+    query = query.broadcast_to([*op.shape[:-1], query.shape[-1]])
+    key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    mask = named.get("attn_mask", named.get("attn_bias"))
+    if mask is not None and mask.ndim < 2:
+        mask = mask.reshape([*[1] * (2 - mask.ndim), *mask.shape])
+    if named["is_causal"]:
+        # CUDA's flash kernel lines the last query up with the last key.
+        lead = key.shape[-2] - query.shape[-2] if "flash_attention.default" in str(op.node.target) else 0
+        seen = op.builder.generate([query.shape[-2], key.shape[-2]], "bool", lambda i, j: j <= i + lead)
+        mask = seen if mask is None else where(seen, mask, -math.inf if mask.is_float else False)
+    result = attention(query, key, value, mask, named["scale"])
+    return [result] if has_several else result
+
+
+# The fast paths of nn.MultiheadAttention and nn.TransformerEncoderLayer, which PyTorch does not decompose.
+
+
+def _linear(x: Expr, weight: Expr, bias: Expr) -> Expr:
+    working = working_type(x.dtype)
+    return (einsum("btk,nk->btn", x, weight, dtype=working) + bias.astype(working)).astype(x.dtype)
+
+
+def _heads(inputs: Sequence[Expr], count: int, weights: Sequence[Expr], mask: Expr | None, kind: int | None) -> Expr:
+    """A mask hides keys where it is not zero. That of `kind` 1 has a row for each sequence."""
+    batch, length, width = inputs[0].shape
+
+    def projected(i: int) -> Expr:
+        rows = slice(i * width, (i + 1) * width)
+        x = _linear(inputs[i], weights[0][rows], weights[1][rows])
+        return x.reshape([batch, x.shape[1], count, width // count]).transpose([0, 2, 1, 3])
+
+    if mask is not None:
+        mask = ~mask.astype("bool")[:, None, None] if kind == 1 and mask.ndim == 2 else ~mask.astype("bool")
+    mixed = attention(projected(0), projected(1), projected(2), mask)
+    return _linear(mixed.transpose([0, 2, 1, 3]).reshape([batch, length, width]), weights[2], weights[3])
+
+
+@lowers("_native_multi_head_attention.default")
+def _multi_head_attention(op: Op, query: Expr, key: Expr, value: Expr, _: int, count: int, *rest: Any) -> list[Expr]:
+    if op.uses_result(1):
+        raise Unsupported("its weights are used")
+    return [_heads([query, key, value], count, rest[:4], rest[4], rest[-1])]
+
+
+@lowers("_transformer_encoder_layer_fwd.default")
+def _encoder_layer(op: Op, x: Expr, _: int, count: int, *rest: Any) -> Expr:
+    projections, (uses_gelu, norms_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+
+    def feed_forward(x: Expr) -> Expr:
+        x = op.wide(_linear(x, *dense[:2]))
+        x = x * 0.5 * (1 + (x * math.sqrt(0.5)).apply("erf")) if uses_gelu else x.maximum(0)
+        return _linear(x.astype(op.dtype), *dense[2:])
+
+    def norm(x: Expr, i: int) -> Expr:
+        return _affine(_normalised(x, [2], epsilon)[0], norms[2 * i], norms[2 * i + 1], x.shape[2:]).astype(x.dtype)
+
+    for i, part in enumerate([lambda x: _heads([x] * 3, count, projections, *rest[15:]), feed_forward]):
+        x = x + part(norm(x, i)) if norms_first else norm(x + part(x), i)
+    return x

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the node tests of the onnx package through tilewright, and counts the outcomes. It needs onnx and torch-mlir.
+"""Runs the node tests of the onnx package through tilewright, and counts the outcomes. It needs tilewright[onnx].
 
 torch-mlir lowers each test to linalg once; the text and the test's data are kept in the cache directory.
 """
@@ -20,18 +20,12 @@ from typing import Any, NoReturn
 import ml_dtypes
 import numpy as np
 import onnx
+import torch_mlir.passmanager  # noqa: F401 (loaded once, for all the processes)
 from onnx.backend.test.case.node import collect_testcases
-from torch_mlir import ir
-from torch_mlir.dialects import torch
-from torch_mlir.extras import onnx_importer
-from torch_mlir.passmanager import PassManager
+
+from tilewright.onnx import to_mlir
 
 ROOT = Path(__file__).resolve().parent.parent
-PIPELINE = (
-    "builtin.module(torch-onnx-to-torch-backend-pipeline"
-    "{backend-legal-ops=aten.flatten.using_ints,aten.adaptive_avg_pool1d,aten.unflatten.int},"
-    "torch-backend-to-linalg-on-tensors-backend-pipeline)"
-)
 TIME_LIMIT = 300  # seconds, to lower or to run one test
 RTOL, ATOL = 1e-3, 1e-7  # those of onnx's own runner
 F16_RTOL, BF16_RTOL = 2**-8, 2**-6  # their expected values are rounded at each step, and ours need not be
@@ -42,17 +36,6 @@ MISTRANSLATED = {
     "test_quantizelinear_e4m3fn": "ONNX saturates, and arith.truncf does not",
     "test_scatter_elements_mean_integer": "ONNX rounds the mean down, and arith.divsi rounds it to zero",
 }
-
-
-def lower(model: Any) -> str:
-    context = ir.Context()
-    context.enable_multithreading(False)
-    torch.register_dialect(context)
-    info = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(model, data_prop=True))
-    module = info.create_module(context=context).operation
-    onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
-    PassManager.parse(PIPELINE, context).run(module)
-    return str(module)
 
 
 def for_npy(array: Any) -> Any:
@@ -66,7 +49,7 @@ def for_npy(array: Any) -> Any:
 
 def save_test(test: Any, directory: Path) -> None:
     """Writes the program last, so a directory without one is a test that the importer does not lower."""
-    text = lower(test.model)
+    text = to_mlir(test.model)
     for kind, values in zip(("input", "expected"), test.data_sets[0], strict=True):
         for number, value in enumerate(values):
             array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)

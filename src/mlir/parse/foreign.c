@@ -27,8 +27,8 @@ static const struct {
     {SIGNATURE(0, "\x80"), "this looks like a Python pickle, such as a PyTorch checkpoint" EXPORT},
     /* Protocol buffers have no signature, but both of these start with a version. */
     {SIGNATURE(0, "\x08\x01\x12"), "this looks like a TensorFlow SavedModel" EXPORT},
-    {SIGNATURE(0, "\x08"), "this looks like an ONNX model; convert it to MLIR text with torch-mlir-import-onnx and "
-                           "torch-mlir-opt, as docs/models.md describes"},
+    {SIGNATURE(0, "\x08"),
+     "this looks like an ONNX model; convert it with tilewright-onnx, as docs/models.md describes"},
 };
 
 const char *tw_foreign_format(const char *bytes, size_t size) {

@@ -112,6 +112,25 @@ static void every_printed_plan_gives_the_programs_results(tw_context *ctx) {
     }
 }
 
+static void dispatches_that_share_a_kernel_keep_their_own_numbers(tw_context *ctx) {
+    enum { STEPS = 40 };
+    const char *source = "func.func @f(%t0: tensor<9000xf32>) -> tensor<9000xf32> {\n";
+    for (int i = 1; i <= STEPS; i++)
+        source = tw_format(
+            ctx,
+            "%1$s%%s%2$d = tensor.extract_slice %%t%3$d[%2$d] [%4$d] [1] : tensor<9000xf32> to tensor<%4$dxf32>\n"
+            "%%n%2$d = math.cos %%s%2$d : tensor<%4$dxf32>\n"
+            "%%t%2$d = tensor.insert_slice %%n%2$d into %%t%3$d[%5$d] [%4$d] [1] : tensor<%4$dxf32> into "
+            "tensor<9000xf32>\n",
+            source, i, i - 1, 300 + i, 100 * i);
+    source = tw_format(ctx, "%sreturn %%t%d : tensor<9000xf32>\n}", source, STEPS);
+    CU_ASSERT_PTR_NOT_NULL(strstr(output_of(ctx, "emit", source, CUDA), "long symbol0"));
+    CU_ASSERT_PTR_NOT_NULL(strstr(output_of(ctx, "emit --stage tiles", source, CUDA), "d0:340"));
+    CU_ASSERT(command_prints("expect   passed",
+                             "tilewright run p.mlir --device ref -o y.npy && tilewright tile p.mlir " CUDA
+                             " | tilewright run - --device ref --expect y.npy"));
+}
+
 static void the_loops_are_the_launchs_workgroups_and_threads(tw_context *ctx) {
     const struct {
         const char *source, *target, *mapping;
@@ -187,6 +206,7 @@ static void a_device_stands_in_for_a_target(tw_context *ctx) {
 }
 
 TEST_MAIN(CONTEXT_TEST(every_printed_plan_gives_the_programs_results),
+          CONTEXT_TEST(dispatches_that_share_a_kernel_keep_their_own_numbers),
           CONTEXT_TEST(the_loops_are_the_launchs_workgroups_and_threads),
           CONTEXT_TEST(a_given_schedule_sets_the_sizes_at_each_tier),
           CONTEXT_TEST(blocks_that_are_no_boxes_still_run_side_by_side),

@@ -88,12 +88,15 @@ static const char *write_scheduled(tw_context *ctx, void *data) {
     const bool distributes = viewed->variety;
     tw_map plans = {0};
     for (int i = 0; i < instance->plan.dispatches.count; i++) {
-        const tw_scheduled s = tw_schedule_general(ctx, viewed, i);
+        const tw_dispatch_state *state = &instance->dispatches[i];
+        tw_scheduled s = tw_schedule_general(ctx, viewed, i);
+        /* A shared kernel takes some numbers as arguments, where the text has this dispatch's own. */
+        if (state->family) s.lowered = tw_lower(ctx, state->source, &instance->lowering, &s.schedule);
         const bool is_tiled = s.schedule.tiling.size_count;
         const tw_shown_plan shown = {s.lowered.plan, distributes ? TW_TIERS : !is_tiled, is_tiled,
                                      !tw_target_is_cpu(instance->lowering.target),
                                      tw_format(ctx, "Schedule: %s", tw_schedule_format(ctx, &s.schedule))};
-        tw_map_put(ctx, &plans, instance->dispatches[i].source, TW_COPY(ctx, &shown, 1));
+        tw_map_put(ctx, &plans, state->source, TW_COPY(ctx, &shown, 1));
     }
     return tw_mlir_print(ctx, instance->fused, NULL, &plans);
 }

@@ -15,10 +15,7 @@ void tw_count_work(tw_printer *p) {
 void tw_line(tw_printer *p, const char *format, ...) {
     tw_count_work(p);
     tw_text_printf(p->ctx, &p->body, "%*s", INDENT * p->scope->depth, "");
-    va_list arguments;
-    va_start(arguments, format);
-    tw_text_vprintf(p->ctx, &p->body, format, arguments);
-    va_end(arguments);
+    TW_PRINT_ARGUMENTS(p->ctx, &p->body, format);
     tw_text_append(p->ctx, &p->body, "\n", 1);
 }
 
@@ -47,10 +44,7 @@ const char *tw_c_type_name(tw_printer *p, tw_c_type type) {
 
 tw_c_value tw_spell(tw_printer *p, tw_c_type type, const char *format, ...) {
     tw_text text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    tw_text_vprintf(p->ctx, &text, format, arguments);
-    va_end(arguments);
+    TW_PRINT_ARGUMENTS(p->ctx, &text, format);
     return (tw_c_value){type, strpbrk(text.chars, "$@") ? tw_fill(p, type, text.chars, 0, NULL) : text.chars};
 }
 

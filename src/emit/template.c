@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 const tw_c_element_info tw_c_elements[TW_C_ELEMENT_COUNT] = {
     [TW_C_MASK] = {"mask", 32, TW_C_INT, TW_C_UINT},         [TW_C_UCHAR] = {"uchar", 8, TW_C_CHAR, TW_C_UCHAR},
@@ -111,27 +110,4 @@ const char *tw_expand(tw_context *ctx, const tw_instance *instance, const char *
             text += 2;
         }
     }
-}
-
-/* The context's table also holds nodes, so a match is decided by the first word, which no node has. */
-typedef struct {
-    uint64_t tag;
-    const char *text;
-} interned_text;
-
-static const uint64_t TEXT_TAG = 0x7478657474786574u;
-
-static bool same_text(const void *node, const void *text) {
-    const interned_text *found = node;
-    return found->tag == TEXT_TAG && strcmp(found->text, text) == 0;
-}
-
-const char *tw_intern_text(tw_context *ctx, const char *text) {
-    const uint64_t hash = XXH3_64bits(text, strlen(text));
-    const interned_text *found = tw_intern_find(ctx, hash, same_text, text);
-    if (found) return found->text;
-    interned_text *added = TW_NEW(ctx, interned_text, 1);
-    *added = (interned_text){TEXT_TAG, text};
-    tw_intern_add(ctx, hash, added);
-    return text;
 }

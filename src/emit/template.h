@@ -46,7 +46,4 @@ void tw_find_helpers(tw_context *ctx, const tw_dialect *dialect, const char *cod
 /* Appends whole lines of code, broken so that none passes 160 columns. A comment must be a line of its own. */
 void tw_append_wrapped(tw_context *ctx, tw_text *out, const char *text);
 
-/* One pointer for all equal strings, so that they can be the keys of a map. `text` must live as long as `ctx`. */
-const char *tw_intern_text(tw_context *ctx, const char *text);
-
 #endif

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 void *tw_list_grow(tw_context *ctx, void *items, int count, int *capacity, size_t item_size) {
     if (count < *capacity) return items;
@@ -74,18 +75,33 @@ void tw_text_vprintf(tw_context *ctx, tw_text *text, const char *format, va_list
         (void)vsnprintf(extend(ctx, text, size), size + 1, format, arguments);
 }
 
-void tw_text_printf(tw_context *ctx, tw_text *text, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    tw_text_vprintf(ctx, text, format, arguments);
-    va_end(arguments);
-}
+void tw_text_printf(tw_context *ctx, tw_text *text, const char *format, ...) { TW_PRINT_ARGUMENTS(ctx, text, format); }
 
 char *tw_format(tw_context *ctx, const char *format, ...) {
     tw_text text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    tw_text_vprintf(ctx, &text, format, arguments);
-    va_end(arguments);
+    TW_PRINT_ARGUMENTS(ctx, &text, format);
     return text.chars;
+}
+
+/* The context's table also holds nodes, so a match is decided by the first word, which no node has. */
+typedef struct {
+    uint64_t tag;
+    const char *text;
+} interned_text;
+
+static const uint64_t TEXT_TAG = 0x7478657474786574u;
+
+static bool same_text(const void *node, const void *text) {
+    const interned_text *found = node;
+    return found->tag == TEXT_TAG && strcmp(found->text, text) == 0;
+}
+
+const char *tw_intern_text(tw_context *ctx, const char *text) {
+    const uint64_t hash = XXH3_64bits(text, strlen(text));
+    const interned_text *found = tw_intern_find(ctx, hash, same_text, text);
+    if (found) return found->text;
+    interned_text *added = TW_NEW(ctx, interned_text, 1);
+    *added = (interned_text){TEXT_TAG, text};
+    tw_intern_add(ctx, hash, added);
+    return text;
 }

@@ -44,6 +44,17 @@ void tw_text_append(tw_context *ctx, tw_text *text, const char *chars, size_t si
 void tw_text_printf(tw_context *ctx, tw_text *text, const char *format, ...) TW_PRINTF(3);
 void tw_text_vprintf(tw_context *ctx, tw_text *text, const char *format, va_list arguments);
 char *tw_format(tw_context *ctx, const char *format, ...) TW_PRINTF(2);
+/* One pointer for all equal strings, so that they can be the keys of a map. `text` must live as long as `ctx`. */
+const char *tw_intern_text(tw_context *ctx, const char *text);
+
+/* In a function whose last named parameter is `format`: tw_text_printf of that and the arguments after it. */
+#define TW_PRINT_ARGUMENTS(ctx, text, format)          \
+    do {                                               \
+        va_list arguments;                             \
+        va_start(arguments, format);                   \
+        tw_text_vprintf(ctx, text, format, arguments); \
+        va_end(arguments);                             \
+    } while (0)
 
 static inline int64_t tw_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_max(int64_t a, int64_t b) { return a > b ? a : b; }

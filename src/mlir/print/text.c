@@ -11,15 +11,6 @@ enum { LONGEST_LISTED_CONSTANT = 64 };
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 
-/* Formats the arguments after `format` into the tw_text `text`. */
-#define FORMAT_ARGUMENTS(p, text, format)                      \
-    do {                                                       \
-        va_list arguments;                                     \
-        va_start(arguments, format);                           \
-        tw_text_vprintf((p)->ctx, &(text), format, arguments); \
-        va_end(arguments);                                     \
-    } while (0)
-
 static void append_line(tw_printer *p, int depth, const char *prefix, const char *line) {
     tw_text_printf(p->ctx, &p->scope->text, "%*s%s%s\n", 2 * depth, "", prefix, line);
 }
@@ -28,26 +19,15 @@ const char *tw_print_new_name(tw_printer *p) { return tw_format(p->ctx, "%%%d", 
 
 void tw_print_line(tw_printer *p, const char *format, ...) {
     tw_text line = {0};
-    FORMAT_ARGUMENTS(p, line, format);
+    TW_PRINT_ARGUMENTS(p->ctx, &line, format);
     const bool is_label = line.chars[0] == '^';
     append_line(p, p->scope->depth - is_label, "", line.chars);
 }
 
-static bool same_string(const void *a, const void *b) { return strcmp(a, b) == 0; }
-
-/* One pointer for all equal lines, so that a line can be the key of a map. */
-static const char *intern_line(tw_printer *p, const char *line) {
-    uint64_t hash = 0;
-    for (const char *c = line; *c; c++) hash = tw_hash_mix(hash, (unsigned char)*c);
-    const char *known = tw_intern_find(p->ctx, hash, same_string, line);
-    if (!known) tw_intern_add(p->ctx, hash, line);
-    return known ? known : line;
-}
-
 const char *tw_print_value(tw_printer *p, const char *format, ...) {
     tw_text line = {0};
-    FORMAT_ARGUMENTS(p, line, format);
-    const char *key = intern_line(p, line.chars);
+    TW_PRINT_ARGUMENTS(p->ctx, &line, format);
+    const char *key = tw_intern_text(p->ctx, line.chars);
     for (const tw_print_scope *scope = p->scope; scope; scope = scope->parent) {
         const char *known = tw_map_get(&scope->names, key);
         if (known) return known;
@@ -60,7 +40,7 @@ const char *tw_print_value(tw_printer *p, const char *format, ...) {
 
 tw_names tw_print_open(tw_printer *p, int count, const char *format, ...) {
     tw_text line = {0};
-    FORMAT_ARGUMENTS(p, line, format);
+    TW_PRINT_ARGUMENTS(p->ctx, &line, format);
     tw_names results = {0};
     for (int i = 0; i < count; i++) TW_PUSH(p->ctx, results, tw_print_new_name(p));
     tw_print_scope *scope = TW_NEW(p->ctx, tw_print_scope, 1);
@@ -78,7 +58,7 @@ void tw_print_next_region(tw_printer *p, const char *separator) {
 
 void tw_print_close(tw_printer *p, const char *format, ...) {
     tw_text line = {0};
-    FORMAT_ARGUMENTS(p, line, format);
+    TW_PRINT_ARGUMENTS(p->ctx, &line, format);
     const tw_print_scope *scope = p->scope;
     append_line(p, scope->depth - 1, "", line.chars);
     p->scope = scope->parent;

@@ -189,6 +189,16 @@ static void the_engine_copies_for_any_instruction(tw_context *ctx) {
     check(run, scaled_attention(ctx, "sle", 0, "0.2"), "--schedule 'attention matrix=1 copy=tma persistent=2'", tma);
 }
 
+/* ptxas makes a call of what a chip has no instruction for. */
+static void a_copy_by_the_engine_is_no_call_into_the_driver(void) {
+    if (!has_device(ON_CUDA)) return;
+    write_scratch_text("program.mlir", MATMUL("", "64x64xf16", "64x64xf16", "64x64xf32"));
+    const command_result compiled = run_shell(
+        "tilewright compile program.mlir --target cuda:sm_120 --schedule 'contract matrix=1 copy=tma' -o p.twb");
+    CU_ASSERT_EQUAL(compiled.status, 0);
+    CU_ASSERT_EQUAL(run_shell("grep -q __cuda_syscall p.twb").status, 1);
+}
+
 /* Every score is the same huge number, so each result is the mean of the values. */
 static void huge_scores_keep_their_weights(tw_context *ctx) {
     if (!has_device(ON_CUDA)) return;
@@ -205,4 +215,5 @@ TEST_MAIN(TEST(fma_products_read_either_major), TEST(fma_attention_skips_what_a_
           TEST(tensor_cores_read_either_major), TEST(tensor_cores_multiply_f64),
           TEST(rings_go_round_in_every_block_of_a_workgroup), TEST(packed_operands_give_the_same_result),
           TEST(attention_runs_on_tensor_cores), CONTEXT_TEST(attention_blocks_follow_each_other_through_the_rings),
-          CONTEXT_TEST(the_engine_copies_for_any_instruction), CONTEXT_TEST(huge_scores_keep_their_weights))
+          CONTEXT_TEST(the_engine_copies_for_any_instruction), TEST(a_copy_by_the_engine_is_no_call_into_the_driver),
+          CONTEXT_TEST(huge_scores_keep_their_weights))

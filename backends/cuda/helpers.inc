@@ -97,9 +97,14 @@ template <int bytes> TW_INLINE void $H(void *to, const void *from, bool is_insid
 struct __align__(64) $H { ulong opaque[16]; };
 //@ prefetch_map : * : scalar
 TW_INLINE void $H(const tw_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
+//@ box_space : * : scalar : __CUDA_ARCH__ >= 1000
+// A copy to the cluster's space makes sm_120 call into the driver. Compilers that know only sm_90 lack the other form.
+#define $H "shared::cta"
+//@ box_space : * : scalar
+#define $H "shared::cluster"
 //@ copy_box : * : scalar
 TW_INLINE void $H(void *to, const tw_tensor_map &map, int x, int y, int z, void *barrier) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+  asm volatile("cp.async.bulk.tensor.3d." tw_box_space ".global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
                :: "r"(tw_shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(tw_shared_address(barrier))
                : "memory");
 }

@@ -139,6 +139,9 @@ static void a_setting_that_the_strategy_does_not_use_is_refused(void) {
     CU_ASSERT(command_fails(2, "one of left, right, both, image", ON_CPU "'contract panels=2'"));
     CU_ASSERT(command_fails(2, "on a GPU without a matrix instruction", EMIT "'contract subgroup=32x32'"));
     CU_ASSERT(command_fails(2, "on a GPU with a matrix instruction", EMIT "'contract matrix=1 thread=8x8' --tf32"));
+    CU_ASSERT(command_fails(2, "channels are not last already",
+                            "tilewright emit \"$SOURCE/kernels/gpu/linear_bias_gelu.mlir\" --target cuda "
+                            "--schedule 'contract matrix=1 prepack=channels'"));
     CU_ASSERT(command_fails(2, "sets 'panels'", EMIT "'contract panels=left'"));
 }
 

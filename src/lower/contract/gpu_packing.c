@@ -88,6 +88,7 @@ tw_nest tw_pack_channels(const tw_nest *nest, bool adds_launches) {
     tw_map seen = {0};
     TW_EACH (store, turned.stores) tw_scalar_collect(ctx, store->value, TW_SCALAR_READ, &seen, &reads);
     tw_rewriter to_copies = {ctx};
+    const int launches = nest->lowered->launches.count;
     TW_EACH (each, reads) {
         const tw_scalar *read = *each;
         const tw_tensor *tensor = read->tensor;
@@ -99,6 +100,8 @@ tw_nest tw_pack_channels(const tw_nest *nest, bool adds_launches) {
         tw_bind_scalar(&to_copies, read, tw_scalar_read(ctx, copy, moved_last(ctx, rank, read->index, dimension)));
         if (adds_launches) copy_turned(nest, tensor, copy, dimension);
     }
+    tw_insist(nest, !adds_launches || nest->lowered->launches.count > launches,
+              "an operand whose channels are not last already, to prepack them");
     turned.stores.items = TW_COPY(ctx, turned.stores.items, turned.stores.count);
     TW_EACH (store, turned.stores) store->value = tw_rewrite(&to_copies, store->value);
     return nest_like(nest, &turned);

@@ -181,8 +181,8 @@ static void add_fault_probes(fixture *f) {
                                 tw_test_equal(f->ctx, f->i, f->size), in_range(f)};
     f->k->kernel.has_status = true;
     for (int n = TW_COUNT(checks) - 1; n >= 0; n--)
-        add_probe(f, "fault",
-                  tw_scalar_if(f->ctx, tests[n], tw_scalar_fault(f->ctx, TW_I64, &checks[n]), integer(f, 0)), zero);
+        add_probe(f, "fault", tw_scalar_checked(f->ctx, tw_test_not(f->ctx, tests[n]), integer(f, 0), &checks[n]),
+                  zero);
 }
 
 /* Registers, local memory and lanes */

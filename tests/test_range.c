@@ -1,5 +1,5 @@
 /* The ranges of computed indices hold every value, and spare resizes and reflections their checks. */
-#include "ir/range.h"
+#include "ir/scalar.h"
 #include "support/harness.h"
 
 #include <math.h>

@@ -94,10 +94,9 @@ static void a_model_in_another_format_is_named(tw_context *ctx) {
 
 static void the_function_is_the_named_one_or_the_obvious_one(tw_context *ctx) {
     static const char two[] = "func.func @a() { return }\nfunc.func @b() { return }\nfunc.func private @c() { return }";
-    CU_ASSERT_STRING_EQUAL(tw_mlir_read(ctx, two, strlen(two), "b")->name, "b");
+    CU_ASSERT_STRING_EQUAL(tw_mlir_read(ctx, two, strlen(two), false, "b")->name, "b");
     CU_ASSERT_STRING_EQUAL(read_text(ctx, strchr(two, '\n'))->name, "b");
     CU_ASSERT_STRING_EQUAL(read_text(ctx, tw_format(ctx, "%s func.func @main() { return }", two))->name, "main");
-    CU_ASSERT_EQUAL(tw_mlir_functions(ctx, two, strlen(two)).count, 2);
     expect_outcome(ctx, two, "invalid at 0:0: the program has several functions, so name one: a, b, c");
     expect_outcome(ctx, "", "invalid at 0:0: the program has no function");
 }

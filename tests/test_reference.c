@@ -10,7 +10,7 @@
 enum { LONG_SUM = 100000 };
 
 static tw_reference_call call_of(tw_context *ctx, const char *text, const tw_host_tensor *arguments) {
-    return (tw_reference_call){tw_mlir_read(ctx, text, strlen(text), NULL), arguments};
+    return (tw_reference_call){tw_mlir_read(ctx, text, strlen(text), false, NULL), arguments};
 }
 
 static float *random_floats(tw_context *ctx, uint64_t seed, int64_t count, float lo, float hi) {

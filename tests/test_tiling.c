@@ -25,7 +25,7 @@ typedef struct {
 } tiled;
 
 static tiled tile(tw_context *ctx, const char *source, tw_tiling tiling) {
-    tiled t = {ctx, tw_fuse(ctx, tw_mlir_read(ctx, source, strlen(source), NULL), NULL)};
+    tiled t = {ctx, tw_fuse(ctx, tw_mlir_read(ctx, source, strlen(source), false, NULL), NULL)};
     TW_EACH (step, t.function->body.steps) {
         if ((*step)->kind != TW_STEP_DISPATCH) continue;
         CU_ASSERT_PTR_NULL_FATAL(t.dispatch);
@@ -351,7 +351,7 @@ static void the_size_of_a_slice_folds_to_the_operand_that_it_came_from(tw_contex
         "  %i = tensor.insert_slice %b into %a[0, 0, 0] [%m, 1, %n] [1, 1, 1] : tensor<?x?xf32> into "
         "tensor<?x?x?xf32>\n"
         "  return %s, %i : tensor<?x?xf32>, tensor<?x?x?xf32>\n}";
-    const tw_block body = tw_mlir_read(ctx, source, strlen(source), NULL)->body;
+    const tw_block body = tw_mlir_read(ctx, source, strlen(source), false, NULL)->body;
     const tw_tensor *a = body.parameters.items[0], *b = body.parameters.items[1];
     CU_ASSERT_PTR_EQUAL(body.results.items[0]->shape[0], b->shape[1]);
     CU_ASSERT_PTR_EQUAL(body.results.items[0]->shape[1], b->shape[0]);
@@ -421,7 +421,7 @@ static void a_chain_of_conditionals_prints_in_proportion_to_its_length(tw_contex
                            "  %%a = math.cos %%x%3$d : f32\n  scf.yield %%a : f32\n}\n",
                            source, i, i - 1);
     source = tw_format(ctx, "%sreturn %%x%d : f32\n}", source, LINKS);
-    CU_ASSERT(strlen(tw_mlir_print(ctx, tw_mlir_read(ctx, source, strlen(source), NULL), NULL, NULL)) <
+    CU_ASSERT(strlen(tw_mlir_print(ctx, tw_mlir_read(ctx, source, strlen(source), false, NULL), NULL, NULL)) <
               10 * strlen(source));
 }
 

@@ -188,7 +188,7 @@ static int bits_for_a_sum_of(tw_context *ctx, int64_t terms) {
         "func.func @f(%x: tensor<?xf32>, %z: tensor<f32>) -> tensor<f32> {"
         "%r = linalg.reduce { arith.addf } ins(%x : tensor<?xf32>) outs(%z : tensor<f32>) dimensions = [0]"
         "return %r : tensor<f32> }";
-    const tw_function *fused = tw_fuse(ctx, tw_mlir_read(ctx, text, strlen(text), NULL), NULL);
+    const tw_function *fused = tw_fuse(ctx, tw_mlir_read(ctx, text, strlen(text), false, NULL), NULL);
     return tw_agreeing_bits(ctx, fused->body.steps.items[0]->dispatch, &terms, false);
 }
 

@@ -15,8 +15,7 @@ typedef struct {
 
 static void parse(tw_context *ctx, void *data) {
     parse_job *job = data;
-    job->module = tw_module_of(
-        ctx, (job->is_mapped ? tw_mlir_read_mapped : tw_mlir_read)(ctx, job->text, job->size, job->function));
+    job->module = tw_module_of(ctx, tw_mlir_read(ctx, job->text, job->size, job->is_mapped, job->function));
 }
 
 static void load(tw_context *ctx, void *data) {

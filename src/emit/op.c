@@ -2,7 +2,6 @@
  *
  * Integers are computed sign-extended in an int or a long, an i1 in a mask, and small floats in a float. */
 #include "emit/printer.h"
-#include "ir/range.h"
 
 #include <math.h>
 

@@ -90,8 +90,8 @@ const tw_ix *tw_ix_max(tw_context *ctx, const tw_ix *a, const tw_ix *b) { return
 const tw_ix *tw_ix_stride(tw_context *ctx, const tw_ix *e, const tw_ix *var) {
     if (!tw_leaves_have(e->leaves, var)) return tw_ix_const(ctx, 0);
     const tw_ix_split split = tw_ix_split_by(ctx, e, var);
-    return tw_leaves_have(split.quotient->leaves, var) || tw_leaves_have(split.rest->leaves, var) ? NULL
-                                                                                                  : split.quotient;
+    const bool is_linear = !tw_leaves_have(split.quotient->leaves, var) && !tw_leaves_have(split.rest->leaves, var);
+    return is_linear ? split.quotient : NULL;
 }
 
 typedef struct {

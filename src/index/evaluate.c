@@ -1,26 +1,14 @@
 /* Index expressions as numbers and as text. */
-#include "index/internal.h"
+#include "index/index.h"
 
 #include <inttypes.h>
 
 static int64_t evaluate(const tw_ix *e, int64_t (*leaf)(const tw_ix *, void *), void *data, bool sees_parameters) {
     if (!e->count) return tw_ix_is_const(e) || (sees_parameters && tw_ix_is_parameter(e)) ? e->constant : leaf(e, data);
-    if (e->kind == TW_IX_SUM || e->kind == TW_IX_PRODUCT) {
-        int64_t total = e->kind == TW_IX_SUM ? e->constant : 1;
-        for (int i = 0; i < e->count; i++) {
-            const int64_t x = evaluate(e->args[i], leaf, data, sees_parameters);
-            total = e->kind == TW_IX_SUM ? tw_wrap_add(total, tw_wrap_mul(x, e->factors[i])) : tw_wrap_mul(total, x);
-        }
-        return total;
-    }
-    const int64_t a = evaluate(e->args[0], leaf, data, sees_parameters),
-                  b = evaluate(e->args[1], leaf, data, sees_parameters);
-    switch (e->kind) {
-    case TW_IX_DIV: return tw_floor_div(a, tw_max(b, 1));
-    case TW_IX_MOD: return tw_floor_mod(a, tw_max(b, 1));
-    case TW_IX_MIN: return tw_min(a, b);
-    default: return tw_max(a, b);
-    }
+    int64_t value = 0;
+    for (int i = 0; i < e->count; i++)
+        value = tw_ix_take(e, i, value, evaluate(e->args[i], leaf, data, sees_parameters));
+    return value;
 }
 
 int64_t tw_ix_evaluate(const tw_ix *e, int64_t (*leaf)(const tw_ix *, void *), void *data) {
@@ -31,9 +19,8 @@ static int64_t symbol_value(const tw_ix *leaf, void *symbols) { return ((const i
 
 int64_t tw_ix_value(const tw_ix *e, const int64_t *symbols) { return tw_ix_evaluate(e, symbol_value, (void *)symbols); }
 
-static int64_t likely_value(const tw_ix *leaf, void *unused) {
+static int64_t likely_value(const tw_ix *leaf, void *data TW_UNUSED) {
     enum { LIKELY_SIZE = 256 };
-    (void)unused;
     if (leaf->kind == TW_IX_VAR) return 0;
     return tw_min(leaf->hi, leaf->lo > LIKELY_SIZE / 4 ? 4 * tw_min(leaf->lo, TW_MAX_SIZE) : LIKELY_SIZE);
 }

@@ -117,6 +117,24 @@ typedef struct {
 tw_interval tw_ix_interval(tw_context *ctx, const tw_ix *e, int count, const tw_ix *const *vars,
                            const tw_interval *intervals);
 
+static inline int64_t tw_wrap_add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
+static inline int64_t tw_wrap_mul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }
+static inline int64_t tw_floor_div(int64_t a, int64_t positive) { return a / positive - (a % positive < 0); }
+static inline int64_t tw_floor_mod(int64_t a, int64_t positive) { return a % positive + (a % positive < 0) * positive; }
+
+/* One step of evaluating `e`: takes the value of args[i] into what those before it have given. */
+static inline int64_t tw_ix_take(const tw_ix *e, int i, int64_t so_far, int64_t operand) {
+    if (e->kind == TW_IX_SUM) return tw_wrap_add(i ? so_far : e->constant, tw_wrap_mul(e->factors[i], operand));
+    if (i == 0) return operand;
+    switch (e->kind) {
+    case TW_IX_PRODUCT: return tw_wrap_mul(so_far, operand);
+    case TW_IX_DIV: return tw_floor_div(so_far, tw_max(operand, 1));
+    case TW_IX_MOD: return tw_floor_mod(so_far, tw_max(operand, 1));
+    case TW_IX_MIN: return tw_min(so_far, operand);
+    default: return tw_max(so_far, operand);
+    }
+}
+
 /* Plain evaluation, wrapping on overflow. `leaf` gives the value of a VAR, an OPAQUE or a SYMBOL with a slot. A divisor
  * below 1 counts as 1, which happens only where nothing uses the result, as in an empty tensor. */
 int64_t tw_ix_evaluate(const tw_ix *e, int64_t (*leaf)(const tw_ix *, void *), void *data);

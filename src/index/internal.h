@@ -23,9 +23,4 @@ typedef struct {
 
 tw_ix_split tw_ix_split_by(tw_context *ctx, const tw_ix *e, const tw_ix *divisor);
 
-static inline int64_t tw_wrap_add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
-static inline int64_t tw_wrap_mul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }
-static inline int64_t tw_floor_div(int64_t a, int64_t positive) { return a / positive - (a % positive < 0); }
-static inline int64_t tw_floor_mod(int64_t a, int64_t positive) { return a % positive + (a % positive < 0) * positive; }
-
 #endif

@@ -14,9 +14,10 @@ static _Noreturn void raise_too_large(tw_context *ctx) {
              TW_IX_MAX_TERMS, TW_IX_MAX_ATOMS);
 }
 
-static void clear(sum *s) {
+/* The terms are left unset, since clearing them would take longer than most sums do. */
+static void start(sum *s, int64_t constant) {
     s->count = 0;
-    s->constant = 0;
+    s->constant = constant;
 }
 
 static void add_term(tw_context *ctx, sum *s, const tw_ix *term, int64_t factor) {
@@ -49,11 +50,9 @@ static void add_scaled(tw_context *ctx, sum *s, const tw_ix *e, int64_t scale) {
         add_term(ctx, s, tw_ix_term(e, i), tw_wrap_mul(tw_ix_factor(e, i), scale));
 }
 
-static bool is_division(const tw_ix *atom) { return atom->kind == TW_IX_DIV || atom->kind == TW_IX_MOD; }
-
 static bool has_division(const tw_ix *term) {
     for (int i = 0; i < tw_atom_count(term); i++)
-        if (is_division(tw_atom(term, i))) return true;
+        if (tw_atom(term, i)->kind == TW_IX_DIV || tw_atom(term, i)->kind == TW_IX_MOD) return true;
     return false;
 }
 
@@ -111,10 +110,8 @@ static bool recombine(tw_context *ctx, sum *s) {
 static const tw_ix *finish_as_it_is(tw_context *ctx, const sum *s) {
     if (!s->count) return tw_ix_const(ctx, s->constant);
     if (s->count == 1 && s->factors[0] == 1 && !s->constant) return s->terms[0];
-    return tw_ix_intern(
-        ctx,
-        (tw_ix){
-            .kind = TW_IX_SUM, .constant = s->constant, .count = s->count, .args = s->terms, .factors = s->factors});
+    const tw_ix node = {TW_IX_SUM, .constant = s->constant, .count = s->count, .args = s->terms, .factors = s->factors};
+    return tw_ix_intern(ctx, node);
 }
 
 static const tw_ix *finish(tw_context *ctx, sum *s) {
@@ -124,7 +121,7 @@ static const tw_ix *finish(tw_context *ctx, sum *s) {
 
 static const tw_ix *add_times(tw_context *ctx, const tw_ix *a, const tw_ix *b, int64_t scale) {
     sum s;
-    clear(&s);
+    start(&s, 0);
     add_scaled(ctx, &s, a, 1);
     add_scaled(ctx, &s, b, scale);
     return finish(ctx, &s);
@@ -135,8 +132,7 @@ const tw_ix *tw_ix_sub(tw_context *ctx, const tw_ix *a, const tw_ix *b) { return
 
 static const tw_ix *affine(tw_context *ctx, const tw_ix *a, int64_t factor, int64_t constant) {
     sum s;
-    clear(&s);
-    s.constant = constant;
+    start(&s, constant);
     add_scaled(ctx, &s, a, factor);
     return finish_as_it_is(ctx, &s);
 }
@@ -165,7 +161,7 @@ const tw_ix *tw_ix_mul(tw_context *ctx, const tw_ix *a, const tw_ix *b) {
     if (a->lo == a->hi) return tw_ix_times(ctx, b, a->lo);
     if (b->lo == b->hi) return tw_ix_times(ctx, a, b->lo);
     sum s;
-    clear(&s);
+    start(&s, 0);
     add_scaled(ctx, &s, b, tw_ix_constant_term(a));
     for (int i = 0; i < tw_ix_term_count(a); i++) {
         const tw_ix *term = tw_ix_term(a, i);
@@ -205,8 +201,7 @@ tw_ix_split tw_ix_split_by(tw_context *ctx, const tw_ix *e, const tw_ix *divisor
     const int last = tw_ix_term_count(divisor) - 1;
     const int64_t factor = last < 0 ? divisor->constant : tw_ix_factor(divisor, last);
     sum quotient;
-    clear(&quotient);
-    if (last < 0 && factor > 0) quotient.constant = tw_floor_div(tw_ix_constant_term(e), factor);
+    start(&quotient, last < 0 && factor > 0 ? tw_floor_div(tw_ix_constant_term(e), factor) : 0);
     for (int i = 0; i < tw_ix_term_count(e) && factor; i++) {
         if (!divides(factor, tw_ix_factor(e, i))) continue;
         const tw_ix *term =
@@ -227,8 +222,7 @@ const tw_ix *tw_ix_rebuild(tw_context *ctx, const tw_ix *e, const tw_ix *const *
     switch (e->kind) {
     case TW_IX_SUM: {
         sum s;
-        clear(&s);
-        s.constant = e->constant;
+        start(&s, e->constant);
         for (int i = 0; i < e->count; i++) add_scaled(ctx, &s, args[i], e->factors[i]);
         return finish(ctx, &s);
     }

@@ -1,5 +1,5 @@
 /* The message of a failed check. */
-#include "ir/check.h"
+#include "ir/graph.h"
 
 #include <inttypes.h>
 

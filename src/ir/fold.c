@@ -5,20 +5,15 @@
 const tw_ix *tw_fold_token(tw_context *ctx) { return tw_ix_var(ctx, tw_ix_const(ctx, 2)); }
 
 const tw_scalar *tw_scalar_carried(tw_context *ctx, tw_type type, const tw_ix *token, int number) {
-    return tw_scalar_intern(
-        ctx, (tw_scalar){.kind = TW_SCALAR_CARRIED, .type = type, .number = number, .index_count = 1, .index = &token});
+    const tw_scalar node = {TW_SCALAR_CARRIED, type, .number = number, .index_count = 1, .index = &token};
+    return tw_scalar_intern(ctx, node);
 }
 
 tw_fold tw_fold_of(const tw_scalar *s) {
     if (s->kind == TW_SCALAR_RESULT) s = s->args[0];
     const int count = s->arg_count / 2;
-    return (tw_fold){s->index[0],
-                     s->index_count - 1,
-                     count,
-                     s->index + 1,
-                     s->args,
-                     s->args + count,
-                     s->arg_count % 2 ? s->args[s->arg_count - 1] : NULL};
+    const tw_scalar *condition = s->arg_count % 2 ? s->args[s->arg_count - 1] : NULL;
+    return (tw_fold){s->index[0], s->index_count - 1, count, s->index + 1, s->args, s->args + count, condition};
 }
 
 typedef struct {
@@ -48,20 +43,6 @@ static bool *needed_values(tw_context *ctx, const tw_fold *fold, int number) {
     for (int i = 0; i < n.pending.count && fold->count > 1; i++)
         tw_scalar_walk(ctx, n.pending.items[i], &seen, note_carried, &n);
     return n.is_needed;
-}
-
-static const tw_scalar *intern_result(tw_context *ctx, tw_ix_list index, tw_scalar_list args, int number) {
-    const tw_scalar *fold = tw_scalar_intern(ctx, (tw_scalar){.kind = TW_SCALAR_FOLD,
-                                                              .type = TW_I1,
-                                                              .arg_count = args.count,
-                                                              .args = args.items,
-                                                              .index_count = index.count,
-                                                              .index = index.items});
-    return tw_scalar_intern(ctx, (tw_scalar){.kind = TW_SCALAR_RESULT,
-                                             .type = args.items[number]->type,
-                                             .number = number,
-                                             .arg_count = 1,
-                                             .args = &fold});
 }
 
 const tw_scalar *tw_scalar_fold(tw_context *ctx, const tw_fold *fold, int number) {
@@ -95,5 +76,10 @@ const tw_scalar *tw_scalar_fold(tw_context *ctx, const tw_fold *fold, int number
         if (is_needed[i]) TW_PUSH(ctx, args, tw_rewrite(&rewriter, fold->updates[i]));
     if (fold->condition) TW_PUSH(ctx, args, tw_rewrite(&rewriter, fold->condition));
 
-    return intern_result(ctx, index, args, kept_number);
+    const tw_scalar *whole =
+        tw_scalar_intern(ctx, (tw_scalar){TW_SCALAR_FOLD, TW_I1, .arg_count = args.count, .index_count = index.count,
+                                          .args = args.items, .index = index.items});
+    const tw_type type = fold->inits[number]->type;
+    return tw_scalar_intern(ctx,
+                            (tw_scalar){TW_SCALAR_RESULT, type, .number = kept_number, .arg_count = 1, .args = &whole});
 }

@@ -130,4 +130,8 @@ const tw_ix **tw_op_point(tw_context *ctx, const tw_tensor *tensor, const tw_ix 
 /* The expression of result `number` at `point`. */
 const tw_scalar *tw_op_value(tw_context *ctx, const tw_op *op, int number, const tw_ix *const *point);
 
+/* `message` with {0} to {3} replaced by `shown`, which has TW_MAX_CHECK_VALUES entries. They are evaluated with the
+ * host's table `symbols`, or printed as formulas when that is NULL. A placeholder with a NULL entry stays as it is. */
+const char *tw_check_message(tw_context *ctx, const char *message, const tw_ix *const *shown, const int64_t *symbols);
+
 #endif

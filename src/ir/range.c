@@ -1,4 +1,6 @@
-#include "ir/range.h"
+/* The values that a scalar can take. Exporters compute the indices of a resize or a reflection with floats, clamps and
+ * selects, and their ranges show that those need no check and fit in 32 bits. */
+#include "ir/scalar.h"
 
 #include <math.h>
 

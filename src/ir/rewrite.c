@@ -66,10 +66,8 @@ static const tw_scalar *rewrite_result(tw_rewriter *rewriter, const tw_scalar *s
     }
     const tw_scalar *const *args =
         rewrite_all(rewriter, node->arg_count, rewrite_all(&renamer, node->arg_count, node->args));
-    fold.loops = loops;
-    fold.inits = args;
-    fold.updates = args + fold.count;
-    if (fold.condition) fold.condition = args[node->arg_count - 1];
+    const tw_scalar *condition = fold.condition ? args[node->arg_count - 1] : NULL;
+    fold = (tw_fold){fold.token, fold.loop_count, fold.count, loops, args, args + fold.count, condition};
     return tw_scalar_fold(ctx, &fold, s->number);
 }
 

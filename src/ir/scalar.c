@@ -1,6 +1,5 @@
 /* Scalar nodes: interning, leaves and guards. Ops are in simplify.c, and folds in fold.c. */
 #include "ir/graph.h"
-#include "ir/range.h"
 
 static uint64_t hash_node(const tw_scalar *s) {
     uint64_t hash = tw_hash_mix(s->kind | (uint64_t)s->type << 8 | (uint64_t)s->op << 16 | (uint64_t)s->number << 32,
@@ -63,8 +62,7 @@ const tw_scalar *tw_scalar_intern(tw_context *ctx, tw_scalar node) {
 }
 
 const tw_scalar *tw_scalar_const(tw_context *ctx, tw_type type, tw_value value) {
-    return tw_scalar_intern(ctx,
-                            (tw_scalar){.kind = TW_SCALAR_CONST, .type = type, .value = tw_value_narrow(type, value)});
+    return tw_scalar_intern(ctx, (tw_scalar){TW_SCALAR_CONST, type, .value = tw_value_narrow(type, value)});
 }
 
 const tw_scalar *tw_scalar_int(tw_context *ctx, tw_type type, int64_t value) {
@@ -112,11 +110,8 @@ const tw_scalar *tw_scalar_read(tw_context *ctx, const tw_tensor *tensor, const 
         const int64_t position = tw_ix_linearise(ctx, tensor->rank, plain, tensor->shape)->constant;
         return tw_scalar_const(ctx, tensor->type, tw_value_load(tensor->type, tensor->data, position));
     }
-    return tw_scalar_intern(ctx, (tw_scalar){.kind = TW_SCALAR_READ,
-                                             .type = tensor->type,
-                                             .tensor = tensor,
-                                             .index_count = tensor->rank,
-                                             .index = plain});
+    return tw_scalar_intern(
+        ctx, (tw_scalar){TW_SCALAR_READ, tensor->type, .index_count = tensor->rank, .index = plain, .tensor = tensor});
 }
 
 /* By halving, so that the expression stays shallow. */
@@ -128,8 +123,11 @@ const tw_scalar *tw_scalar_choice(tw_context *ctx, const tw_ix *position, int co
     return tw_scalar_select(ctx, tw_test_less(ctx, position, tw_ix_const(ctx, half)), low, high);
 }
 
-const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check) {
-    return tw_scalar_intern(ctx, (tw_scalar){.kind = TW_SCALAR_FAULT, .type = type, .check = check});
+const tw_scalar *tw_scalar_checked(tw_context *ctx, const tw_scalar *holds, const tw_scalar *value,
+                                   const tw_check *check) {
+    if (tw_is_true(holds)) return value;
+    const tw_scalar *fault = tw_scalar_intern(ctx, (tw_scalar){TW_SCALAR_FAULT, value->type, .check = check});
+    return tw_scalar_if(ctx, holds, value, fault);
 }
 
 const tw_scalar *tw_test_nonnegative(tw_context *ctx, const tw_ix *e) {
@@ -143,9 +141,12 @@ const tw_scalar *tw_test_less(tw_context *ctx, const tw_ix *a, const tw_ix *b) {
     return tw_test_nonnegative(ctx, tw_ix_plus(ctx, tw_ix_sub(ctx, b, a), -1));
 }
 
+const tw_scalar *tw_test_at_most(tw_context *ctx, const tw_ix *a, const tw_ix *b) {
+    return tw_test_nonnegative(ctx, tw_ix_sub(ctx, b, a));
+}
+
 const tw_scalar *tw_test_equal(tw_context *ctx, const tw_ix *a, const tw_ix *b) {
-    return tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_sub(ctx, a, b)),
-                       tw_test_nonnegative(ctx, tw_ix_sub(ctx, b, a)));
+    return tw_test_and(ctx, tw_test_at_most(ctx, b, a), tw_test_at_most(ctx, a, b));
 }
 
 const tw_scalar *tw_test_within(tw_context *ctx, const tw_ix *e, const tw_ix *extent) {

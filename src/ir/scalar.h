@@ -89,7 +89,9 @@ const tw_scalar *tw_scalar_select(tw_context *ctx, const tw_scalar *test, const 
 const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_scalar *a, const tw_scalar *b);
 /* choices[position], for a position below `count` */
 const tw_scalar *tw_scalar_choice(tw_context *ctx, const tw_ix *position, int count, const tw_scalar *const *choices);
-const tw_scalar *tw_scalar_fault(tw_context *ctx, tw_type type, const tw_check *check);
+/* `value` where `holds`, and elsewhere a FAULT that reports `check`. */
+const tw_scalar *tw_scalar_checked(tw_context *ctx, const tw_scalar *holds, const tw_scalar *value,
+                                   const tw_check *check);
 
 static inline const tw_ix *tw_fault_id(tw_context *ctx, const tw_scalar *fault) {
     return fault->index_count ? fault->index[0] : tw_ix_const(ctx, fault->check->id);
@@ -101,6 +103,7 @@ const tw_scalar *tw_convert_scalar(tw_context *ctx, const tw_scalar *value, tw_t
 
 const tw_scalar *tw_test_nonnegative(tw_context *ctx, const tw_ix *e);
 const tw_scalar *tw_test_less(tw_context *ctx, const tw_ix *a, const tw_ix *b);
+const tw_scalar *tw_test_at_most(tw_context *ctx, const tw_ix *a, const tw_ix *b);
 const tw_scalar *tw_test_equal(tw_context *ctx, const tw_ix *a, const tw_ix *b);
 const tw_scalar *tw_test_within(tw_context *ctx, const tw_ix *e, const tw_ix *extent); /* 0 <= e < extent */
 const tw_scalar *tw_test_and(tw_context *ctx, const tw_scalar *a, const tw_scalar *b);
@@ -115,6 +118,14 @@ const tw_scalar *tw_scalar_carried(tw_context *ctx, tw_type type, const tw_ix *t
  * step, so what comes back need not be a RESULT. */
 const tw_scalar *tw_scalar_fold(tw_context *ctx, const tw_fold *fold, int number);
 tw_fold tw_fold_of(const tw_scalar *s); /* of a FOLD or a RESULT */
+
+typedef struct {
+    int64_t lo, hi; /* inclusive, with the value sign-extended */
+} tw_range;
+
+/* Of an integer. It looks only at the nearest few ops, so it is quick; beyond them a value is any of its type. */
+tw_range tw_scalar_range(const tw_scalar *s);
+static inline bool tw_fits_32_bits(tw_range range) { return range.lo > INT32_MIN && range.hi < INT32_MAX; }
 
 /* An integer scalar as an index expression, sign-extended; opaque unless it is a constant or an INDEX. */
 const tw_ix *tw_scalar_to_ix(tw_context *ctx, const tw_scalar *s);

@@ -107,16 +107,12 @@ static finding find_by_key(tw_context *ctx, const search *s) {
                      tw_scalar_binary(ctx, TW_OP_SUBI, of_first, lower)};
 }
 
-static bool note_rounding(const tw_scalar *s, void *rounds) {
-    *(bool *)rounds |= s->kind == TW_SCALAR_OP && tw_ops[s->op].signature == TW_SIGNATURE_FLOAT;
-    return true;
-}
-
 /* Float arithmetic may be fused or carried wider in one pass than in another, and then differs in its last bits. */
 static bool has_same_bits_each_time(tw_context *ctx, const tw_scalar *term) {
-    bool rounds = false;
-    tw_scalar_walk(ctx, term, &(tw_map){0}, note_rounding, &rounds);
-    return !rounds;
+    const tw_scalar_list ops = tw_scalar_nodes(ctx, term, TW_SCALAR_OP);
+    TW_EACH (op, ops)
+        if (tw_ops[(*op)->op].signature == TW_SIGNATURE_FLOAT) return false;
+    return true;
 }
 
 const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *result) {

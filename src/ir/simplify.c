@@ -1,5 +1,5 @@
 /* Making scalar ops: constants fold, exact identities apply, and arithmetic on indices joins the index algebra. */
-#include "ir/range.h"
+#include "ir/scalar.h"
 
 #include <math.h>
 
@@ -8,11 +8,6 @@ static bool is_int(const tw_scalar *s, int64_t value) { return is_const(s) && s-
 
 static bool is_real(const tw_scalar *s, double value) {
     return is_const(s) && s->value.real == value && !signbit(s->value.real) == !signbit(value);
-}
-
-static const tw_scalar *make(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
-    return tw_scalar_intern(
-        ctx, (tw_scalar){.kind = TW_SCALAR_OP, .type = type, .op = op, .arg_count = tw_ops[op].arity, .args = args});
 }
 
 static double known_magnitude(const tw_ix *e) { return fmax(fabs((double)e->lo), fabs((double)e->hi)); }
@@ -88,7 +83,7 @@ static const tw_scalar *index_comparison(tw_context *ctx, tw_opcode op, const tw
     case TW_OP_NE: return tw_test_not(ctx, tw_test_equal(ctx, a, b));
     case TW_OP_SLT:
     case TW_OP_ULT: return tw_test_less(ctx, a, b);
-    default: return tw_test_nonnegative(ctx, tw_ix_sub(ctx, b, a));
+    default: return tw_test_at_most(ctx, a, b);
     }
 }
 
@@ -127,13 +122,15 @@ static const tw_scalar *simplify_binary(tw_context *ctx, tw_opcode op, const tw_
     case TW_OP_XORI:
         if (is_int(b, -1) && a->kind == TW_SCALAR_TEST) return tw_test_less(ctx, a->index[0], tw_ix_const(ctx, 0));
         return is_int(b, 0) ? a : tw_is_op(a, op) && a->args[1] == b ? a->args[0] : NULL;
+    case TW_OP_SLT: /* exporters wrap a negative index round, though the index was clamped just before */
+        if (!is_int(b, 0) || tw_scalar_contains(a, TW_SCALAR_FAULT)) return NULL;
+        return tw_scalar_range(a).lo >= 0 ? tw_scalar_bool(ctx, false) : NULL;
     case TW_OP_ADDF: return is_real(b, -0.0) ? a : NULL;
     case TW_OP_SUBF: return is_real(b, 0.0) ? a : NULL;
     case TW_OP_MULF: return is_real(b, 1.0) ? a : NULL;
     case TW_OP_DIVF:
-        return has_exact_reciprocal(b)
-                   ? tw_scalar_binary(ctx, TW_OP_MULF, a, tw_scalar_float(ctx, b->type, 1 / b->value.real))
-                   : NULL;
+        if (!has_exact_reciprocal(b)) return NULL;
+        return tw_scalar_binary(ctx, TW_OP_MULF, a, tw_scalar_float(ctx, b->type, 1 / b->value.real));
     default: return NULL;
     }
 }
@@ -196,12 +193,6 @@ static const tw_scalar *simplify_comparison(tw_context *ctx, tw_opcode op, const
     return NULL;
 }
 
-/* Exporters wrap a negative index round, though the index was clamped just before. */
-static const tw_scalar *simplify_sign_test(tw_context *ctx, const tw_scalar *x, const tw_scalar *bound) {
-    const bool is_natural = is_int(bound, 0) && !tw_scalar_contains(x, TW_SCALAR_FAULT) && tw_scalar_range(x).lo >= 0;
-    return is_natural ? tw_scalar_bool(ctx, false) : NULL;
-}
-
 static const tw_scalar *simplify_magnitude(tw_context *ctx, const tw_scalar *x) {
     const tw_ix *e = as_index(ctx, x);
     if (!e) return NULL;
@@ -219,32 +210,29 @@ static bool stays_literal(tw_context *ctx, int arity, const tw_scalar *const *ar
     return false;
 }
 
+/* Like the rules that it chooses among, NULL when nothing is simpler. */
+static const tw_scalar *simplify_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
+    if (is_const(args[0]) && is_commutative(op))
+        return tw_scalar_op(ctx, op, type, (const tw_scalar *[]){args[1], args[0]});
+    if (op == TW_OP_SELECT) return simplify_select(ctx, args);
+    if (op == TW_OP_ABSI) return simplify_magnitude(ctx, args[0]);
+    if (op == TW_OP_POWF || op == TW_OP_FPOWI) return simplify_power(ctx, op, args[0], args[1]);
+    if (tw_ops[op].signature == TW_SIGNATURE_CAST) return simplify_cast(ctx, op, type, args[0]);
+    if (tw_ops[op].arity != 2) return NULL;
+    if (tw_ops[op].signature == TW_SIGNATURE_COMPARE_FLOAT) return simplify_comparison(ctx, op, args);
+    const tw_scalar *simpler = simplify_binary(ctx, op, args[0], args[1]);
+    return simpler ? simpler : simplify_on_indices(ctx, op, type, args);
+}
+
 const tw_scalar *tw_scalar_op(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *const *args) {
-    const tw_op_info *info = &tw_ops[op];
+    const int arity = tw_ops[op].arity;
     tw_value values[3] = {{0}};
     int known = 0;
-    for (; known < info->arity && is_const(args[known]); known++) values[known] = args[known]->value;
-    if (known == info->arity) return tw_scalar_const(ctx, type, tw_op_apply(op, type, args[0]->type, values));
-    if (stays_literal(ctx, info->arity, args)) return make(ctx, op, type, args);
-    if (known && is_commutative(op)) return tw_scalar_op(ctx, op, type, (const tw_scalar *[]){args[1], args[0]});
-
-    const tw_scalar *simpler = NULL;
-    if (op == TW_OP_SELECT)
-        simpler = simplify_select(ctx, args);
-    else if (info->signature == TW_SIGNATURE_COMPARE_FLOAT && info->arity == 2)
-        simpler = simplify_comparison(ctx, op, args);
-    else if (op == TW_OP_SLT)
-        simpler = simplify_sign_test(ctx, args[0], args[1]);
-    else if (op == TW_OP_ABSI)
-        simpler = simplify_magnitude(ctx, args[0]);
-    else if (op == TW_OP_POWF || op == TW_OP_FPOWI)
-        simpler = simplify_power(ctx, op, args[0], args[1]);
-    else if (info->signature == TW_SIGNATURE_CAST)
-        simpler = simplify_cast(ctx, op, type, args[0]);
-    else if (info->arity == 2)
-        simpler = simplify_binary(ctx, op, args[0], args[1]);
-    if (!simpler && info->arity == 2) simpler = simplify_on_indices(ctx, op, type, args);
-    return simpler ? simpler : make(ctx, op, type, args);
+    for (; known < arity && is_const(args[known]); known++) values[known] = args[known]->value;
+    if (known == arity) return tw_scalar_const(ctx, type, tw_op_apply(op, type, args[0]->type, values));
+    const tw_scalar *simpler = stays_literal(ctx, arity, args) ? NULL : simplify_op(ctx, op, type, args);
+    if (simpler) return simpler;
+    return tw_scalar_intern(ctx, (tw_scalar){TW_SCALAR_OP, type, op, .arg_count = arity, .args = args});
 }
 
 const tw_scalar *tw_scalar_unary(tw_context *ctx, tw_opcode op, tw_type type, const tw_scalar *a) {
@@ -268,7 +256,6 @@ const tw_scalar *tw_scalar_if(tw_context *ctx, const tw_scalar *test, const tw_s
     if (!tw_is_literal(ctx) && a->kind == TW_SCALAR_IF && a->args[2] == b &&
         !(a->args[0]->contains & ~(1u << TW_SCALAR_TEST | 1u << TW_SCALAR_OP)))
         return tw_scalar_if(ctx, tw_test_and(ctx, test, a->args[0]), a->args[1], b);
-    return tw_scalar_intern(
-        ctx,
-        (tw_scalar){.kind = TW_SCALAR_IF, .type = a->type, .arg_count = 3, .args = (const tw_scalar *[]){test, a, b}});
+    const tw_scalar *args[] = {test, a, b};
+    return tw_scalar_intern(ctx, (tw_scalar){TW_SCALAR_IF, a->type, .arg_count = 3, .args = args});
 }

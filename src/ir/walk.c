@@ -6,9 +6,10 @@
 typedef struct {
     tw_context *ctx;
     tw_map *seen;
-    bool (*before)(const tw_scalar *, void *);
-    void (*after)(const tw_scalar *, void *);
+    bool (*visit)(const tw_scalar *, void *); /* NULL to collect the nodes of `kind` in `found` */
     void *data;
+    tw_scalar_kind kind;
+    tw_scalar_list *found;
 } walker;
 
 static void walk(const walker *w, const tw_scalar *s);
@@ -20,33 +21,21 @@ static void walk_index(const walker *w, const tw_ix *e) {
 }
 
 static void walk(const walker *w, const tw_scalar *s) {
-    if (!tw_map_visit(w->ctx, w->seen, s) || !w->before(s, w->data)) return;
+    if (!tw_map_visit(w->ctx, w->seen, s) || !(w->visit ? w->visit(s, w->data) : tw_scalar_contains(s, w->kind)))
+        return;
     for (int i = 0; i < s->index_count; i++)
         walk_index(w, s->kind == TW_SCALAR_FOLD ? s->index[i]->extent : s->index[i]);
     for (int i = 0; i < s->arg_count; i++) walk(w, s->args[i]);
-    if (w->after) w->after(s, w->data);
+    if (!w->visit && s->kind == w->kind) TW_PUSH(w->ctx, *w->found, s);
 }
 
 void tw_scalar_walk(tw_context *ctx, const tw_scalar *s, tw_map *seen, bool (*visit)(const tw_scalar *, void *),
                     void *data) {
-    walk(&(walker){ctx, seen, visit, NULL, data}, s);
-}
-
-typedef struct {
-    tw_context *ctx;
-    tw_scalar_kind kind;
-    tw_scalar_list *found;
-} collector;
-
-static bool may_hold_kind(const tw_scalar *s, void *data) { return tw_scalar_contains(s, ((collector *)data)->kind); }
-
-static void collect_node(const tw_scalar *s, void *data) {
-    collector *c = data;
-    if (s->kind == c->kind) TW_PUSH(c->ctx, *c->found, s);
+    walk(&(walker){ctx, seen, visit, data}, s);
 }
 
 void tw_scalar_collect(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind, tw_map *seen, tw_scalar_list *found) {
-    walk(&(walker){ctx, seen, may_hold_kind, collect_node, &(collector){ctx, kind, found}}, s);
+    walk(&(walker){ctx, seen, .kind = kind, .found = found}, s);
 }
 
 tw_scalar_list tw_scalar_nodes(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind) {
@@ -55,14 +44,10 @@ tw_scalar_list tw_scalar_nodes(tw_context *ctx, const tw_scalar *s, tw_scalar_ki
     return found;
 }
 
-static bool add_cost(const tw_scalar *s, void *total) {
-    if (s->kind == TW_SCALAR_OP) *(int *)total += tw_ops[s->op].cost;
-    return true;
-}
-
 int tw_scalar_cost(tw_context *ctx, const tw_scalar *s) {
+    const tw_scalar_list ops = tw_scalar_nodes(ctx, s, TW_SCALAR_OP);
     int total = 0;
-    tw_scalar_walk(ctx, s, &(tw_map){0}, add_cost, &total);
+    TW_EACH (op, ops) total += tw_ops[(*op)->op].cost;
     return total;
 }
 

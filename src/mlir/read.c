@@ -6,25 +6,17 @@
 #include <string.h>
 
 tw_op_kinds tw_mlir_op_kinds(tw_context *ctx) {
-    static void (*const dialects[])(tw_context *, tw_op_kinds *) = {
-        tw_add_func_ops,   tw_add_scf_ops,   tw_add_arith_ops,   tw_add_index_ops,   tw_add_tensor_ops,
-        tw_add_linalg_ops, tw_add_named_ops, tw_add_softmax_ops, tw_add_scatter_ops, tw_add_sequence_ops,
-    };
+    static const tw_op_kind *const tables[] = {tw_func_ops,   tw_scf_ops,     tw_index_ops,   tw_tensor_ops,
+                                               tw_linalg_ops, tw_softmax_ops, tw_scatter_ops, tw_sequence_ops};
     tw_op_kinds kinds = {0};
-    for (int i = 0; i < TW_COUNT(dialects); i++) dialects[i](ctx, &kinds);
+    for (int i = 0; i < TW_COUNT(tables); i++)
+        for (const tw_op_kind *row = tables[i]; row->name; row++) TW_PUSH(ctx, kinds, row);
+    tw_add_arith_ops(ctx, &kinds);
+    tw_add_named_ops(ctx, &kinds);
     return kinds;
 }
 
 static const char *name_of(const tw_mlir_op *function) { return tw_find_attribute(function, "sym_name")->text; }
-
-static tw_name_list public_names(tw_context *ctx, const tw_mlir_file *file) {
-    tw_name_list names = {0};
-    TW_EACH (function, file->functions) {
-        const char *visibility = tw_attribute_word(tw_find_attribute(*function, "sym_visibility"));
-        if (!*visibility || !strcmp(visibility, "public")) TW_PUSH(ctx, names, name_of(*function));
-    }
-    return names;
-}
 
 static const tw_mlir_op *find_function(const tw_mlir_file *file, const char *name) {
     TW_EACH (function, file->functions)
@@ -32,8 +24,13 @@ static const tw_mlir_op *find_function(const tw_mlir_file *file, const char *nam
     return NULL;
 }
 
-static const tw_mlir_op *default_function(const tw_mlir_file *file, tw_name_list names) {
-    if (names.count == 1) return find_function(file, names.items[0]);
+static const tw_mlir_op *default_function(tw_context *ctx, const tw_mlir_file *file) {
+    TW_LIST(const tw_mlir_op *) public = {0};
+    TW_EACH (function, file->functions) {
+        const char *visibility = tw_attribute_word(tw_find_attribute(*function, "sym_visibility"));
+        if (!*visibility || !strcmp(visibility, "public")) TW_PUSH(ctx, public, *function);
+    }
+    if (public.count == 1) return public.items[0];
     if (file->functions.count == 1) return file->functions.items[0];
     const tw_mlir_op *named_main = find_function(file, "main");
     return named_main ? named_main : find_function(file, "forward");
@@ -41,8 +38,7 @@ static const tw_mlir_op *default_function(const tw_mlir_file *file, tw_name_list
 
 static const tw_mlir_op *choose_function(tw_context *ctx, const tw_mlir_file *file, const char *name) {
     if (!file->functions.count) tw_raise(ctx, TW_INVALID, TW_NOWHERE, "the program has no function");
-    const tw_name_list names = public_names(ctx, file);
-    const tw_mlir_op *chosen = name ? find_function(file, name + (*name == '@')) : default_function(file, names);
+    const tw_mlir_op *chosen = name ? find_function(file, name + (*name == '@')) : default_function(ctx, file);
     if (chosen) return chosen;
     tw_text choices = {0};
     TW_EACH (function, file->functions)
@@ -66,10 +62,10 @@ static void translate_literally(tw_context *ctx, void *data) {
     job->function->as_read = as_read->as_read = as_read;
 }
 
-static const tw_function *read_function(tw_context *ctx, tw_excerpt text, bool is_mapped, const char *function_name) {
-    const tw_mlir_file *file = tw_parse_file(ctx, text, is_mapped, tw_mlir_op_kinds(ctx));
+const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, bool is_mapped, const char *name) {
+    const tw_mlir_file *file = tw_parse_file(ctx, (tw_excerpt){text, size}, is_mapped, tw_mlir_op_kinds(ctx));
     tw_file_state shared = {TW_NEW(ctx, tw_built, file->slot_count)};
-    const tw_mlir_op *source = choose_function(ctx, file, function_name);
+    const tw_mlir_op *source = choose_function(ctx, file, name);
     tw_function *chosen = tw_translate_function(ctx, file, &shared, source);
     /* Translating is what verifies a function, so the others are translated too. */
     TW_EACH (function, file->functions)
@@ -79,16 +75,4 @@ static const tw_function *read_function(tw_context *ctx, tw_excerpt text, bool i
     tw_set_literal(ctx, false);
     if (status == TW_NO_MEMORY) tw_raise_no_memory(ctx);
     return chosen;
-}
-
-const tw_function *tw_mlir_read(tw_context *ctx, const char *text, size_t size, const char *function_name) {
-    return read_function(ctx, (tw_excerpt){text, size}, false, function_name);
-}
-
-const tw_function *tw_mlir_read_mapped(tw_context *ctx, const char *text, size_t size, const char *function_name) {
-    return read_function(ctx, (tw_excerpt){text, size}, true, function_name);
-}
-
-tw_name_list tw_mlir_functions(tw_context *ctx, const char *text, size_t size) {
-    return public_names(ctx, tw_parse_file(ctx, (tw_excerpt){text, size}, false, tw_mlir_op_kinds(ctx)));
 }

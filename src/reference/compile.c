@@ -2,8 +2,6 @@
 #include "ir/reduction.h"
 #include "reference/machine.h"
 
-#include <assert.h>
-
 /* Work for one lane, in the unit of reference.h. An op's error takes longer than its value. */
 #define LOAD_WORK 0.25
 #define SUM_WORK 0.5
@@ -23,7 +21,7 @@ typedef struct {
 static tw_node *compile_scalar(compiler *c, const tw_scalar *s);
 static tw_node *compile_ix(compiler *c, const tw_ix *e);
 
-static tw_node *add_node(compiler *c, tw_node_kind kind, int count) {
+static tw_node *add_node(compiler *c, tw_scalar_kind kind, int count) {
     tw_node *node = TW_NEW(c->ctx, tw_node, 1);
     *node = (tw_node){.kind = kind, .count = count, .args = TW_NEW(c->ctx, tw_node *, count)};
     TW_PUSH(c->ctx, c->formula->nodes, node);
@@ -35,7 +33,7 @@ static void watch_leaves(compiler *c, tw_node *node, tw_leaves leaves) {
         if (leaves.items[i]->kind != TW_IX_VAR) continue;
         tw_node *variable = compile_ix(c, leaves.items[i]);
         TW_PUSH(c->ctx, variable->users, node);
-        TW_PUSH(c->ctx, node->loops, variable->ix);
+        TW_PUSH(c->ctx, node->loops, variable);
     }
 }
 
@@ -43,14 +41,10 @@ static tw_node *compile_ix(compiler *c, const tw_ix *e) {
     if (e->kind == TW_IX_OPAQUE) return compile_scalar(c, e->payload);
     tw_node *node = tw_map_get(&c->nodes, e);
     if (node) return node;
-    if (e->kind == TW_IX_CONST || e->kind == TW_IX_SYMBOL || e->kind == TW_IX_VAR) {
-        node = add_node(c, e->kind == TW_IX_VAR ? TW_NODE_VARIABLE : TW_NODE_CONSTANT, 0);
-    } else {
-        node = add_node(c, TW_NODE_INDEX, e->count);
-        for (int i = 0; i < e->count; i++) node->args[i] = compile_ix(c, e->args[i]);
-        watch_leaves(c, node, e->leaves);
-        node->work = e->kind == TW_IX_SUM ? 0 : LOAD_WORK;
-    }
+    node = add_node(c, e->count ? TW_SCALAR_INDEX : TW_SCALAR_CONST, e->count);
+    for (int i = 0; i < e->count; i++) node->args[i] = compile_ix(c, e->args[i]);
+    if (e->count) watch_leaves(c, node, e->leaves);
+    node->work = e->kind == TW_IX_SUM ? 0 : LOAD_WORK;
     node->ix = e;
     tw_map_put(c->ctx, &c->nodes, e, node);
     return node;
@@ -73,7 +67,6 @@ typedef struct {
 /* What each step adds to the fold's one float; `term` is NULL if it does anything else. */
 static summand find_plain_summand(const tw_fold *fold) {
     const tw_scalar *update = fold->updates[0], *guard = NULL;
-    if (fold->count != 1 || fold->condition) return (summand){0};
     if (update->kind == TW_SCALAR_IF && is_free(update->args[0], fold) && is_carried(update->args[2], fold)) {
         guard = update->args[0];
         update = update->args[1];
@@ -93,11 +86,10 @@ static summand find_plain_summand(const tw_fold *fold) {
 
 /* A device may also reorder a product, a masked sum, or one that adds several terms at each step. */
 static summand find_summand(tw_context *ctx, const tw_fold *fold) {
+    if (fold->count != 1 || fold->condition) return (summand){0};
     const summand plain = find_plain_summand(fold);
     tw_reduction other;
-    if (plain.term || fold->count != 1 || fold->condition ||
-        !tw_match_update(ctx, fold->updates[0], fold->token, &other))
-        return plain;
+    if (plain.term || !tw_match_update(ctx, fold->updates[0], fold->token, &other)) return plain;
     if (other.op != TW_OP_ADDF && other.op != TW_OP_MULF) return plain;
     return (summand){other.term, .sign = 1, .multiplies = other.op == TW_OP_MULF};
 }
@@ -107,15 +99,10 @@ static bool is_narrow(const tw_scalar *s) {
 }
 
 static tw_sums *new_sums(const compiler *c, const summand *sum, tw_type type) {
-    const tw_reference_call *call = &c->r->call;
     const bool has_narrow_terms = is_narrow(sum->term) && (!sum->factor || is_narrow(sum->factor));
+    const bool may_use_tf32 = c->r->call.allows_tf32 && type == TW_F32 && sum->factor && !has_narrow_terms;
     tw_sums *sums = TW_NEW(c->ctx, tw_sums, 1);
-    sums->traits =
-        (tw_sum_traits){.type = type,
-                        .has_factors = sum->factor,
-                        .has_narrow_terms = has_narrow_terms,
-                        .may_use_tensor_cores = call->has_tensor_cores,
-                        .may_use_tf32 = call->allows_tf32 && type == TW_F32 && sum->factor && !has_narrow_terms};
+    sums->traits = (tw_sum_traits){type, has_narrow_terms, sum->factor, c->r->call.has_tensor_cores, may_use_tf32};
     return sums;
 }
 
@@ -127,21 +114,18 @@ static tw_node **compile_all(compiler *c, int count, const tw_scalar *const *sca
     return nodes;
 }
 
-static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
-    const tw_fold fold = tw_fold_of(s);
+static tw_loop_nest *compile_nest(compiler *c, tw_fold fold) {
     tw_loop_nest *nest = TW_NEW(c->ctx, tw_loop_nest, 1);
-    *nest = (tw_loop_nest){.loop_count = fold.loop_count,
-                           .count = fold.count,
-                           .loops = TW_NEW(c->ctx, tw_node *, fold.loop_count),
-                           .extents = TW_NEW(c->ctx, tw_node *, fold.loop_count),
-                           .token = compile_ix(c, fold.token),
-                           .state = TW_NEW(c->ctx, tw_node *, fold.count)};
+    *nest = (tw_loop_nest){fold.loop_count, fold.count, .token = compile_ix(c, fold.token)};
+    nest->loops = TW_NEW(c->ctx, tw_node *, fold.loop_count);
+    nest->extents = TW_NEW(c->ctx, tw_node *, fold.loop_count);
     for (int i = 0; i < fold.loop_count; i++) {
         nest->loops[i] = compile_ix(c, fold.loops[i]);
         nest->extents[i] = compile_ix(c, fold.loops[i]->extent);
     }
     nest->inits = compile_all(c, fold.count, fold.inits);
-    for (int k = 0; k < fold.count; k++) nest->state[k] = add_node(c, TW_NODE_VARIABLE, 0);
+    nest->state = TW_NEW(c->ctx, tw_node *, fold.count);
+    for (int k = 0; k < fold.count; k++) nest->state[k] = add_node(c, TW_SCALAR_CONST, 0);
 
     const summand sum = find_summand(c->ctx, &fold);
     if (sum.term) {
@@ -155,8 +139,6 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
             nest->products = TW_NEW(c->ctx, tw_product, TW_LANES);
         else
             nest->sums = new_sums(c, &sum, nest->type);
-        for (int i = 0; i < s->leaves.count; i++)
-            if (s->leaves.items[i]->kind == TW_IX_VAR) TW_PUSH(c->ctx, nest->outer, compile_ix(c, s->leaves.items[i]));
     } else {
         nest->condition = compile_optional(c, fold.condition);
         nest->updates = compile_all(c, fold.count, fold.updates);
@@ -166,33 +148,20 @@ static tw_loop_nest *compile_nest(compiler *c, const tw_scalar *s) {
 
 /* Scalars */
 
-static tw_node *compile_operands(compiler *c, tw_node_kind kind, const tw_scalar *s, double work) {
-    tw_node *node = add_node(c, kind, s->arg_count + s->index_count);
+static tw_node *compile_node(compiler *c, const tw_scalar *s) {
+    tw_node *node = add_node(c, s->kind, s->kind == TW_SCALAR_FOLD ? 0 : s->arg_count + s->index_count);
+    if (s->kind == TW_SCALAR_FOLD) {
+        node->nest = compile_nest(c, tw_fold_of(s));
+        node->work = node->nest->products ? OP_WORK : SUM_WORK;
+        return node;
+    }
+    if (s->kind == TW_SCALAR_READ) TW_PUSH(c->ctx, c->formula->reads, s->tensor);
     for (int i = 0; i < s->arg_count; i++) node->args[i] = compile_scalar(c, s->args[i]);
     for (int i = 0; i < s->index_count; i++) node->args[s->arg_count + i] = compile_ix(c, s->index[i]);
-    node->work = work;
-    return node;
-}
-
-static tw_node *compile_node(compiler *c, const tw_scalar *s) {
-    switch (s->kind) {
-    case TW_SCALAR_CONST: return add_node(c, TW_NODE_CONSTANT, 0);
-    case TW_SCALAR_TEST: return compile_operands(c, TW_NODE_TEST, s, LOAD_WORK);
-    case TW_SCALAR_IF: return compile_operands(c, TW_NODE_IF, s, LOAD_WORK);
-    case TW_SCALAR_FAULT: return add_node(c, TW_NODE_FAULT, 0);
-    case TW_SCALAR_RESULT: return compile_operands(c, TW_NODE_RESULT, s, 0);
-    case TW_SCALAR_CARRIED: return compile_operands(c, TW_NODE_CARRIED, s, LOAD_WORK);
-    case TW_SCALAR_OP:
-        return compile_operands(c, TW_NODE_OP, s,
-                                tw_type_is_float(s->type) ? OP_WORK + WORK_PER_ADDITION * tw_ops[s->op].cost : 1);
-    case TW_SCALAR_READ:
-        TW_PUSH(c->ctx, c->formula->reads, s->tensor);
-        return compile_operands(c, TW_NODE_READ, s, LOAD_WORK);
-    default: assert(s->kind == TW_SCALAR_FOLD);
-    }
-    tw_node *node = add_node(c, TW_NODE_FOLD, 0);
-    node->nest = compile_nest(c, s);
-    node->work = node->nest->products ? OP_WORK : SUM_WORK;
+    if (s->kind == TW_SCALAR_OP)
+        node->work = tw_type_is_float(s->type) ? OP_WORK + WORK_PER_ADDITION * tw_ops[s->op].cost : 1;
+    else if (s->kind != TW_SCALAR_RESULT)
+        node->work = LOAD_WORK;
     return node;
 }
 

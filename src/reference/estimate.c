@@ -21,17 +21,17 @@ typedef struct {
 } batch;
 
 static double node_work(const tw_reference *r, const tw_node *node, const batch *b) {
-    const tw_leaves leaves = {node->loops.items, node->loops.count};
-    const int own_loops = node->kind == TW_NODE_FOLD ? node->nest->loop_count : 0;
+    const int outer_loops = node->loops.count, own_loops = node->kind == TW_SCALAR_FOLD ? node->nest->loop_count : 0;
     double times = 1;
-    bool is_summed = false;
-    for (int i = 0; i < leaves.count + own_loops; i++) {
-        const tw_ix *loop = i < leaves.count ? leaves.items[i] : node->nest->loops[i - leaves.count]->ix;
+    bool is_summed = false, is_in_lanes = false;
+    for (int i = 0; i < outer_loops + own_loops; i++) {
+        const tw_ix *loop = (i < outer_loops ? node->loops.items[i] : node->nest->loops[i - outer_loops])->ix;
         if (loop->kind == TW_IX_VAR && !tw_map_get(&b->uncounted, loop)) times *= extent_of(r, loop);
         is_summed |= tw_map_get(&b->summed, loop) != NULL;
+        is_in_lanes |= loop == b->lane_loop;
     }
     if (is_summed) return times * (TW_NODE_OVERHEAD / TW_LANES + node->work);
-    return times * (TW_NODE_OVERHEAD + (tw_leaves_have(leaves, b->lane_loop) ? node->work * b->width : 0));
+    return times * (TW_NODE_OVERHEAD + (is_in_lanes ? node->work * b->width : 0));
 }
 
 static double result_work(tw_reference *r, const tw_result *result, const tw_formula *formula) {
@@ -49,14 +49,14 @@ static double result_work(tw_reference *r, const tw_result *result, const tw_for
     }
     for (int d = 0; d < tensor->rank; d++) tw_map_visit(r->ctx, &b.uncounted, result->dims[d]);
     TW_EACH (node, formula->nodes) {
-        if ((*node)->kind != TW_NODE_FOLD) continue;
+        if ((*node)->kind != TW_SCALAR_FOLD) continue;
         const tw_loop_nest *nest = (*node)->nest;
         tw_map_visit(r->ctx, &b.uncounted, nest->token->ix);
         if (nest->term && b.width == 1) tw_map_visit(r->ctx, &b.summed, nest->loops[nest->loop_count - 1]->ix);
     }
     double work = TW_NODE_OVERHEAD + b.width;
     TW_EACH (node, formula->nodes)
-        if ((*node)->kind != TW_NODE_CONSTANT && (*node)->kind != TW_NODE_VARIABLE) work += node_work(r, *node, &b);
+        if ((*node)->kind != TW_SCALAR_CONST) work += node_work(r, *node, &b);
     return elements / b.width * work;
 }
 
@@ -66,8 +66,7 @@ typedef struct {
     int64_t value;
 } attempt;
 
-static void evaluate(tw_context *ctx, void *data) {
-    (void)ctx;
+static void evaluate(tw_context *ctx TW_UNUSED, void *data) {
     attempt *a = data;
     a->value = tw_formula_integer(a->r, a->formula);
 }
@@ -119,8 +118,5 @@ static double block_work(tw_reference *r, const tw_planned_block *block) {
 static void estimate(tw_reference *r, void *work) { *(double *)work = block_work(r, &r->body); }
 
 tw_status tw_reference_estimate_work(const tw_reference_call *call, double *work, tw_error **error) {
-    tw_reference *r;
-    const tw_status status = tw_reference_begin(call, estimate, work, &r, error);
-    tw_reference_close(r);
-    return status;
+    return tw_reference_begin(call, estimate, work, NULL, error);
 }

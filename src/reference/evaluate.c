@@ -2,7 +2,6 @@
 #include "reference/machine.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -114,21 +113,6 @@ static bool add_affine(tw_node *node) {
     return true;
 }
 
-/* Takes operand `i` into the value so far. */
-static int64_t apply_index(const tw_ix *e, int i, int64_t so_far, int64_t operand) {
-    if (e->kind == TW_IX_SUM)
-        return (int64_t)((uint64_t)(i ? so_far : e->constant) + (uint64_t)e->factors[i] * (uint64_t)operand);
-    if (i == 0) return operand;
-    const int64_t divisor = tw_max(operand, 1);
-    switch (e->kind) {
-    case TW_IX_PRODUCT: return (int64_t)((uint64_t)so_far * (uint64_t)operand);
-    case TW_IX_DIV: return so_far / divisor - (so_far % divisor < 0);
-    case TW_IX_MOD: return so_far % divisor + (so_far % divisor < 0 ? divisor : 0);
-    case TW_IX_MIN: return tw_min(so_far, operand);
-    default: return tw_max(so_far, operand);
-    }
-}
-
 static void compute_index(tw_node *node, tw_lanes lanes) {
     if (node->ix->kind == TW_IX_SUM && add_affine(node)) return;
     const bool is_uniform = are_args_uniform(node);
@@ -136,7 +120,7 @@ static void compute_index(tw_node *node, tw_lanes lanes) {
     for (int k = 0; k < node->count; k++) {
         const tw_value *operand = is_uniform ? node->args[k]->lanes->values : tw_node_values(node->args[k]);
         TW_EACH_LANE (i, is_uniform ? 1 : lanes)
-            out[i].integer = apply_index(node->ix, k, out[i].integer, operand[i].integer);
+            out[i].integer = tw_ix_take(node->ix, k, out[i].integer, operand[i].integer);
     }
     if (is_uniform)
         set_uniform(node, out[0], 0);
@@ -260,22 +244,22 @@ static void compute_if(tw_reference *r, tw_node *node, tw_lanes lanes) {
 }
 
 void tw_node_compute(tw_reference *r, tw_node *node, tw_lanes lanes) {
-    const bool is_strict = node->kind != TW_NODE_IF;
+    const bool is_strict = node->kind != TW_SCALAR_IF;
     const tw_lanes doubtful = is_strict ? demand_args(r, node, lanes) : 0;
     switch (node->kind) {
-    case TW_NODE_INDEX: compute_index(node, lanes); break;
-    case TW_NODE_TEST: compute_test(node, lanes); break;
-    case TW_NODE_READ: tw_compute_read(r, node, lanes); break;
-    case TW_NODE_OP: compute_op(r, node, lanes); break;
-    case TW_NODE_IF: compute_if(r, node, lanes); break;
-    case TW_NODE_FOLD: tw_compute_fold(r, node, lanes); break;
-    case TW_NODE_CARRIED:
-    case TW_NODE_RESULT: take(node, node->args[0]->nest->state[node->scalar->number], lanes); break;
+    case TW_SCALAR_INDEX: compute_index(node, lanes); break;
+    case TW_SCALAR_TEST: compute_test(node, lanes); break;
+    case TW_SCALAR_READ: tw_compute_read(r, node, lanes); break;
+    case TW_SCALAR_OP: compute_op(r, node, lanes); break;
+    case TW_SCALAR_IF: compute_if(r, node, lanes); break;
+    case TW_SCALAR_FOLD: tw_compute_fold(r, node, lanes); break;
+    case TW_SCALAR_CARRIED:
+    case TW_SCALAR_RESULT: take(node, node->args[0]->nest->state[node->scalar->number], lanes); break;
     default:
-        assert(node->kind == TW_NODE_FAULT);
+        assert(node->kind == TW_SCALAR_FAULT);
         tw_raise(r->ctx, TW_INVALID, node->scalar->check->loc, "%s", node->scalar->check->message);
     }
-    if (doubtful && node->kind != TW_NODE_OP) tw_node_give_up(node, doubtful); /* of an index that may differ */
+    if (doubtful && node->kind != TW_SCALAR_OP) tw_node_give_up(node, doubtful); /* of an index that may differ */
     node->done = lanes;
     r->work += TW_NODE_OVERHEAD + (node->is_affine ? 0 : node->work * tw_lane_end(lanes));
 }
@@ -289,13 +273,10 @@ void tw_formula_start(tw_reference *r, tw_formula *formula) {
     for (int i = 0; i < formula->nodes.count; i++) {
         tw_node *node = formula->nodes.items[i];
         node->lanes = &formula->registers[i];
-        node->done = node->kind == TW_NODE_CONSTANT || node->kind == TW_NODE_VARIABLE ? TW_ALL_LANES : 0;
-        tw_value value = {0};
-        if (node->kind == TW_NODE_CONSTANT && node->scalar)
-            value = node->scalar->value;
-        else if (node->kind == TW_NODE_CONSTANT)
-            value.integer = tw_ix_value(node->ix, r->symbols);
-        set_uniform(node, value, 0);
+        node->done = node->kind == TW_SCALAR_CONST ? TW_ALL_LANES : 0;
+        const bool is_host_index = node->kind == TW_SCALAR_CONST && node->ix && node->ix->kind != TW_IX_VAR;
+        const tw_value given = {is_host_index ? tw_ix_value(node->ix, r->symbols) : 0};
+        set_uniform(node, node->scalar ? node->scalar->value : given, 0);
     }
 }
 

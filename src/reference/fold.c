@@ -66,7 +66,7 @@ static void start_totals(folding *f, tw_lanes lanes) {
         tw_sums_start(nest->sums, lanes, init, f->r->tracks_errors);
     }
     f->has_steps_in_lanes = lanes == 1;
-    TW_EACH (variable, nest->outer) /* a token has a nest, and stands for values that vary */
+    TW_EACH (variable, f->node->loops) /* a token has a nest, and stands for values that vary */
         f->has_steps_in_lanes &= tw_node_is_uniform(*variable) && !(*variable)->nest;
 }
 
@@ -139,11 +139,10 @@ void tw_compute_fold(tw_reference *r, tw_node *node, tw_lanes lanes) {
     for (int k = 0; k < nest->count; k++) tw_demand(r, nest->inits[k], lanes);
     for (int k = 0; k < nest->count; k++) tw_node_set_varying(nest->state[k]);
     nest->token->nest = nest;
-    if (nest->term) {
+    if (nest->term)
         start_totals(&f, lanes);
-    } else {
+    else
         replace_state(&f, nest->inits, lanes);
-    }
     run_loop(&f, 0, lanes);
     if (nest->term) finish_totals(&f, lanes);
     for (int k = 0; k < nest->count; k++) tw_node_give_up(nest->state[k], f.doubtful);

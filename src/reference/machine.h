@@ -18,20 +18,6 @@ typedef struct {
     double errors[TW_LANES]; /* see tolerance.h */
 } tw_register;
 
-typedef enum {
-    TW_NODE_CONSTANT, /* a symbol too */
-    TW_NODE_VARIABLE, /* a loop, a fold's token or its state: set from outside */
-    TW_NODE_INDEX,    /* the operation of `ix` */
-    TW_NODE_TEST,
-    TW_NODE_READ,
-    TW_NODE_OP,
-    TW_NODE_IF,
-    TW_NODE_FAULT,
-    TW_NODE_FOLD,
-    TW_NODE_CARRIED,
-    TW_NODE_RESULT
-} tw_node_kind;
-
 typedef struct tw_node tw_node;
 typedef TW_LIST(tw_node *) tw_node_list;
 
@@ -46,11 +32,12 @@ typedef struct {
     tw_type type;
     tw_sums *sums;        /* either these, */
     tw_product *products; /* or one of these for each lane */
-    tw_node_list outer;   /* the loops and tokens that it depends on */
 } tw_loop_nest;
 
 struct tw_node {
-    tw_node_kind kind;
+    /* That of `scalar`. An INDEX is the operation of `ix`. A CONST is any node that is given and not computed: also a
+     * symbol, a loop, and a fold's token or state. */
+    tw_scalar_kind kind;
     tw_lanes done;
     /* Lane i is values[0] + i * step, with errors[0]. The other lanes are filled in only once `is_spread`. */
     bool is_affine, is_spread;
@@ -63,7 +50,7 @@ struct tw_node {
     const tw_scalar *scalar; /* this or `ix` is what it computes */
     const tw_ix *ix;
     tw_loop_nest *nest; /* of a FOLD; of a token, the one that is running */
-    tw_ix_list loops;   /* and tokens, that it depends on */
+    tw_node_list loops; /* and tokens, that it depends on */
     tw_node_list users; /* of a loop or a token: all that depends on it */
     double work;        /* for one lane */
 };
@@ -105,7 +92,8 @@ typedef struct tw_planned_step tw_planned_step;
 typedef struct {
     const tw_block *block;
     tw_planned_step *steps;
-    tw_tensor_list owned; /* all that it defines */
+    tw_tensor_list owned;     /* all that it defines */
+    tw_planned_step *current; /* that planning has come to; NULL at the block's end */
 } tw_planned_block;
 
 struct tw_planned_step {
@@ -182,7 +170,7 @@ void tw_storage_require(tw_reference *r, tw_storage *storage, int64_t position);
 void tw_compute_read(tw_reference *r, tw_node *node, tw_lanes lanes);
 
 /* run.c */
-/* Plans the function and binds its arguments, then calls `body`. *out is to be closed whatever the status. */
+/* Plans the function and binds its arguments, then calls `body`. With `out`, a run that succeeds is left open there. */
 tw_status tw_reference_begin(const tw_reference_call *call, void (*body)(tw_reference *, void *), void *data,
                              tw_reference **out, tw_error **error);
 void tw_bind_sizes(tw_reference *r, const tw_tensor *tensor, const int64_t *sizes);

@@ -3,19 +3,15 @@
 #include "reference/machine.h"
 
 typedef struct {
-    tw_planned_step *step; /* that the walk is in; NULL at the block's end */
-} scope;
-
-typedef struct {
     tw_reference *r;
-    bool *is_used;  /* by tensor id */
-    scope **owners; /* likewise; NULL for a constant */
+    bool *is_used;             /* by tensor id */
+    tw_planned_block **owners; /* likewise; NULL for a constant */
 } planner;
 
 static void use(planner *p, tw_tensor_list tensors) {
     TW_EACH (tensor, tensors) {
-        const scope *owner = p->owners[(*tensor)->id];
-        if (!p->is_used[(*tensor)->id] && owner && owner->step) TW_PUSH(p->r->ctx, owner->step->dead, *tensor);
+        const tw_planned_block *owner = p->owners[(*tensor)->id];
+        if (!p->is_used[(*tensor)->id] && owner && owner->current) TW_PUSH(p->r->ctx, owner->current->dead, *tensor);
         p->is_used[(*tensor)->id] = true;
     }
 }
@@ -49,14 +45,13 @@ static void find_owned(planner *p, tw_planned_block *planned) {
 /* `loop` is the WHILE step whose condition is evaluated at the block's end, or NULL. */
 static void plan_block(planner *p, tw_planned_block *planned, const tw_block *block, tw_planned_step *loop) {
     *planned = (tw_planned_block){block, TW_NEW(p->r->ctx, tw_planned_step, block->steps.count)};
-    scope *here = TW_NEW(p->r->ctx, scope, 1);
     find_owned(p, planned);
-    TW_EACH (tensor, planned->owned) p->owners[(*tensor)->id] = here;
+    TW_EACH (tensor, planned->owned) p->owners[(*tensor)->id] = planned;
     use(p, block->results);
     if (loop) loop->value = plan_formula(p, loop->step->value, 0, NULL);
     for (int i = block->steps.count - 1; i >= 0; i--) {
         const tw_step *step = block->steps.items[i];
-        tw_planned_step *at = here->step = &planned->steps[i];
+        tw_planned_step *at = planned->current = &planned->steps[i];
         at->step = step;
         if (step->kind == TW_STEP_OP) plan_op(p, at);
         if (step->kind == TW_STEP_IF || step->kind == TW_STEP_FOR || step->kind == TW_STEP_WHILE) {
@@ -69,7 +64,7 @@ static void plan_block(planner *p, tw_planned_block *planned, const tw_block *bl
 }
 
 void tw_reference_plan(tw_reference *r) {
-    const tw_function *function = r->call.function;
-    planner p = {r, TW_NEW(r->ctx, bool, function->tensor_count), TW_NEW(r->ctx, scope *, function->tensor_count)};
-    plan_block(&p, &r->body, &function->body, NULL);
+    const int count = r->call.function->tensor_count;
+    planner p = {r, TW_NEW(r->ctx, bool, count), TW_NEW(r->ctx, tw_planned_block *, count)};
+    plan_block(&p, &r->body, &r->call.function->body, NULL);
 }

@@ -1,5 +1,4 @@
 /* Running a function's steps, and the reference's entry points. */
-#include "ir/check.h"
 #include "reference/machine.h"
 
 #include <assert.h>
@@ -114,10 +113,7 @@ static void run_step(tw_reference *r, const tw_planned_step *planned, bool is_la
         return;
     case TW_STEP_IF: run_block(r, &planned->blocks[!tw_formula_integer(r, planned->value)], is_lazy); break;
     case TW_STEP_FOR: run_for(r, planned); break;
-    default:
-        assert(planned->step->kind == TW_STEP_WHILE);
-        run_while(r, planned);
-        break;
+    default: assert(planned->step->kind == TW_STEP_WHILE); run_while(r, planned);
     }
     receive(r, planned->step->results);
 }
@@ -137,8 +133,7 @@ typedef struct {
     void *data;
 } task;
 
-static void perform(tw_context *ctx, void *data) {
-    (void)ctx;
+static void perform(tw_context *ctx TW_UNUSED, void *data) {
     const task *t = data;
     t->body(t->r, t->data);
 }
@@ -153,8 +148,7 @@ static tw_status protect(tw_reference *r, void (*body)(tw_reference *, void *), 
     return status;
 }
 
-static void prepare(tw_reference *r, void *data) {
-    (void)data;
+static void prepare(tw_reference *r, void *data TW_UNUSED) {
     const tw_function *function = r->call.function;
     r->symbols = TW_NEW(r->ctx, int64_t, function->symbol_count);
     r->tensors = TW_NEW(r->ctx, tw_storage *, function->tensor_count);
@@ -169,11 +163,13 @@ static void prepare(tw_reference *r, void *data) {
 
 tw_status tw_reference_begin(const tw_reference_call *call, void (*body)(tw_reference *, void *), void *data,
                              tw_reference **out, tw_error **error) {
-    tw_reference *r = *out = calloc(1, sizeof *r);
+    tw_reference *r = calloc(1, sizeof *r);
     if (r) *r = (tw_reference){.ctx = tw_context_create(NULL), .call = *call};
-    if (!r || !r->ctx) return tw_fail_no_memory(error);
-    const tw_status status = protect(r, prepare, NULL, error);
-    return status == TW_OK ? protect(r, body, data, error) : status;
+    tw_status status = r && r->ctx ? protect(r, prepare, NULL, error) : tw_fail_no_memory(error);
+    if (status == TW_OK) status = protect(r, body, data, error);
+    if (out) *out = status == TW_OK ? r : NULL;
+    if (!out || !*out) tw_reference_close(r);
+    return status;
 }
 
 void tw_reference_close(tw_reference *reference) {
@@ -203,10 +199,7 @@ static void run_and_hand_over(tw_reference *r, void *data) {
 }
 
 tw_status tw_reference_run(const tw_reference_call *call, tw_host_tensor *results, tw_error **error) {
-    tw_reference *r;
-    const tw_status status = tw_reference_begin(call, run_and_hand_over, results, &r, error);
-    tw_reference_close(r);
-    return status;
+    return tw_reference_begin(call, run_and_hand_over, results, NULL, error);
 }
 
 static void run_with_errors(tw_reference *r, void *is_lazy) {
@@ -215,12 +208,7 @@ static void run_with_errors(tw_reference *r, void *is_lazy) {
 }
 
 tw_status tw_reference_open(const tw_reference_call *call, bool is_lazy, tw_reference **out, tw_error **error) {
-    const tw_status status = tw_reference_begin(call, run_with_errors, &is_lazy, out, error);
-    if (status != TW_OK) {
-        tw_reference_close(*out);
-        *out = NULL;
-    }
-    return status;
+    return tw_reference_begin(call, run_with_errors, &is_lazy, out, error);
 }
 
 const int64_t *tw_reference_sizes(const tw_reference *reference, int result) {

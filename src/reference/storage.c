@@ -2,7 +2,6 @@
 #include "reference/machine.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,21 +59,17 @@ void tw_storage_release(tw_reference *r, tw_storage *storage) {
     if (storage && !--storage->references) tw_storage_free(r, storage);
 }
 
-static tw_storage *store_constant(tw_reference *r, const tw_tensor *tensor) {
+tw_storage *tw_storage_of(tw_reference *r, const tw_tensor *tensor) {
+    if (r->tensors[tensor->id]) return r->tensors[tensor->id];
+    if (tensor->kind != TW_TENSOR_CONSTANT)
+        tw_raise(r->ctx, TW_INVALID, tensor->loc, "a tensor is used outside its scope");
     const void *data = tensor->data;
     if (!data && r->call.find_weight) data = r->call.find_weight(tensor, r->call.data);
     int64_t sizes[TW_MAX_RANK];
     tw_evaluate_sizes(r, tensor, sizes);
     if (!data && count_elements(r, tensor, sizes))
         tw_raise(r->ctx, TW_INVALID, tensor->loc, "the weight '%s' has no data", tensor->name ? tensor->name : "");
-    return tw_storage_create(r, tensor, sizes, data);
-}
-
-tw_storage *tw_storage_of(tw_reference *r, const tw_tensor *tensor) {
-    if (r->tensors[tensor->id]) return r->tensors[tensor->id];
-    if (tensor->kind != TW_TENSOR_CONSTANT)
-        tw_raise(r->ctx, TW_INVALID, tensor->loc, "a tensor is used outside its scope");
-    return r->tensors[tensor->id] = store_constant(r, tensor);
+    return r->tensors[tensor->id] = tw_storage_create(r, tensor, sizes, data);
 }
 
 /* Reading */

@@ -17,33 +17,19 @@ typedef enum { SMOOTH, PERIODIC, STEPPED } shape;
 typedef struct {
     double rounding;
     shape shape;
-    bool is_listed;
 } behaviour;
 
+static const behaviour basic = {TW_ROUNDING}, quotient = {QUOTIENT}, library = {FUNCTION}, hard = {HARD_FUNCTION};
+static const behaviour wave = {FUNCTION, PERIODIC}, sawtooth = {0, PERIODIC}, sign_only = {0}, stairs = {0, STEPPED};
+
 /* Float ops that are not listed are smooth library functions. */
-static const behaviour behaviours[TW_OP_COUNT] = {
-    [TW_OP_ADDF] = {TW_ROUNDING, SMOOTH, true},
-    [TW_OP_SUBF] = {TW_ROUNDING, SMOOTH, true},
-    [TW_OP_MULF] = {TW_ROUNDING, SMOOTH, true},
-    [TW_OP_FMA] = {TW_ROUNDING, SMOOTH, true},
-    [TW_OP_DIVF] = {QUOTIENT, SMOOTH, true},
-    [TW_OP_SQRT] = {QUOTIENT, SMOOTH, true},
-    [TW_OP_RSQRT] = {QUOTIENT, SMOOTH, true},
-    [TW_OP_POWF] = {HARD_FUNCTION, SMOOTH, true},
-    [TW_OP_ERF] = {HARD_FUNCTION, SMOOTH, true},
-    [TW_OP_ERFC] = {HARD_FUNCTION, SMOOTH, true},
-    [TW_OP_SIN] = {FUNCTION, PERIODIC, true},
-    [TW_OP_COS] = {FUNCTION, PERIODIC, true},
-    [TW_OP_TAN] = {FUNCTION, PERIODIC, true},
-    [TW_OP_REMF] = {0, PERIODIC, true},
-    [TW_OP_NEGF] = {0, SMOOTH, true},
-    [TW_OP_ABSF] = {0, SMOOTH, true},
-    [TW_OP_COPYSIGN] = {0, SMOOTH, true},
-    [TW_OP_CEIL] = {0, STEPPED, true},
-    [TW_OP_FLOOR] = {0, STEPPED, true},
-    [TW_OP_ROUND] = {0, STEPPED, true},
-    [TW_OP_ROUNDEVEN] = {0, STEPPED, true},
-    [TW_OP_TRUNC] = {0, STEPPED, true},
+static const behaviour *const behaviours[TW_OP_COUNT] = {
+    [TW_OP_ADDF] = &basic,         [TW_OP_SUBF] = &basic,    [TW_OP_MULF] = &basic,     [TW_OP_FMA] = &basic,
+    [TW_OP_DIVF] = &quotient,      [TW_OP_SQRT] = &quotient, [TW_OP_RSQRT] = &quotient, [TW_OP_POWF] = &hard,
+    [TW_OP_ERF] = &hard,           [TW_OP_ERFC] = &hard,     [TW_OP_SIN] = &wave,       [TW_OP_COS] = &wave,
+    [TW_OP_TAN] = &wave,           [TW_OP_REMF] = &sawtooth, [TW_OP_NEGF] = &sign_only, [TW_OP_ABSF] = &sign_only,
+    [TW_OP_COPYSIGN] = &sign_only, [TW_OP_CEIL] = &stairs,   [TW_OP_FLOOR] = &stairs,   [TW_OP_ROUND] = &stairs,
+    [TW_OP_ROUNDEVEN] = &stairs,   [TW_OP_TRUNC] = &stairs,
 };
 
 static double larger(double a, double b) { return fabs(a) > fabs(b) ? a : b; }
@@ -169,7 +155,7 @@ static double linear_error(const tw_scalar *s, const double *e, double first_slo
 static bool may_be_zero(double value, double error) { return error != 0 && tw_reach(error) >= fabs(value); }
 
 static double float_error(const tw_scalar *s, const tw_value *x, const double *e, double result) {
-    const behaviour op = behaviours[s->op].is_listed ? behaviours[s->op] : (behaviour){FUNCTION, SMOOTH};
+    const behaviour op = behaviours[s->op] ? *behaviours[s->op] : library;
     const double a = x[0].real, b = x[s->arg_count > 1].real;
     double exact, error, rounding = op.rounding;
     switch (s->op) {
@@ -274,17 +260,13 @@ static double conversion_error(const tw_scalar *s, tw_value x, double error, dou
     return after_rounding(s->type, TW_ROUNDING, s->op == TW_OP_TRUNCF ? x.real : result, error, result);
 }
 
-static bool only_moves_bits(tw_opcode op) {
-    return op == TW_OP_BITCAST || op == TW_OP_NEGF || op == TW_OP_ABSF || op == TW_OP_COPYSIGN;
-}
-
 double tw_op_error(const tw_scalar *s, const tw_value *x, const double *given, tw_value result) {
     if (s->op == TW_OP_SELECT) return select_error(s, x, given);
+    const bool only_moves_bits = s->op == TW_OP_BITCAST || behaviours[s->op] == &sign_only;
     double e[3] = {0};
     for (int i = 0; i < s->arg_count; i++) {
         const tw_type type = s->args[i]->type;
-        e[i] =
-            tw_type_is_float(type) && !only_moves_bits(s->op) ? tw_operand_error(type, x[i].real, given[i]) : given[i];
+        e[i] = tw_type_is_float(type) && !only_moves_bits ? tw_operand_error(type, x[i].real, given[i]) : given[i];
     }
     if (!tw_type_is_float(s->type)) {
         if (e[0] == 0 && e[s->arg_count - 1] == 0) return 0;

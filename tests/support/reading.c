@@ -12,7 +12,9 @@
 
 enum { ANY_VALUE = 3 };
 
-const tw_function *read_text(tw_context *ctx, const char *text) { return tw_mlir_read(ctx, text, strlen(text), NULL); }
+const tw_function *read_text(tw_context *ctx, const char *text) {
+    return tw_mlir_read(ctx, text, strlen(text), false, NULL);
+}
 
 static int64_t element_count(const tw_declared *declared, const tw_host_tensor *tensor) {
     int64_t count = 1;
@@ -69,7 +71,7 @@ typedef struct {
 
 static void read_protected(tw_context *ctx, void *data) {
     reading *r = data;
-    r->function = tw_mlir_read(ctx, r->text, r->size, NULL);
+    r->function = tw_mlir_read(ctx, r->text, r->size, false, NULL);
 }
 
 const char *outcome_of(tw_context *ctx, const char *text, size_t size) {

@@ -1,6 +1,5 @@
 /* The ground floor of graph building: tensors, steps, checks, host values and plain ops. */
 #include "ir/build/parts.h"
-#include "ir/check.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -58,15 +57,6 @@ void tw_build_limit_loops(tw_graph_builder *b, int count) {
 void tw_build_require_type(tw_graph_builder *b, const char *what, tw_type type, tw_type expected) {
     if (type != expected)
         tw_build_refuse(b, "%s has type %s, not %s", what, tw_type_name(type), tw_type_name(expected));
-}
-
-void tw_build_require_permutation(tw_graph_builder *b, const char *what, int count, const int64_t *permutation) {
-    bool *is_taken = TW_NEW(b->ctx, bool, count);
-    for (int i = 0; i < count; i++) {
-        if (permutation[i] < 0 || permutation[i] >= count || is_taken[permutation[i]])
-            tw_build_refuse(b, "%s must name each dimension from 0 to %d once", what, count - 1);
-        is_taken[permutation[i]] = true;
-    }
 }
 
 void tw_build_require_same_shape(tw_graph_builder *b, const tw_tensor *x, const tw_tensor *y) {
@@ -156,8 +146,13 @@ static tw_step *add_known(tw_graph_builder *b, tw_step_kind kind, const tw_scala
 
 /* Checks */
 
-/* Returns NULL when no step is needed. A branch or a loop may never run, so a false check waits there. */
-static tw_step *add_check(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
+const tw_scalar *tw_build_checked(tw_graph_builder *b, const tw_scalar *holds, const tw_scalar *value,
+                                  const char *message) {
+    return tw_is_true(holds) ? value : tw_scalar_checked(b->ctx, holds, value, tw_build_check(b, message));
+}
+
+/* A branch or a loop may never run, so a false check waits there. */
+tw_step *tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
                           const tw_ix *const *shown) {
     assert(count <= TW_MAX_CHECK_VALUES);
     if (tw_is_true(condition) || find_known(b, TW_STEP_CHECK, condition)) return NULL;
@@ -168,14 +163,9 @@ static tw_step *add_check(tw_graph_builder *b, const tw_scalar *condition, const
     return step;
 }
 
-void tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
-                      const tw_ix *const *shown) {
-    add_check(b, condition, message, count, shown);
-}
-
 void tw_build_require_equal(tw_graph_builder *b, const tw_ix *x, const tw_ix *y, const char *message) {
     if (x == y) return;
-    tw_step *step = add_check(b, tw_test_equal(b->ctx, x, y), message, 2, (const tw_ix *[]){x, y});
+    tw_step *step = tw_build_require(b, tw_test_equal(b->ctx, x, y), message, 2, (const tw_ix *[]){x, y});
     if (step) step->is_equality = true;
 }
 
@@ -247,15 +237,10 @@ tw_op *tw_build_op(tw_graph_builder *b, int loop_count, const tw_ix *const *loop
                    int result_count) {
     tw_build_limit_loops(b, loop_count);
     tw_op *op = TW_NEW(b->ctx, tw_op, 1);
-    *op = (tw_op){.id = b->function->op_count++,
-                  .name = b->name ? b->name : "op",
-                  .loc = b->loc,
-                  .loop_count = loop_count,
-                  .loops = TW_COPY(b->ctx, loops, loop_count),
-                  .is_reduction =
-                      is_reduction ? TW_COPY(b->ctx, is_reduction, loop_count) : TW_NEW(b->ctx, bool, loop_count),
-                  .result_count = result_count,
-                  .results = TW_NEW(b->ctx, tw_result, result_count)};
+    *op = (tw_op){b->function->op_count++, b->name ? b->name : "op", b->loc, loop_count, .result_count = result_count};
+    op->loops = TW_COPY(b->ctx, loops, loop_count);
+    op->is_reduction = is_reduction ? TW_COPY(b->ctx, is_reduction, loop_count) : TW_NEW(b->ctx, bool, loop_count);
+    op->results = TW_NEW(b->ctx, tw_result, result_count);
     tw_build_step(b, TW_STEP_OP)->op = op;
     return op;
 }

@@ -29,9 +29,12 @@ const tw_tensor *tw_build_constant(tw_graph_builder *b, tw_type type, int rank, 
 const tw_ix *tw_build_symbol(tw_graph_builder *b, int64_t lo, int64_t hi);
 tw_step *tw_build_step(tw_graph_builder *b, tw_step_kind kind); /* appended to the block; the caller fills it in */
 const tw_check *tw_build_check(tw_graph_builder *b, const char *message);
-/* A CHECK step, unless `condition` is known to hold. `shown` has `count` values for the message. */
-void tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
-                      const tw_ix *const *shown);
+/* `value` where `holds`, and elsewhere a fault with that message. */
+const tw_scalar *tw_build_checked(tw_graph_builder *b, const tw_scalar *holds, const tw_scalar *value,
+                                  const char *message);
+/* A CHECK step, or NULL if `condition` is known to hold. `shown` has `count` values for the message. */
+tw_step *tw_build_require(tw_graph_builder *b, const tw_scalar *condition, const char *message, int count,
+                          const tw_ix *const *shown);
 void tw_build_require_equal(tw_graph_builder *b, const tw_ix *x, const tw_ix *y, const char *message);
 void tw_build_require_same_shape(tw_graph_builder *b, const tw_tensor *x, const tw_tensor *y);
 /* An integer that depends on no loop, as an expression of symbols: by a DEFINE step where it is not one already. */
@@ -93,7 +96,8 @@ const tw_tensor *tw_build_insert_slice(tw_graph_builder *b, const tw_tensor *sou
                                        const tw_slice *slice);
 /* The same elements in row-major order. */
 const tw_tensor *tw_build_reshape(tw_graph_builder *b, const tw_tensor *source, int rank, const tw_ix *const *shape);
-/* `group_sizes` has, for each dimension of the lower-ranked side, how many of the other side's it stands for. */
+/* `group_sizes` has, for each dimension of the lower-ranked side, how many of the other side's it stands for. The
+ * caller has checked that none is 0 and that they cover that side. */
 const tw_tensor *tw_build_collapse(tw_graph_builder *b, const tw_tensor *source, int rank, const int *group_sizes);
 const tw_tensor *tw_build_expand(tw_graph_builder *b, const tw_tensor *source, const int *group_sizes, int rank,
                                  const tw_ix *const *shape);
@@ -117,7 +121,8 @@ typedef struct {
     const tw_scalar *padding;         /* or NULL */
 } tw_packing;
 
-/* `destination` gives the shape alone. */
+/* `destination` gives the shape alone. The caller has checked element types, and that each list names distinct
+ * dimensions. */
 const tw_tensor *tw_build_pack(tw_graph_builder *b, const tw_tensor *source, const tw_tensor *destination,
                                const tw_packing *packing);
 const tw_tensor *tw_build_unpack(tw_graph_builder *b, const tw_tensor *source, const tw_tensor *destination,

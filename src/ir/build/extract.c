@@ -1,5 +1,4 @@
-/* Between tensors and their elements. Small tensors are seen through, so that arithmetic on shapes stays on the host.
- */
+/* Between tensors and their elements. Small tensors are seen through, so that work on shapes stays on the host. */
 #include "ir/build/parts.h"
 
 enum {
@@ -43,10 +42,9 @@ const tw_scalar *tw_build_extract(tw_graph_builder *b, const tw_tensor *tensor, 
         is_inside = tw_test_and(ctx, is_inside, tw_test_within(ctx, point[i], tensor->shape[i]));
     }
     int budget = INLINING_DEPTH;
-    if (tw_is_true(is_inside)) return element(ctx, tensor, point, &budget);
-    const tw_check *check = tw_build_check(b, tw_build_message(b, "an index is out of range"));
-    const tw_scalar *fault = tw_scalar_fault(ctx, tensor->type, check);
-    return tw_is_false(is_inside) ? fault : tw_scalar_if(ctx, is_inside, element(ctx, tensor, point, &budget), fault);
+    const tw_scalar *value =
+        tw_is_false(is_inside) ? tw_scalar_zero(ctx, tensor->type) : element(ctx, tensor, point, &budget);
+    return tw_build_checked(b, is_inside, value, tw_build_message(b, "an index is out of range"));
 }
 
 /* Each element of one op costs a choice among all. So a large tensor is made in pieces, which fusion keeps apart and

@@ -14,7 +14,6 @@ void tw_build_limit_shape(tw_graph_builder *b, int rank, const tw_ix *const *sha
 void tw_build_limit_loops(tw_graph_builder *b, int count);
 void tw_build_require_size(tw_graph_builder *b, const tw_ix *size);
 void tw_build_require_type(tw_graph_builder *b, const char *what, tw_type type, tw_type expected);
-void tw_build_require_permutation(tw_graph_builder *b, const char *what, int count, const int64_t *permutation);
 /* Checks that two sizes agree, and returns the static one if there is one, else the first. */
 const tw_ix *tw_build_unify(tw_graph_builder *b, const tw_ix *x, const tw_ix *y, const char *message);
 

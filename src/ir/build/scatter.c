@@ -91,19 +91,6 @@ static int position_in_carried(const scatter *s, int k) {
     return -1;
 }
 
-static void find_carried(scatter *s) {
-    tw_context *ctx = s->b->ctx;
-    TW_PUSH(ctx, s->carried, s->number);
-    for (int i = 0; i < s->carried.count; i++) {
-        const tw_scalar_list used = tw_scalar_nodes(ctx, s->yields[s->carried.items[i]], TW_SCALAR_CARRIED);
-        TW_EACH (use, used) {
-            const int k = (*use)->number;
-            if ((*use)->index[0] == s->op->token && position_in_carried(s, k) < 0 && !writes_each_element_once(s, k))
-                TW_PUSH(ctx, s->carried, k);
-        }
-    }
-}
-
 /* The value of `e` at every point where output `k` writes to `position`, or NULL if it may vary among them. */
 static const tw_ix *settled_value(const scatter *s, int k, const tw_ix *const *position, const tw_ix *e) {
     for (int d = 0; d < output_of(s, k)->tensor->rank; d++)
@@ -133,13 +120,19 @@ static const tw_ix **element_seen(const scatter *s, int user, const tw_ix *const
     return seen;
 }
 
-/* One carried value for each output is enough only if none of them moves between the elements of another. */
-static void verify_dependences(scatter *s) {
-    TW_EACH (user, s->carried) {
-        const tw_scalar_list used = tw_scalar_nodes(s->b->ctx, s->yields[*user], TW_SCALAR_CARRIED);
-        TW_EACH (use, used)
-            if ((*use)->index[0] == s->op->token && position_in_carried(s, (*use)->number) >= 0)
-                element_seen(s, *user, index_of(s, *user), (*use)->number);
+/* One carried value for each output is enough only if none of them moves between the elements of another, which
+ * element_seen refuses. */
+static void find_carried(scatter *s) {
+    TW_PUSH(s->b->ctx, s->carried, s->number);
+    for (int i = 0; i < s->carried.count; i++) {
+        const int user = s->carried.items[i];
+        const tw_scalar_list used = tw_scalar_nodes(s->b->ctx, s->yields[user], TW_SCALAR_CARRIED);
+        TW_EACH (use, used) {
+            const int k = (*use)->number;
+            if ((*use)->index[0] != s->op->token) continue;
+            if (position_in_carried(s, k) < 0 && !writes_each_element_once(s, k)) TW_PUSH(s->b->ctx, s->carried, k);
+            if (position_in_carried(s, k) >= 0) element_seen(s, user, index_of(s, user), k);
+        }
     }
 }
 
@@ -207,7 +200,6 @@ const tw_tensor *tw_build_scattered(tw_graph_builder *b, const tw_structured *op
     const tw_tensor *initial = output_of(&s, number)->tensor;
     s.target = loops_over_result(&s);
     find_carried(&s);
-    verify_dependences(&s);
     pin_loops(&s);
 
     tw_ix_list loops = {0}, folded = {0};
@@ -229,6 +221,6 @@ const tw_tensor *tw_build_scattered(tw_graph_builder *b, const tw_structured *op
     }
     const tw_scalar *value =
         tw_scalar_if(ctx, is_written, fold_writes(&s, &point, folded), tw_scalar_read(ctx, initial, s.target));
-    return tw_build_result(b, tw_build_op(b, loops.count, loops.items, is_reduction, 1), 0, initial->rank, s.target,
-                           value);
+    tw_op *built = tw_build_op(b, loops.count, loops.items, is_reduction, 1);
+    return tw_build_result(b, built, 0, initial->rank, s.target, value);
 }

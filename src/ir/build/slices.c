@@ -3,15 +3,19 @@
 
 /* A stride up to this, times any size, stays far from overflow. */
 #define SAFE_STRIDE ((int64_t)1 << 13)
+#define OUT_OF_RANGE "a slice with offset {0}, size {1} and stride {2} is out of range in dimension %d, of size {3}"
 
 static bool is_dropped(const tw_slice *slice, int d) { return slice->is_dropped && slice->is_dropped[d]; }
+
+static const tw_scalar *magnitude_at_most(tw_context *ctx, const tw_ix *e, const tw_ix *most) {
+    return tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_add(ctx, most, e)), tw_test_at_most(ctx, e, most));
+}
 
 static void check_stride(tw_graph_builder *b, int d, const tw_ix *extent, const tw_ix *size, const tw_ix *stride) {
     if (stride->lo >= -SAFE_STRIDE && stride->hi <= SAFE_STRIDE) return;
     tw_context *ctx = b->ctx;
     const tw_ix *longest = tw_ix_div(ctx, extent, tw_ix_max(ctx, tw_ix_plus(ctx, size, -1), tw_ix_const(ctx, 1)));
-    const tw_scalar *fits = tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_add(ctx, longest, stride)),
-                                        tw_test_nonnegative(ctx, tw_ix_sub(ctx, longest, stride)));
+    const tw_scalar *fits = magnitude_at_most(ctx, stride, longest);
     tw_build_require(b, tw_build_either(ctx, tw_test_less(ctx, size, tw_ix_const(ctx, 2)), fits),
                      tw_build_message(b, "{0} elements with stride {1} do not fit dimension %d, of size {2}", d), 3,
                      (const tw_ix *[]){size, stride, extent});
@@ -38,15 +42,11 @@ static const tw_scalar *check_slice(tw_graph_builder *b, const tw_tensor *larger
                 tw_test_and(ctx, tw_test_less(ctx, first, extent), tw_test_within(ctx, last, extent));
             fits = tw_test_and(ctx, fits, tw_build_either(ctx, tw_test_less(ctx, size, one), ends_fit));
         }
-        if (first->has_opaque) {
+        if (first->has_opaque)
             left = tw_test_and(ctx, left, fits);
-            continue;
-        }
-        tw_build_require(
-            b, fits,
-            tw_build_message(
-                b, "a slice with offset {0}, size {1} and stride {2} is out of range in dimension %d, of size {3}", d),
-            4, (const tw_ix *[]){first, size, stride, extent});
+        else
+            tw_build_require(b, fits, tw_build_message(b, OUT_OF_RANGE, d), 4,
+                             (const tw_ix *[]){first, size, stride, extent});
     }
     return left;
 }
@@ -54,11 +54,6 @@ static const tw_scalar *check_slice(tw_graph_builder *b, const tw_tensor *larger
 /* NULL if there is nothing to test. */
 static const tw_check *kernel_check(tw_graph_builder *b, const tw_scalar *fits) {
     return tw_is_true(fits) ? NULL : tw_build_check(b, tw_build_message(b, "a slice is out of range"));
-}
-
-static const tw_scalar *if_it_fits(tw_context *ctx, const tw_scalar *fits, const tw_check *check,
-                                   const tw_scalar *value) {
-    return check ? tw_scalar_if(ctx, fits, value, tw_scalar_fault(ctx, value->type, check)) : value;
 }
 
 /* The index into the larger tensor at `loops`, which are over the smaller one. */
@@ -81,7 +76,7 @@ const tw_tensor *tw_build_extract_slice(tw_graph_builder *b, const tw_tensor *so
     const tw_ix_list shape = kept_sizes(b->ctx, source->rank, slice);
     const tw_ix **loops = tw_build_loops(b, shape.count, shape.items);
     const tw_scalar *element = tw_scalar_read(b->ctx, source, place(b->ctx, source->rank, slice, loops));
-    return tw_build_map(b, shape.count, loops, if_it_fits(b->ctx, fits, kernel_check(b, fits), element));
+    return tw_build_map(b, shape.count, loops, tw_scalar_checked(b->ctx, fits, element, kernel_check(b, fits)));
 }
 
 /* Which element of the slice is at `position` of dimension `d`. Adds to *is_inside that there is one. */
@@ -133,38 +128,30 @@ const tw_tensor *tw_build_insert_slice(tw_graph_builder *b, const tw_tensor *sou
     const tw_ix **source_loops = tw_build_loops(b, source->rank, source->shape);
     tw_update *update = TW_NEW(ctx, tw_update, 1);
     *update = (tw_update){destination, source, source_loops, place(ctx, rank, slice, source_loops),
-                          if_it_fits(ctx, fits, check, tw_scalar_bool(ctx, true))};
+                          tw_scalar_checked(ctx, fits, tw_scalar_bool(ctx, true), check)};
     tw_op *op = tw_build_op(b, rank, loops, NULL, 1);
     op->update = update;
-    const tw_scalar *inserted = tw_scalar_read(ctx, source, index.items),
-                    *kept = tw_scalar_read(ctx, destination, loops);
-    return tw_build_result(b, op, 0, rank, loops,
-                           if_it_fits(ctx, fits, check, tw_scalar_if(ctx, is_inside, inserted, kept)));
+    const tw_scalar *inserted = tw_scalar_read(ctx, source, index.items);
+    const tw_scalar *value = tw_scalar_if(ctx, is_inside, inserted, tw_scalar_read(ctx, destination, loops));
+    return tw_build_result(b, op, 0, rank, loops, tw_scalar_checked(ctx, fits, value, check));
 }
 
 /* Pads */
 
-static const tw_scalar *is_amount(tw_context *ctx, const tw_ix *padding) {
-    const tw_ix *most = tw_ix_const(ctx, TW_MAX_SIZE);
-    return tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_add(ctx, most, padding)),
-                       tw_test_nonnegative(ctx, tw_ix_sub(ctx, most, padding)));
-}
-
 const tw_ix **tw_build_pad_loops(tw_graph_builder *b, const tw_tensor *source, const tw_ix *const *low,
                                  const tw_ix *const *high) {
     tw_context *ctx = b->ctx;
-    const tw_ix *shape[TW_MAX_RANK];
+    const tw_ix *shape[TW_MAX_RANK], *most = tw_ix_const(ctx, TW_MAX_SIZE);
     for (int d = 0; d < source->rank; d++) {
         const tw_ix *shown[] = {low[d], high[d], source->shape[d]};
-        tw_build_require(
-            b, tw_test_and(ctx, is_amount(ctx, low[d]), is_amount(ctx, high[d])),
-            tw_build_message(b, "the padding of dimension %d must be within 2^48 of 0, but is {0} and {1}", d), 2,
-            shown);
+        const tw_scalar *fits =
+            tw_test_and(ctx, magnitude_at_most(ctx, low[d], most), magnitude_at_most(ctx, high[d], most));
+        const char *message =
+            tw_build_message(b, "the padding of dimension %d must be within 2^48 of 0, but is {0} and {1}", d);
+        tw_build_require(b, fits, message, 2, shown);
         shape[d] = tw_ix_add(ctx, tw_ix_add(ctx, low[d], source->shape[d]), high[d]);
-        tw_build_require(
-            b, tw_test_nonnegative(ctx, shape[d]),
-            tw_build_message(b, "a padding of {0} and {1} crops more than all of dimension %d, of size {2}", d), 3,
-            shown);
+        message = tw_build_message(b, "a padding of {0} and {1} crops more than all of dimension %d, of size {2}", d);
+        tw_build_require(b, tw_test_nonnegative(ctx, shape[d]), message, 3, shown);
     }
     return tw_build_loops(b, source->rank, shape);
 }

@@ -1,5 +1,6 @@
 /* Structured ops: loop extents from the operands' shapes, the checks that the maps need, and the results. */
 #include "ir/build/parts.h"
+#include "ir/reduction.h"
 
 const tw_ix **tw_build_dims(tw_context *ctx, int count) {
     const tw_ix **dims = TW_NEW(ctx, const tw_ix *, count);
@@ -92,46 +93,22 @@ static const char *out_of_range(tw_graph_builder *b, int number) {
     return tw_build_message(b, "the map of operand %d goes out of range", number);
 }
 
-static const tw_scalar *fault_unless(tw_graph_builder *b, const tw_scalar *is_inside, const tw_scalar *value,
-                                     int number) {
-    if (tw_is_true(is_inside)) return value;
-    const tw_check *check = tw_build_check(b, out_of_range(b, number));
-    return tw_scalar_if(b->ctx, is_inside, value, tw_scalar_fault(b->ctx, value->type, check));
-}
-
-/* A write that falls outside its output belongs to no element, so the host looks for one. */
-static void check_writes(tw_graph_builder *b, const tw_structured *op, const tw_scalar *is_inside, int number) {
-    if (tw_is_true(is_inside)) return;
-    tw_context *ctx = b->ctx;
-    const tw_ix *token = tw_fold_token(ctx);
-    const tw_scalar *init = tw_scalar_bool(ctx, true);
-    const tw_scalar *update = tw_scalar_binary(ctx, TW_OP_ANDI, tw_scalar_carried(ctx, TW_I1, token, 0), is_inside);
-    const tw_fold all_inside = {token, op->loop_count, 1, op->loops, &init, &update};
-    tw_build_require(b, tw_scalar_fold(ctx, &all_inside, 0), out_of_range(b, number), 0, NULL);
-}
-
 /* Outputs */
 
-/* How often the map of an output names each loop alone, or NULL if it has anything else but 0 on a unit dimension. */
-static int *count_loops(tw_context *ctx, const tw_structured *op, const tw_operand *output) {
-    int *counts = TW_NEW(ctx, int, op->loop_count);
-    for (int d = 0; d < output->tensor->rank; d++) {
-        const int loop = tw_structured_loop_of(op, output->map[d]);
-        if (loop >= 0)
-            counts[loop]++;
-        else if (!tw_ix_equals(output->map[d], 0) || !tw_ix_equals(output->tensor->shape[d], 1))
-            return NULL;
-    }
-    return counts;
-}
-
-/* When all outputs are permutations of the same loops, says which loops they lack; otherwise returns NULL. Those are
- * the reductions whatever the source calls them, since that is what running the loops in order gives. */
+/* When all outputs are permutations of the same loops, but for a 0 on a unit dimension, says which loops they lack;
+ * otherwise returns NULL. Those are the reductions whatever the source calls them, since that is what running the loops
+ * in order gives. */
 static bool *find_reductions(tw_context *ctx, const tw_structured *op) {
     bool *is_reduction = TW_NEW(ctx, bool, op->loop_count);
     for (int k = 0; k < op->output_count; k++) {
-        const int *counts = count_loops(ctx, op, &op->operands[op->input_count + k]);
-        if (!counts) return NULL;
+        const tw_operand *output = &op->operands[op->input_count + k];
+        int counts[TW_MAX_LOOPS] = {0};
+        for (int d = 0; d < output->tensor->rank; d++) {
+            const int loop = tw_structured_loop_of(op, output->map[d]);
+            if (loop < 0 && !(tw_ix_equals(output->map[d], 0) && tw_ix_equals(output->tensor->shape[d], 1)))
+                return NULL;
+            if (loop >= 0) counts[loop]++;
+        }
         for (int i = 0; i < op->loop_count; i++) {
             if (counts[i] > 1 || (k > 0 && is_reduction[i] != !counts[i])) return NULL;
             is_reduction[i] = !counts[i];
@@ -166,7 +143,8 @@ static void place_operands(tw_graph_builder *b, tw_structured *op) {
 void tw_build_structured_begin(tw_graph_builder *b, tw_structured *op) {
     tw_context *ctx = b->ctx;
     tw_build_limit_loops(b, op->loop_count);
-    op->loops = tw_build_loops(b, op->loop_count, find_extents(b, op));
+    const tw_ix_list loops = {tw_build_loops(b, op->loop_count, find_extents(b, op)), op->loop_count};
+    op->loops = loops.items;
     op->token = tw_fold_token(ctx);
     place_operands(b, op);
 
@@ -178,10 +156,15 @@ void tw_build_structured_begin(tw_graph_builder *b, tw_structured *op) {
         const tw_scalar *is_inside = tw_scalar_bool(ctx, true);
         for (int d = 0; d < rank_of(operand); d++) is_inside = tw_test_and(ctx, is_inside, check_index(b, op, k, d));
         if (k < op->input_count) {
-            elements[k] = operand->tensor ? fault_unless(b, is_inside, read_operand(ctx, op, k), k) : operand->scalar;
+            elements[k] = operand->tensor ? read_operand(ctx, op, k) : operand->scalar;
+            if (!tw_is_true(is_inside)) elements[k] = tw_build_checked(b, is_inside, elements[k], out_of_range(b, k));
             continue;
         }
-        check_writes(b, op, is_inside, k);
+        /* A write that falls outside its output belongs to no element, so the host looks for one. */
+        if (!tw_is_true(is_inside)) {
+            const tw_scalar *all_inside = tw_reduce(ctx, loops, TW_OP_ANDI, tw_scalar_bool(ctx, true), is_inside);
+            tw_build_require(b, all_inside, out_of_range(b, k), 0, NULL);
+        }
         elements[k] = is_carried ? tw_scalar_carried(ctx, operand->tensor->type, op->token, k - op->input_count)
                                  : read_operand(ctx, op, k);
     }

@@ -59,18 +59,8 @@ const tw_tensor *tw_build_reshape(tw_graph_builder *b, const tw_tensor *source, 
     return view(b, rank, loops, source, index);
 }
 
-static void verify_groups(tw_graph_builder *b, int count, const int *group_sizes, int rank) {
-    int64_t covered = 0;
-    for (int i = 0; i < count; i++) {
-        if (group_sizes[i] < 1) tw_build_refuse(b, "group %d has no dimension", i);
-        covered += group_sizes[i];
-    }
-    if (covered != rank) tw_build_refuse(b, "the groups do not cover the %d dimensions of the larger rank", rank);
-}
-
 const tw_tensor *tw_build_collapse(tw_graph_builder *b, const tw_tensor *source, int rank, const int *group_sizes) {
     if (!rank) return tw_build_reshape(b, source, 0, NULL);
-    verify_groups(b, rank, group_sizes, source->rank);
     const tw_ix *loops[TW_MAX_RANK], *index[TW_MAX_RANK];
     for (int i = 0, first = 0; i < rank; first += group_sizes[i++]) {
         loops[i] = tw_ix_var(b->ctx, tw_ix_product(b->ctx, group_sizes[i], source->shape + first));
@@ -82,7 +72,6 @@ const tw_tensor *tw_build_collapse(tw_graph_builder *b, const tw_tensor *source,
 const tw_tensor *tw_build_expand(tw_graph_builder *b, const tw_tensor *source, const int *group_sizes, int rank,
                                  const tw_ix *const *shape) {
     if (!source->rank) return tw_build_reshape(b, source, rank, shape);
-    verify_groups(b, source->rank, group_sizes, rank);
     const tw_ix **loops = loops_over(b, rank, shape), *index[TW_MAX_RANK];
     for (int d = 0; d < rank; d++) tw_build_require_size(b, shape[d]);
     for (int i = 0, first = 0; i < source->rank; first += group_sizes[i++]) {
@@ -111,9 +100,14 @@ const tw_tensor *tw_build_cast(tw_graph_builder *b, const tw_tensor *source, con
 }
 
 const tw_tensor *tw_build_transpose(tw_graph_builder *b, const tw_tensor *source, const int64_t *permutation) {
-    tw_build_require_permutation(b, "the permutation", source->rank, permutation);
     const tw_ix **index = tw_build_loops(b, source->rank, source->shape), *loops[TW_MAX_RANK];
-    for (int d = 0; d < source->rank; d++) loops[d] = index[permutation[d]];
+    bool is_taken[TW_MAX_RANK] = {0};
+    for (int d = 0; d < source->rank; d++) {
+        if (permutation[d] < 0 || permutation[d] >= source->rank || is_taken[permutation[d]])
+            tw_build_refuse(b, "the permutation must name each dimension from 0 to %d once", source->rank - 1);
+        is_taken[permutation[d]] = true;
+        loops[d] = index[permutation[d]];
+    }
     return view(b, source->rank, loops, source, index);
 }
 
@@ -128,25 +122,20 @@ typedef struct {
 static packed_dimension *lay_out(tw_graph_builder *b, const tw_tensor *plain, const tw_tensor *packed,
                                  const tw_packing *packing) {
     tw_context *ctx = b->ctx;
-    tw_build_require_type(b, "the packed tensor", packed->type, plain->type);
     if (packed->rank != plain->rank + packing->tile_count)
         tw_build_refuse(b, "the packed tensor has rank %d, not %d", packed->rank, plain->rank + packing->tile_count);
     const int64_t *order = packing->outer_permutation;
-    if (order) tw_build_require_permutation(b, "outer_dims_perm", plain->rank, order);
     packed_dimension *layout = TW_NEW(ctx, packed_dimension, plain->rank);
     for (int d = 0; d < plain->rank; d++) layout[order ? order[d] : d] = (packed_dimension){d, -1, tw_ix_const(ctx, 1)};
     for (int i = 0; i < packing->tile_count; i++) {
         const int64_t d = packing->inner_dims[i];
-        if (d < 0 || d >= plain->rank || layout[d].inner >= 0)
-            tw_build_refuse(b, "inner_dims_pos must name distinct dimensions from 0 to %d", plain->rank - 1);
         const tw_ix *tile = packing->tiles[i];
         tw_build_require(b, tw_test_less(ctx, tw_ix_const(ctx, 0), tile),
                          tw_build_message(b, "an inner tile must be at least 1, but is {0}"), 1, &tile);
-        tw_build_require_equal(b, packed->shape[plain->rank + i], tile,
-                               tw_build_message(b,
-                                                "dimension %d of the packed tensor has size {0}, but its tile is {1}",
-                                                plain->rank + i));
-        layout[d].inner = plain->rank + i;
+        const int inner = layout[d].inner = plain->rank + i;
+        tw_build_require_equal(
+            b, packed->shape[inner], tile,
+            tw_build_message(b, "dimension %d of the packed tensor has size {0}, but its tile is {1}", inner));
         layout[d].tile = tile->hi < 1 ? tw_ix_const(ctx, 1) : tile;
     }
     return layout;
@@ -160,7 +149,6 @@ const tw_tensor *tw_build_pack(tw_graph_builder *b, const tw_tensor *source, con
                                const tw_packing *packing) {
     tw_context *ctx = b->ctx;
     const packed_dimension *layout = lay_out(b, source, destination, packing);
-    if (packing->padding) tw_build_require_type(b, "the padding", packing->padding->type, source->type);
     const tw_ix *loops[TW_MAX_RANK], *index[TW_MAX_RANK];
     const tw_scalar *is_inside = tw_scalar_bool(ctx, true);
     for (int d = 0; d < source->rank; d++) {

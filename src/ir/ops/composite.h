@@ -73,8 +73,7 @@ const tw_tensor *tw_build_scan(tw_graph_builder *b, const tw_tensor *input, int 
 const tw_tensor *tw_build_scan_end(tw_graph_builder *b, const tw_tensor *scanned, int dimension,
                                    const tw_tensor *start);
 
-/* Sort and top-k are stable. NaN is greatest unless the comparison gives it a place; one that is no order is a fault.
- */
+/* Sort and top-k are stable. NaN is greatest unless the comparison places it; one that is no order is a fault. */
 
 typedef struct {
     tw_tensor_list tensors; /* of one shape; all are reordered alike */

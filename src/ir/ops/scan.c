@@ -1,7 +1,6 @@
 /* Scans. In one that may not be reordered, each element walks the whole dimension on its own: the work is quadratic,
  * and all parallel. */
-#include "ir/ops/composite.h"
-#include "ir/ops/walk.h"
+#include "ir/ops/internal.h"
 #include "ir/reduction.h"
 
 enum { SCAN_RADIX = 16, MAX_SCAN_PASSES = 5 };

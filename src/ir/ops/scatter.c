@@ -1,7 +1,6 @@
 /* Gathers and scatters of whole slices. The graph only ever reads, so each element of a scatter's result has to find
  * the updates that fall on it. */
-#include "ir/build/parts.h"
-#include "ir/ops/sort.h"
+#include "ir/ops/internal.h"
 #include "ir/reduction.h"
 
 tw_slicing tw_begin_slicing(tw_graph_builder *b, const tw_tensor *whole, const tw_tensor *indices, int batch_rank,
@@ -96,8 +95,7 @@ static const tw_scalar *if_in_range(const scattering *c, const tw_ix *const *sta
         const tw_ix *room = tw_ix_sub(ctx, c->s->whole->shape[d], slice_size(c, d));
         fits = tw_test_and(ctx, fits, tw_test_within(ctx, start[d], tw_ix_plus(ctx, room, 1)));
     }
-    const tw_check *check = tw_build_check(c->b, tw_build_message(c->b, "an index is out of range"));
-    return tw_scalar_if(ctx, fits, value, tw_scalar_fault(ctx, value->type, check));
+    return tw_build_checked(c->b, fits, value, tw_build_message(c->b, "an index is out of range"));
 }
 
 static const tw_ix **starts_of(const scattering *c, const tw_ix *slice) {

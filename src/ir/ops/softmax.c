@@ -1,6 +1,5 @@
 /* Softmax and attention, expanded into the structured ops that an exporter's own decomposition would have. */
-#include "ir/build/parts.h"
-#include "ir/ops/composite.h"
+#include "ir/ops/internal.h"
 
 #include <float.h>
 #include <math.h>
@@ -33,10 +32,8 @@ typedef struct {
 static void note_sizes(expansion *e, const tw_labelled *x) {
     for (int d = 0; d < x->rank; d++) {
         if (x->labels[d] == TW_BROADCAST) continue;
-        const tw_ix **size = &e->sizes[x->labels[d]];
-        if (*size)
-            tw_build_require_equal(e->b, *size, x->tensor->shape[d], "operands have sizes {0} and {1} along one loop");
-        if (!*size || tw_ix_is_const(x->tensor->shape[d])) *size = x->tensor->shape[d];
+        const tw_ix **size = &e->sizes[x->labels[d]], *own = x->tensor->shape[d];
+        *size = *size ? tw_build_unify(e->b, *size, own, "operands have sizes {0} and {1} along one loop") : own;
     }
 }
 

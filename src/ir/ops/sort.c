@@ -1,9 +1,6 @@
 /* Sorting, out of ops in which every element finds its own origin. Short runs are ordered by comparing all pairs, and
  * then merged two at a time by binary searches. */
-#include "ir/ops/sort.h"
-
-#include "ir/build/parts.h"
-#include "ir/ops/walk.h"
+#include "ir/ops/internal.h"
 
 #include <math.h>
 
@@ -104,9 +101,8 @@ static void reorder(sorter *s, const tw_tensor *origin) {
     TW_EACH (tensor, s->o.tensors) {
         const tw_walk w = begin(s, origin->shape, s->length);
         const tw_ix *position = tw_scalar_to_ix(ctx, tw_scalar_read(ctx, origin, w.loops));
-        const tw_scalar *value =
-            tw_scalar_if(ctx, tw_test_within(ctx, position, s->length), tw_read_along(ctx, &w, *tensor, position),
-                         tw_scalar_fault(ctx, (*tensor)->type, s->check));
+        const tw_scalar *value = tw_read_along(ctx, &w, *tensor, position);
+        value = tw_scalar_checked(ctx, tw_test_within(ctx, position, s->length), value, s->check);
         TW_PUSH(ctx, moved, build(s, &w, value));
     }
     s->o.tensors = moved;
@@ -173,9 +169,8 @@ const tw_tensor *tw_build_counts_below(tw_graph_builder *b, const tw_tensor *key
     const tw_walk w = tw_begin_walk(b, 1, &values, 0, search_steps(ctx, length->constant));
     const tw_ix *count = count_to_try(ctx, &w, length->constant);
     const tw_scalar *key = tw_read_along(ctx, &w, keys, tw_ix_plus(ctx, tw_ix_min(ctx, count, length), -1));
-    const tw_scalar *passes =
-        tw_test_and(ctx, tw_test_nonnegative(ctx, tw_ix_sub(ctx, length, count)),
-                    tw_scalar_binary(ctx, TW_OP_SLT, key, tw_scalar_index(ctx, TW_I64, w.loops[0])));
+    const tw_scalar *is_below = tw_scalar_binary(ctx, TW_OP_SLT, key, tw_scalar_index(ctx, TW_I64, w.loops[0]));
+    const tw_scalar *passes = tw_test_and(ctx, tw_test_at_most(ctx, count, length), is_below);
     return tw_build_map(b, 1, w.loops, end_search(ctx, &w, count, passes));
 }
 
@@ -201,11 +196,10 @@ static const tw_tensor *count_from_first(const sorter *s, int64_t run) {
     const tw_ix *count = count_to_try(ctx, &w, run);
     const tw_ix *last_taken = tw_ix_plus(ctx, tw_ix_add(ctx, p.start, count), -1),
                 *first_left = tw_ix_add(ctx, p.middle, tw_ix_sub(ctx, w.loops[w.dimension], last_taken));
-    const tw_scalar *exists = tw_test_and(ctx, tw_test_less(ctx, last_taken, p.middle),
-                                          tw_test_nonnegative(ctx, tw_ix_sub(ctx, first_left, p.middle)));
-    const tw_scalar *is_due =
-        tw_scalar_binary(ctx, TW_OP_ORI, tw_test_nonnegative(ctx, tw_ix_sub(ctx, first_left, p.end)),
-                         goes_before(s, keys_at(s, &w, last_taken, first_left), tw_scalar_bool(ctx, true)));
+    const tw_scalar *exists =
+        tw_test_and(ctx, tw_test_less(ctx, last_taken, p.middle), tw_test_at_most(ctx, p.middle, first_left));
+    const tw_scalar *is_before = goes_before(s, keys_at(s, &w, last_taken, first_left), tw_scalar_bool(ctx, true));
+    const tw_scalar *is_due = tw_scalar_binary(ctx, TW_OP_ORI, tw_test_at_most(ctx, p.end, first_left), is_before);
     return build(s, &w, end_search(ctx, &w, count, tw_test_and(ctx, exists, is_due)));
 }
 
@@ -221,14 +215,12 @@ static const tw_tensor *merged_origins(const sorter *s, int64_t run, const tw_ix
         tw_scalar_if(ctx, tw_test_less(ctx, p.start, own), tw_read_along(ctx, &w, counts, tw_ix_plus(ctx, own, -1)),
                      tw_scalar_zero(ctx, TW_I32));
     const tw_scalar *rise = tw_scalar_binary(ctx, TW_OP_SUBI, count, before), *one = tw_scalar_int(ctx, TW_I32, 1);
-    const tw_scalar *in_first = tw_scalar_binary(ctx, TW_OP_ADDI, as_integer(ctx, p.start, TW_I32), before),
-                    *in_second = tw_scalar_binary(
-                        ctx, TW_OP_SUBI,
-                        as_integer(ctx, tw_ix_add(ctx, p.middle, tw_ix_sub(ctx, own, p.start)), TW_I32), count);
+    const tw_scalar *in_first = tw_scalar_binary(ctx, TW_OP_ADDI, as_integer(ctx, p.start, TW_I32), before);
+    const tw_ix *if_none_taken = tw_ix_add(ctx, p.middle, tw_ix_sub(ctx, own, p.start));
+    const tw_scalar *in_second = tw_scalar_binary(ctx, TW_OP_SUBI, as_integer(ctx, if_none_taken, TW_I32), count);
     const tw_scalar *origin = tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_EQ, rise, one), in_first, in_second);
-    return build(
-        s, &w,
-        tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_ULE, rise, one), origin, tw_scalar_int(ctx, TW_I32, -1)));
+    const tw_scalar *none = tw_scalar_int(ctx, TW_I32, -1);
+    return build(s, &w, tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_ULE, rise, one), origin, none));
 }
 
 tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_ix *const *shape) {
@@ -236,9 +228,8 @@ tw_tensor_list tw_build_top(tw_graph_builder *b, const tw_ordering *o, const tw_
     const tw_ix *const *whole = o->tensors.items[0]->shape;
     TW_EACH (tensor, o->tensors) tw_build_require_same_shape(b, *tensor, o->tensors.items[0]);
     for (int d = 0; d < o->tensors.items[0]->rank; d++)
-        if (shape[d] != whole[d])
-            tw_build_require(b, tw_test_nonnegative(ctx, tw_ix_sub(ctx, whole[d], shape[d])),
-                             "top-k cannot pick {0} of {1}", 2, (const tw_ix *[]){shape[d], whole[d]});
+        tw_build_require(b, tw_test_at_most(ctx, shape[d], whole[d]), "top-k cannot pick {0} of {1}", 2,
+                         (const tw_ix *[]){shape[d], whole[d]});
     sorter s = {b, *o, whole[o->dimension],
                 tw_build_check(b, tw_build_message(b, "its comparison gives these values no order"))};
     s.o.tensors.items = TW_COPY(ctx, o->tensors.items, o->tensors.count);

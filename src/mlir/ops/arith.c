@@ -216,9 +216,8 @@ static void add_table_op(tw_context *ctx, tw_op_kinds *kinds, tw_opcode opcode) 
     /* The index dialect has each integer op of arith, without its last letter: index.divs for arith.divsi. */
     if (info->signature != TW_SIGNATURE_INT || strncmp(info->name, "arith.", strlen("arith.")) != 0) return;
     const char *stem = info->name + strlen("arith.");
-    add_row(
-        ctx, kinds,
-        (elementwise){tw_format(ctx, "index.%.*s", (int)strlen(stem) - 1, stem), "ii>i", index_format, plain, opcode});
+    const char *name = tw_format(ctx, "index.%.*s", (int)strlen(stem) - 1, stem);
+    add_row(ctx, kinds, (elementwise){name, "ii>i", index_format, plain, opcode});
 }
 
 void tw_add_arith_ops(tw_context *ctx, tw_op_kinds *kinds) {

@@ -1,5 +1,4 @@
-/* Constants: numbers, dense elements, resources and named weights. Elements go from the text straight to their place.
- */
+/* Constants: numbers, dense elements, resources and named weights. Elements go straight from the text into place. */
 #include "mlir/ops/translate.h"
 
 #include <inttypes.h>

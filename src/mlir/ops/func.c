@@ -39,16 +39,6 @@ static void parse_function(tw_parser *p, tw_mlir_op *op) {
     if (tw_lex_sees(p->in, "{")) tw_parse_region(p, op, arguments);
 }
 
-static void parse_util_global(tw_parser *p, tw_mlir_op *op) {
-    parse_symbol_name(p, op);
-    tw_parse_format(p, op, "ATTRS IF : ATTR:type END IF = ATTR:initial_value END");
-}
-
-static void parse_ml_global(tw_parser *p, tw_mlir_op *op) {
-    parse_symbol_name(p, op);
-    tw_parse_format(p, op, "IF ( ATTR:value ) END : ATTR:type ATTRS");
-}
-
 /* Operands that may each have hints in brackets after them, then their types. */
 static void parse_hinted_operands(tw_parser *p, tw_mlir_op *op) {
     do {
@@ -168,8 +158,10 @@ static void translate_unrealized_cast(tw_translator *t, const tw_mlir_op *op) {
 }
 
 static const char call_format[] = "ATTR:callee ( %0 ) ATTRS : SIGNATURE";
+static const char ml_global_format[] = "PARSE IF ( ATTR:value ) END : ATTR:type ATTRS";
+static const char util_global_format[] = "PARSE ATTRS IF : ATTR:type END IF = ATTR:initial_value END";
 
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_func_ops[] = {
     {"builtin.module", ">", "PARSE", NULL, TW_ROLE_MODULE, .parse = parse_module},
     {"builtin.unrealized_conversion_cast", "A>A", "%0 : TYPES:0 to RESULTS ATTRS", translate_unrealized_cast},
     {"func.func", ">", "PARSE", NULL, TW_ROLE_FUNCTION, .parse = parse_function},
@@ -177,19 +169,19 @@ static const tw_op_kind rows[] = {
     {"func.return", "A>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
     {"ml_program.func", ">", "PARSE", NULL, TW_ROLE_FUNCTION, .parse = parse_function},
     {"ml_program.return", "A>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
-    {"ml_program.global", ">", "PARSE", NULL, TW_ROLE_GLOBAL, .parse = parse_ml_global},
+    {"ml_program.global", ">", ml_global_format, NULL, TW_ROLE_GLOBAL, .parse = parse_symbol_name},
     {"ml_program.global_load", ">a", "ATTR:global : RESULTS ATTRS", translate_load, TW_ROLE_CONSTANT},
     {"ml_program.global_load_const", ">a", "ATTR:global : RESULTS ATTRS", translate_load, TW_ROLE_CONSTANT},
     {"ml_program.global_store", "a>", "ATTR:global = %0 : TYPES:0 ATTRS", translate_store, TW_ROLE_EFFECT},
     {"util.func", ">", "PARSE", NULL, TW_ROLE_FUNCTION, .parse = parse_function},
     {"util.call", "A>A", call_format, translate_call, TW_ROLE_EFFECT},
     {"util.return", "A>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
-    {"util.global", ">", "PARSE", NULL, TW_ROLE_GLOBAL, .parse = parse_util_global},
+    {"util.global", ">", util_global_format, NULL, TW_ROLE_GLOBAL, .parse = parse_symbol_name},
     {"util.global.load", ">a", "IF immutable END ATTR:global ATTRS : RESULTS", translate_load, TW_ROLE_CONSTANT},
     {"util.global.store", "a>", "%0 , ATTR:global ATTRS : TYPES:0", translate_store, TW_ROLE_EFFECT},
     {"util.assume.int", "S>S", "PARSE : TYPES:0 EACH:0 ATTRS", pass_on, .parse = parse_hinted_operands},
     {"util.optimization_barrier", "A>A", "ATTRS %0 IF : TYPES:0 END EACH:0", pass_on},
     {"flow.tensor.tie_shape", "tI>t", "%0 ATTRS : TYPES:0 IF { %1 } END LIKE:0", pass_on},
+    {"tensor.cast", "t>t", "%0 ATTRS : TYPES:0 to RESULTS", pass_on},
+    {0},
 };
-
-void tw_add_func_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

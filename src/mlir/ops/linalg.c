@@ -22,17 +22,16 @@ static const tw_operand *mapped_operands(tw_translator *t, const tw_mlir_op *op,
     return operands;
 }
 
-void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg_form *form) {
+void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, tw_linalg_form form, tw_named_body *body) {
     const int inputs = op->groups[0].count, outputs = op->groups[1].count;
     output_type(t, op);
     tw_require_types(t, op, "results", op->results, tw_types_of(t, op->groups[1]));
-    tw_structured structured = {form->loop_count, inputs, outputs, form->dims,
-                                .operands = mapped_operands(t, op, form->maps)};
+    tw_structured structured = {form.loop_count, inputs, outputs, form.dims, NULL, mapped_operands(t, op, form.maps)};
     tw_build_structured_begin(t->b, &structured);
     const tw_scalar **yields;
-    if (form->body && !op->regions.count) {
+    if (body && !op->regions.count) {
         tw_require_count(t, op, "outputs", outputs, 1);
-        const tw_scalar *yield = form->body(t, op, structured.elements);
+        const tw_scalar *yield = body(t, op, structured.elements);
         tw_require_type(t, op, tw_mlir_scalar_type(t->ctx, yield->type),
                         tw_mlir_scalar_type(t->ctx, tw_result_type(op)->element));
         yields = TW_COPY(t->ctx, &yield, 1);
@@ -67,13 +66,13 @@ tw_linalg_form tw_identity_form(tw_translator *t, const tw_mlir_op *op) {
     return projecting_form(t, op, output_type(t, op)->rank, (tw_integers){0}, 0, 0);
 }
 
-tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_count) {
+tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op) {
     const tw_attributes stated = tw_need_attribute(t->ctx, op, "indexing_maps", TW_ATTRIBUTE_LIST)->items;
     output_type(t, op);
-    tw_require_count(t, op, "indexing maps", stated.count, map_count);
-    tw_ix_list *maps = TW_NEW(t->ctx, tw_ix_list, map_count);
+    tw_require_count(t, op, "indexing maps", stated.count, op->operands.count);
+    tw_ix_list *maps = TW_NEW(t->ctx, tw_ix_list, stated.count);
     tw_linalg_form form = {.maps = maps};
-    for (int i = 0; i < map_count; i++) {
+    for (int i = 0; i < stated.count; i++) {
         if (stated.items[i].value->kind != TW_ATTRIBUTE_MAP)
             tw_op_invalid(t->ctx, op, "needs affine maps in 'indexing_maps'");
         const tw_affine_map *map = &stated.items[i].value->map;
@@ -90,7 +89,7 @@ tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_co
 /* Ops */
 
 static void translate_generic(tw_translator *t, const tw_mlir_op *op) {
-    const tw_linalg_form form = tw_stated_form(t, op, op->operands.count);
+    const tw_linalg_form form = tw_stated_form(t, op);
     const tw_attributes iterators = tw_need_attribute(t->ctx, op, "iterator_types", TW_ATTRIBUTE_LIST)->items;
     tw_require_count(t, op, "iterator types", iterators.count, form.loop_count);
     for (int i = 0; i < form.loop_count; i++) {
@@ -98,7 +97,7 @@ static void translate_generic(tw_translator *t, const tw_mlir_op *op) {
         if (strcmp(word, "reduction") != 0 && strcmp(word, "parallel") != 0)
             tw_op_invalid(t->ctx, op, "has the iterator type '%s', which is neither parallel nor reduction", word);
     }
-    tw_translate_linalg(t, op, &form);
+    tw_translate_linalg(t, op, form, NULL);
 }
 
 static void translate_index(tw_translator *t, const tw_mlir_op *op) {
@@ -108,17 +107,15 @@ static void translate_index(tw_translator *t, const tw_mlir_op *op) {
 }
 
 static void translate_map(tw_translator *t, const tw_mlir_op *op) {
-    const tw_linalg_form form = tw_identity_form(t, op);
-    tw_translate_linalg(t, op, &form);
+    tw_translate_linalg(t, op, tw_identity_form(t, op), NULL);
 }
 
 static void translate_reduce(tw_translator *t, const tw_mlir_op *op) {
     output_type(t, op);
     tw_require_count(t, op, "inputs", op->groups[0].count, op->groups[1].count);
     const int rank = tw_operand_type(op, 0)->rank;
-    const tw_linalg_form form = projecting_form(t, op, rank, tw_need_dimensions(t, op, "dimensions", rank),
-                                                op->groups[0].count, op->operands.count);
-    tw_translate_linalg(t, op, &form);
+    const tw_integers reduced = tw_need_dimensions(t, op, "dimensions", rank);
+    tw_translate_linalg(t, op, projecting_form(t, op, rank, reduced, op->groups[0].count, op->operands.count), NULL);
 }
 
 static const tw_scalar *first_element(tw_translator *t, const tw_mlir_op *op, const tw_scalar *const *elements) {
@@ -128,21 +125,18 @@ static const tw_scalar *first_element(tw_translator *t, const tw_mlir_op *op, co
 
 static void translate_broadcast(tw_translator *t, const tw_mlir_op *op) {
     const int rank = tw_operand_type(op, 1)->rank;
-    tw_linalg_form form = projecting_form(t, op, rank, tw_need_dimensions(t, op, "dimensions", rank), 0, 1);
-    form.body = first_element;
-    tw_translate_linalg(t, op, &form);
+    const tw_integers added = tw_need_dimensions(t, op, "dimensions", rank);
+    tw_translate_linalg(t, op, projecting_form(t, op, rank, added, 0, 1), first_element);
 }
 
 static void translate_transpose(tw_translator *t, const tw_mlir_op *op) {
-    tw_linalg_form form = tw_identity_form(t, op);
+    const tw_linalg_form form = tw_identity_form(t, op);
     const tw_integers permutation = tw_need_dimensions(t, op, "permutation", form.loop_count);
     tw_require_count(t, op, "entries in 'permutation'", permutation.count, form.loop_count);
     const tw_ix *source[TW_MAX_RANK];
     for (int d = 0; d < form.loop_count; d++) source[permutation.items[d]] = form.dims[d];
     const tw_ix_list maps[] = {{source, form.loop_count}, form.maps[1]};
-    form.maps = maps;
-    form.body = first_element;
-    tw_translate_linalg(t, op, &form);
+    tw_translate_linalg(t, op, (tw_linalg_form){form.loop_count, form.dims, maps}, first_element);
 }
 
 /* Syntax */
@@ -172,7 +166,8 @@ static tw_region short_body(tw_parser *p, const tw_mlir_op *op, tw_mlir_op *payl
     return region;
 }
 
-static void parse_with_body(tw_parser *p, tw_mlir_op *op, bool is_reduction) {
+static void parse_with_body(tw_parser *p, tw_mlir_op *op) {
+    const bool is_reduction = op->kind->translate == translate_reduce;
     tw_mlir_op *payload = NULL;
     if (tw_lex_accept(p->in, "{")) {
         const tw_loc loc = tw_lex_loc(p->in);
@@ -188,18 +183,14 @@ static void parse_with_body(tw_parser *p, tw_mlir_op *op, bool is_reduction) {
     tw_parse_region(p, op, tw_parse_arguments(p));
 }
 
-static void parse_map(tw_parser *p, tw_mlir_op *op) { parse_with_body(p, op, false); }
-static void parse_reduce(tw_parser *p, tw_mlir_op *op) { parse_with_body(p, op, true); }
-
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_linalg_ops[] = {
     {"linalg.broadcast", "tt>t", "INS_OUTS dimensions = ATTR:dimensions ATTRS EACH:1", translate_broadcast},
     {"linalg.generic", "AT>T", "PARSE INS_OUTS IF attrs = ATTRS END REGION IF -> RESULTS END", translate_generic,
      .parse = parse_generic_attributes},
     {"linalg.index", ">i", "INTEGER:dim ATTRS : RESULTS", translate_index},
-    {"linalg.map", "Tt>t", "PARSE EACH:1", translate_map, .parse = parse_map},
-    {"linalg.reduce", "TT>T", "PARSE EACH:1", translate_reduce, .parse = parse_reduce},
+    {"linalg.map", "Tt>t", "PARSE EACH:1", translate_map, .parse = parse_with_body},
+    {"linalg.reduce", "TT>T", "PARSE EACH:1", translate_reduce, .parse = parse_with_body},
     {"linalg.transpose", "tt>t", "INS_OUTS permutation = ATTR:permutation ATTRS EACH:1", translate_transpose},
     {"linalg.yield", "S>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
+    {0},
 };
-
-void tw_add_linalg_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

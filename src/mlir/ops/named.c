@@ -27,18 +27,8 @@ static const element_function functions[] = {
     [TW_FN_SELECT] = {"select", 3, TW_OP_SELECT, TW_OP_SELECT, TW_OP_SELECT},
     {"div", 2, TW_OP_DIVF, TW_OP_DIVSI, NO_OP},
     {"div_unsigned", 2, NO_OP, TW_OP_DIVUI, NO_OP},
-    {"powf", 2, TW_OP_POWF, NO_OP, NO_OP},
     {"abs", 1, TW_OP_ABSF, NO_OP, NO_OP},
-    {"ceil", 1, TW_OP_CEIL, NO_OP, NO_OP},
-    {"erf", 1, TW_OP_ERF, NO_OP, NO_OP},
-    {"exp", 1, TW_OP_EXP, NO_OP, NO_OP},
-    {"floor", 1, TW_OP_FLOOR, NO_OP, NO_OP},
-    {"log", 1, TW_OP_LOG, NO_OP, NO_OP},
     {"negf", 1, TW_OP_NEGF, NO_OP, NO_OP},
-    {"round", 1, TW_OP_ROUND, NO_OP, NO_OP},
-    {"rsqrt", 1, TW_OP_RSQRT, NO_OP, NO_OP},
-    {"sqrt", 1, TW_OP_SQRT, NO_OP, NO_OP},
-    {"tanh", 1, TW_OP_TANH, NO_OP, NO_OP},
 };
 
 static const tw_scalar *call(tw_context *ctx, const tw_mlir_op *op, const element_function *function,
@@ -72,20 +62,19 @@ static const tw_scalar *converted(tw_translator *t, const tw_mlir_op *op, const 
 
 /* Elementwise ops */
 
-static const element_function *look_up_function(tw_context *ctx, const char *name) {
+static const element_function *look_up_function(tw_context *ctx, const tw_mlir_op *op, const char *name) {
     for (int i = 0; i < TW_COUNT(functions); i++)
         if (!strcmp(name, functions[i].name)) return &functions[i];
-    /* Newer kinds, such as sin, have no op of their own and are named as in the math dialect. */
+    /* The others, such as exp and sin, are named as in the math dialect. */
     const char *math_name = tw_format(ctx, "math.%s", name);
     for (tw_opcode opcode = 0; opcode < TW_OP_COUNT; opcode++)
         if (tw_ops[opcode].signature == TW_SIGNATURE_FLOAT && !strcmp(math_name, tw_ops[opcode].name))
             return TW_COPY(ctx, (&(element_function){name, tw_ops[opcode].arity, opcode, NO_OP, NO_OP}), 1);
-    return NULL;
+    tw_op_unsupported(ctx, op, tw_format(ctx, "with the function '%s'", name));
 }
 
 static const element_function *find_function(tw_translator *t, const tw_mlir_op *op, const char *name) {
-    const element_function *function = look_up_function(t->ctx, name);
-    if (!function) tw_op_unsupported(t->ctx, op, tw_format(t->ctx, "with the function '%s'", name));
+    const element_function *function = look_up_function(t->ctx, op, name);
     tw_require_count(t, op, "inputs", op->groups[0].count, function->arity);
     return function;
 }
@@ -109,10 +98,8 @@ static const tw_scalar *copy_body(tw_translator *t, const tw_mlir_op *op, const 
 }
 
 static void translate_with(tw_translator *t, const tw_mlir_op *op, tw_named_body *body) {
-    tw_linalg_form form =
-        tw_find_attribute(op, "indexing_maps") ? tw_stated_form(t, op, op->operands.count) : tw_identity_form(t, op);
-    form.body = body;
-    tw_translate_linalg(t, op, &form);
+    const bool states_maps = tw_find_attribute(op, "indexing_maps");
+    tw_translate_linalg(t, op, states_maps ? tw_stated_form(t, op) : tw_identity_form(t, op), body);
 }
 
 static void translate_function(tw_translator *t, const tw_mlir_op *op) { translate_with(t, op, function_body); }
@@ -204,9 +191,7 @@ static void translate_contraction(tw_translator *t, const tw_mlir_op *op) {
     const tw_contraction *row = op->kind->data;
     tw_require_count(t, op, "inputs", op->groups[0].count, row->body == TW_BODY_QUANTIZED ? 4 : 2);
     const bool states_maps = !row->loops || tw_find_attribute(op, "indexing_maps");
-    tw_linalg_form form = states_maps ? tw_stated_form(t, op, op->operands.count) : spelled_form(t, op);
-    form.body = contraction_body;
-    tw_translate_linalg(t, op, &form);
+    tw_translate_linalg(t, op, states_maps ? tw_stated_form(t, op) : spelled_form(t, op), contraction_body);
 }
 
 /* The table */
@@ -229,6 +214,11 @@ static const tw_op_kind rows[] = {
     {"linalg.min", "At>t", NAMED, translate_function, .data = "min_signed"},
 };
 
+/* The functions that are ops under their own names. */
+static const char *const function_ops[] = {"abs",   "add",    "ceil", "div",    "div_unsigned", "erf",        "exp",
+                                           "floor", "log",    "mul",  "negf",   "powf",         "reciprocal", "round",
+                                           "rsqrt", "select", "sqrt", "square", "sub",          "tanh"};
+
 static void add_named(tw_context *ctx, tw_op_kinds *kinds, const char *name,
                       void (*translate)(tw_translator *, const tw_mlir_op *), const void *data) {
     const tw_op_kind kind = {tw_format(ctx, "linalg.%s", name), "At>t", NAMED, translate, .data = data};
@@ -236,11 +226,9 @@ static void add_named(tw_context *ctx, tw_op_kinds *kinds, const char *name,
 }
 
 void tw_add_named_ops(tw_context *ctx, tw_op_kinds *kinds) {
-    tw_add_ops(ctx, kinds, TW_COUNT(rows), rows);
-    for (int i = 0; i < TW_COUNT(functions); i++)
-        if (i < TW_FN_MAX_SIGNED || i > TW_FN_MIN_UNSIGNED) /* those are only linalg.max and linalg.min */
-
-            add_named(ctx, kinds, functions[i].name, translate_function, functions[i].name);
+    for (int i = 0; i < TW_COUNT(rows); i++) TW_PUSH(ctx, *kinds, &rows[i]);
+    for (int i = 0; i < TW_COUNT(function_ops); i++)
+        add_named(ctx, kinds, function_ops[i], translate_function, function_ops[i]);
     for (int i = 0; i < tw_contraction_count; i++)
         add_named(ctx, kinds, tw_contractions[i].name, translate_contraction, &tw_contractions[i]);
 }

@@ -73,7 +73,7 @@ static void translate_scatter(tw_translator *t, const tw_mlir_op *op) {
 static const char scatter_format[] =
     DIMENSION_MAP "IF unique_indices ( ATTR:unique_indices ) END INS_OUTS REGION -> RESULTS";
 
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_scatter_ops[] = {
     {"tensor.gather", "tt>t", "%0 [ %1 ] gather_dims ( ATTR:gather_dims ) IF unique END ATTRS : SIGNATURE",
      translate_tensor_gather},
     {"tensor.scatter", "ttt>t", "%0 into %1 [ %2 ] scatter_dims ( ATTR:scatter_dims ) IF unique END ATTRS : SIGNATURE",
@@ -81,6 +81,5 @@ static const tw_op_kind rows[] = {
     {"tm_tensor.scatter", "Tt>t", scatter_format, translate_scatter},
     {"iree_linalg_ext.gather", "Tt>t", DIMENSION_MAP "INS_OUTS -> RESULTS", translate_gather},
     {"iree_linalg_ext.scatter", "Tt>t", scatter_format, translate_scatter},
+    {0},
 };
-
-void tw_add_scatter_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

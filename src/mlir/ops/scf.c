@@ -123,7 +123,9 @@ static tw_tensor_list send(tw_translator *t, int count, const tw_built *values) 
     return list;
 }
 
-static void give_step_results(tw_translator *t, const tw_mlir_op *op, tw_step *step) {
+/* Goes back to the `outer` block, which has the step. */
+static void end_step(tw_translator *t, const tw_mlir_op *op, tw_block *outer, tw_step *step) {
+    t->b->block = outer;
     tw_give(t, op, op->results.count, receive(t, &step->results, op->results));
 }
 
@@ -175,8 +177,7 @@ static void if_step(tw_translator *t, const tw_mlir_op *op, const tw_scalar *con
         t->b->block = &step->blocks[branch];
         step->blocks[branch].results = send(t, op->results.count, run_branch(t, op, branch));
     }
-    t->b->block = outer;
-    give_step_results(t, op, step);
+    end_step(t, op, outer, step);
 }
 
 static void translate_if(tw_translator *t, const tw_mlir_op *op) {
@@ -197,18 +198,23 @@ typedef struct {
     int earlier_assertions;
 } open_fold;
 
-static open_fold begin_fold(tw_translator *t) {
-    return (open_fold){tw_fold_token(t->ctx), .earlier_assertions = t->assertions.count};
-}
-
 static const tw_scalar *carry(tw_translator *t, open_fold *fold, const tw_scalar *init) {
     TW_PUSH(t->ctx, fold->inits, init);
     return tw_scalar_carried(t->ctx, init->type, fold->token, fold->inits.count - 1);
 }
 
+/* Sets `carried` to what stands for each of `inits` inside the fold. */
+static open_fold begin_fold(tw_translator *t, tw_mlir_values inits, tw_built *carried) {
+    open_fold fold = {tw_fold_token(t->ctx), .earlier_assertions = t->assertions.count};
+    TW_EACH (init, inits) (carried++)->scalar = carry(t, &fold, tw_built_of(t, *init).scalar);
+    return fold;
+}
+
 /* Returns the final values. Each assertion made since the beginning becomes one that it held at every step. */
-static tw_built *end_fold(tw_translator *t, open_fold *open, const tw_ix *loop, const tw_scalar *condition) {
-    const int count = open->updates.count;
+static tw_built *end_fold(tw_translator *t, open_fold *open, const tw_built *yields, const tw_ix *loop,
+                          const tw_scalar *condition) {
+    const int count = open->inits.count;
+    for (int i = 0; i < count; i++) TW_PUSH(t->ctx, open->updates, yields[i].scalar);
     for (int a = open->earlier_assertions; a < t->assertions.count; a++)
         TW_PUSH(t->ctx, open->updates,
                 tw_test_and(t->ctx, carry(t, open, tw_scalar_bool(t->ctx, true)), t->assertions.items[a].holds));
@@ -228,19 +234,16 @@ typedef struct {
     const tw_ix *first, *step, *trips;
 } range;
 
-static range make_range(tw_context *ctx, const tw_ix *first, const tw_ix *end, const tw_ix *step) {
-    const tw_ix *distance = tw_ix_max(ctx, tw_ix_sub(ctx, end, first), tw_ix_const(ctx, 0));
+/* `stated` has the first value, the end and the step. */
+static range make_range(tw_translator *t, const tw_scalar *const *stated) {
+    tw_context *ctx = t->ctx;
+    const tw_ix *bounds[3], *zero = tw_ix_const(ctx, 0);
+    for (int i = 0; i < TW_COUNT(bounds); i++)
+        bounds[i] = t->is_in_body ? tw_scalar_to_ix(ctx, stated[i]) : tw_build_host_index(t->b, stated[i]);
+    const tw_ix *first = bounds[0], *step = bounds[2],
+                *distance = tw_ix_max(ctx, tw_ix_sub(ctx, bounds[1], first), zero);
+    require(t, tw_test_less(ctx, zero, step), "the step of a loop must be positive");
     return (range){first, step, tw_ix_ceil_div(ctx, distance, tw_ix_max(ctx, step, tw_ix_const(ctx, 1)))};
-}
-
-static const char bad_step[] = "the step of a loop must be positive";
-
-static range host_range(tw_translator *t, const tw_scalar *first, const tw_scalar *end, const tw_scalar *step) {
-    const tw_ix *bounds[] = {tw_build_host_index(t->b, first), NULL, NULL};
-    bounds[1] = tw_build_host_index(t->b, end);
-    bounds[2] = tw_build_host_index(t->b, step);
-    require(t, tw_test_less(t->ctx, tw_ix_const(t->ctx, 0), bounds[2]), bad_step);
-    return make_range(t->ctx, bounds[0], bounds[1], bounds[2]);
 }
 
 static tw_built induction_value(tw_context *ctx, range r, const tw_ix *trip, tw_type type) {
@@ -248,31 +251,29 @@ static tw_built induction_value(tw_context *ctx, range r, const tw_ix *trip, tw_
     return (tw_built){.scalar = tw_convert_scalar(ctx, value, type, false)};
 }
 
-static const tw_scalar *loop_bound(tw_translator *t, const tw_mlir_op *op, int group) {
-    const tw_scalar *bound = tw_scalar_operand(t, op, group);
-    if (tw_type_is_float(bound->type)) tw_op_invalid(t->ctx, op, "needs integers as its bounds and step");
-    tw_require_type(t, op, tw_operand_type(op, group), tw_operand_type(op, 0));
-    return tw_convert_scalar(t->ctx, bound, TW_INDEX, tw_find_attribute(op, "unsignedCmp"));
+static range for_range(tw_translator *t, const tw_mlir_op *op) {
+    const tw_scalar *bounds[3];
+    for (int i = 0; i < TW_COUNT(bounds); i++) {
+        const tw_scalar *bound = tw_scalar_operand(t, op, i);
+        if (tw_type_is_float(bound->type)) tw_op_invalid(t->ctx, op, "needs integers as its bounds and step");
+        tw_require_type(t, op, tw_operand_type(op, i), tw_operand_type(op, 0));
+        bounds[i] = tw_convert_scalar(t->ctx, bound, TW_INDEX, tw_find_attribute(op, "unsignedCmp"));
+    }
+    return make_range(t, bounds);
 }
 
 /* A count of trips that is not a constant ends the fold through its condition. */
 static tw_built *for_expression(tw_translator *t, const tw_mlir_op *op) {
     tw_context *ctx = t->ctx;
-    const tw_ix *bounds[3];
-    for (int i = 0; i < TW_COUNT(bounds); i++) bounds[i] = tw_scalar_to_ix(ctx, loop_bound(t, op, i));
-    const range r = make_range(ctx, bounds[0], bounds[1], bounds[2]);
-    require(t, tw_test_less(ctx, tw_ix_const(ctx, 0), r.step), bad_step);
+    const range r = for_range(t, op);
     const bool is_counted = tw_ix_is_const(r.trips);
     const tw_ix *loop = is_counted ? tw_ix_var(ctx, r.trips) : endless_loop(ctx);
     const int count = op->results.count;
-    open_fold fold = begin_fold(t);
     tw_built *arguments = TW_NEW(ctx, tw_built, count + 1);
+    open_fold fold = begin_fold(t, op->groups[3], arguments + 1);
     arguments[0] = induction_value(ctx, r, loop, tw_operand_type(op, 0)->element);
-    for (int i = 0; i < count; i++)
-        arguments[i + 1].scalar = carry(t, &fold, tw_built_of(t, op->groups[3].items[i]).scalar);
     const tw_built *yields = run_and_yield(t, op, 0, count + 1, arguments, op->results);
-    for (int i = 0; i < count; i++) TW_PUSH(ctx, fold.updates, yields[i].scalar);
-    return end_fold(t, &fold, loop, is_counted ? NULL : tw_test_less(ctx, loop, r.trips));
+    return end_fold(t, &fold, yields, loop, is_counted ? NULL : tw_test_less(ctx, loop, r.trips));
 }
 
 typedef tw_built *loop_body(tw_translator *t, const tw_mlir_op *op, int count, tw_built *arguments);
@@ -302,8 +303,7 @@ static void for_step(tw_translator *t, const tw_mlir_op *op, int rank, const ran
     for (int d = 0; d < rank; d++) arguments[d] = induction_value(ctx, ranges[d], trip[d], type);
     memcpy(arguments + rank, receive(t, &step->blocks[0].parameters, op->results), (size_t)count * sizeof *arguments);
     step->blocks[0].results = send(t, count, body(t, op, rank + count, arguments));
-    t->b->block = outer;
-    give_step_results(t, op, step);
+    end_step(t, op, outer, step);
 }
 
 static tw_built *for_body(tw_translator *t, const tw_mlir_op *op, int count, tw_built *arguments) {
@@ -312,14 +312,10 @@ static tw_built *for_body(tw_translator *t, const tw_mlir_op *op, int count, tw_
 
 static void translate_for(tw_translator *t, const tw_mlir_op *op) {
     tw_require_types(t, op, "results", op->results, tw_types_of(t, op->groups[3]));
-    if (is_expression(t, op)) {
+    if (is_expression(t, op))
         give_expression(t, op, for_expression);
-        return;
-    }
-    const tw_scalar *bounds[3];
-    for (int i = 0; i < TW_COUNT(bounds); i++) bounds[i] = loop_bound(t, op, i);
-    const range r = host_range(t, bounds[0], bounds[1], bounds[2]);
-    for_step(t, op, 1, &r, tw_operand_type(op, 0)->element, for_body);
+    else
+        for_step(t, op, 1, (range[]){for_range(t, op)}, tw_operand_type(op, 0)->element, for_body);
 }
 
 /* The trips run one after another, which is one of the orders that scf.forall allows. */
@@ -351,7 +347,8 @@ static void translate_forall(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "upper bounds", ends.count, firsts.count);
     tw_require_count(t, op, "steps", steps.count, firsts.count);
     range ranges[TW_MAX_LOOPS];
-    for (int d = 0; d < firsts.count; d++) ranges[d] = host_range(t, firsts.items[d], ends.items[d], steps.items[d]);
+    for (int d = 0; d < firsts.count; d++)
+        ranges[d] = make_range(t, (const tw_scalar *[]){firsts.items[d], ends.items[d], steps.items[d]});
     for_step(t, op, firsts.count, ranges, TW_INDEX, forall_body);
 }
 
@@ -369,14 +366,12 @@ static tw_built *run_test(tw_translator *t, const tw_mlir_op *op, const tw_built
 
 /* The fold carries the first region's arguments, so the results are that region once more, on their final values. */
 static tw_built *while_expression(tw_translator *t, const tw_mlir_op *op) {
-    open_fold fold = begin_fold(t);
-    tw_built *carried = tw_built_list(t, op->operands);
-    for (int i = 0; i < op->operands.count; i++) carried[i].scalar = carry(t, &fold, carried[i].scalar);
+    tw_built *carried = TW_NEW(t->ctx, tw_built, op->operands.count);
+    open_fold fold = begin_fold(t, op->operands, carried);
     const tw_scalar *condition;
     const tw_built *passed = run_test(t, op, carried, &condition);
     const tw_built *yields = run_and_yield(t, op, 1, op->results.count, passed, op->operands);
-    for (int i = 0; i < op->operands.count; i++) TW_PUSH(t->ctx, fold.updates, yields[i].scalar);
-    const tw_built *finals = end_fold(t, &fold, endless_loop(t->ctx), condition);
+    const tw_built *finals = end_fold(t, &fold, yields, endless_loop(t->ctx), condition);
     return run_test(t, op, finals, &condition);
 }
 
@@ -391,8 +386,7 @@ static void while_step(tw_translator *t, const tw_mlir_op *op) {
     tw_block *body = t->b->block = &step->blocks[1];
     const tw_built *passed = receive(t, &body->parameters, op->results);
     body->results = send(t, op->operands.count, run_and_yield(t, op, 1, op->results.count, passed, op->operands));
-    t->b->block = outer;
-    give_step_results(t, op, step);
+    end_step(t, op, outer, step);
 }
 
 static void translate_while(tw_translator *t, const tw_mlir_op *op) {
@@ -402,7 +396,7 @@ static void translate_while(tw_translator *t, const tw_mlir_op *op) {
         while_step(t, op);
 }
 
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_scf_ops[] = {
     {"cf.assert", "b>", "%0 , ATTR:msg ATTRS", translate_assert, TW_ROLE_EFFECT},
     {"scf.condition", "bA>", "( %0 ) ATTRS %1 IF : TYPES:1 END", NULL, TW_ROLE_TERMINATOR},
     {"scf.execute_region", ">A", "IF -> RESULTS END IF no_inline END REGION ATTRS", translate_execute_region},
@@ -412,6 +406,5 @@ static const tw_op_kind rows[] = {
     {"scf.if", "b>A", "%0 IF -> RESULTS END REGION IF else REGION END ATTRS", translate_if},
     {"scf.while", "A>A", "PARSE do REGION IF attributes ATTRS END", translate_while, .parse = parse_while},
     {"scf.yield", "A>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
+    {0},
 };
-
-void tw_add_scf_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

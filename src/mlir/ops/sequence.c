@@ -22,29 +22,19 @@ static void translate_scan(tw_translator *t, const tw_mlir_op *op) {
 
 /* Sort and top-k */
 
-static void give_ordered(tw_translator *t, const tw_mlir_op *op, const tw_ordering *o, const tw_ix *const *shape) {
-    tw_give_tensors(t, op, o->tensors.count, tw_build_top(t->b, o, shape).items);
-}
-
-static tw_tensor_list tensors_of(tw_translator *t, tw_mlir_values values) {
-    tw_tensor_list tensors = {0};
-    TW_EACH (value, values) TW_PUSH(t->ctx, tensors, tw_built_of(t, *value).tensor);
-    return tensors;
-}
-
 /* An older sort has no inputs, and sorts its outputs. */
 static void translate_sort(tw_translator *t, const tw_mlir_op *op) {
     if (!op->groups[1].count) tw_op_invalid(t->ctx, op, "needs an output");
-    const tw_tensor_list tensors = tensors_of(t, op->groups[op->groups[0].count ? 0 : 1]);
+    const tw_tensor_list tensors = tw_tensors_of(t, op->groups[op->groups[0].count ? 0 : 1]);
     const tw_ordering o = {tensors, tw_need_dimension(t, op, "dimension", tensors.items[0]->rank), tensors.count,
                            tw_region_callback(t, op, TW_I1)};
-    give_ordered(t, op, &o, tensors.items[0]->shape);
+    tw_give_tensors(t, op, tensors.count, tw_build_top(t->b, &o, tensors.items[0]->shape).items);
 }
 
 /* The ordering of an op that picks values and, for a second output, their labels: a second input or their positions. */
 static tw_ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int dropped_dimensions) {
-    const tw_tensor_list outputs = tensors_of(t, op->groups[1]);
-    tw_ordering o = {tensors_of(t, op->groups[0]), .key_count = 1, .before = tw_region_callback(t, op, TW_I1)};
+    const tw_tensor_list outputs = tw_tensors_of(t, op->groups[1]);
+    tw_ordering o = {tw_tensors_of(t, op->groups[0]), .key_count = 1, .before = tw_region_callback(t, op, TW_I1)};
     if (!o.tensors.count || o.tensors.count > outputs.count || outputs.count > 2)
         tw_op_invalid(t->ctx, op, "has the wrong number of operands");
     const tw_tensor *values = o.tensors.items[0];
@@ -62,25 +52,25 @@ static tw_ordering labelled_values(tw_translator *t, const tw_mlir_op *op, int d
 
 static void translate_topk_v2(tw_translator *t, const tw_mlir_op *op) {
     const tw_ordering o = labelled_values(t, op, 0);
-    give_ordered(t, op, &o, tw_tensor_operand(t, op, 1)->shape);
+    tw_give_tensors(t, op, o.tensors.count, tw_build_top(t->b, &o, tw_tensor_operand(t, op, 1)->shape).items);
 }
 
 static void translate_topk(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
     const tw_ordering o = labelled_values(t, op, 0);
-    tw_give_tensors(t, op, 2, tw_build_top_from(t->b, &o, tensors_of(t, op->groups[1]).items).items);
+    tw_give_tensors(t, op, 2, tw_build_top_from(t->b, &o, tw_tensors_of(t, op->groups[1]).items).items);
 }
 
 static void translate_arg_compare(tw_translator *t, const tw_mlir_op *op) {
     tw_require_count(t, op, "outputs", op->groups[1].count, 2);
     const tw_ordering o = labelled_values(t, op, 1);
-    tw_give_tensors(t, op, 2, tw_build_best(t->b, &o, tensors_of(t, op->groups[1]).items));
+    tw_give_tensors(t, op, 2, tw_build_best(t->b, &o, tw_tensors_of(t, op->groups[1]).items));
 }
 
 static const char sequence_format[] = "ATTRS dimension ( INTEGER:dimension ) IF inclusive ( ATTR:inclusive ) END "
                                       "IF is_sorted END ATTRS INS_OUTS REGION -> RESULTS";
 
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_sequence_ops[] = {
     {"tm_tensor.scan", "tT>T", sequence_format, translate_scan},
     {"tm_tensor.sort", "TT>T", sequence_format, translate_sort},
     {"tm_tensor.topk", "TT>T", sequence_format, translate_topk},
@@ -91,6 +81,5 @@ static const tw_op_kind rows[] = {
     {"iree_linalg_ext.topk", "TT>T", sequence_format, translate_topk},
     {"iree_linalg_ext.topk_v2", "TT>T", sequence_format, translate_topk_v2},
     {"iree_linalg_ext.yield", "S>", tw_yield_format, NULL, TW_ROLE_TERMINATOR},
+    {0},
 };
-
-void tw_add_sequence_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

@@ -70,7 +70,7 @@ static void translate_iree_attention(tw_translator *t, const tw_mlir_op *op) {
     tw_attention_op a = unlabelled_attention(t, op, 4);
     a.scale = tw_built_of(t, op->operands.items[3]).scalar;
     if (!a.scale) tw_op_invalid(t->ctx, op, "needs a scalar as its scale");
-    const tw_linalg_form form = tw_stated_form(t, op, op->operands.count);
+    const tw_linalg_form form = tw_stated_form(t, op);
     label_by_map(t, op, &a.query, &form, 0);
     label_by_map(t, op, &a.key, &form, 1);
     label_by_map(t, op, &a.value, &form, 2);
@@ -81,10 +81,9 @@ static void translate_iree_attention(tw_translator *t, const tw_mlir_op *op) {
 
 static const char attention_format[] = "ATTRS INS_OUTS MAYBE_REGION IF -> RESULTS END";
 
-static const tw_op_kind rows[] = {
+const tw_op_kind tw_softmax_ops[] = {
     {"linalg.softmax", "tt>t", "ATTRS dimension ( INTEGER:dimension ) INS_OUTS IF -> RESULTS END", translate_softmax},
     {"tm_tensor.attention", "Tt>t", attention_format, translate_torch_attention},
     {"iree_linalg_ext.attention", "At>t", attention_format, translate_iree_attention},
+    {0},
 };
-
-void tw_add_softmax_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

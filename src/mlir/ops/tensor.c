@@ -31,15 +31,16 @@ static const tw_ix **stated_shape(tw_translator *t, const tw_mlir_op *op, int gr
     return shape;
 }
 
+static void give_filled(tw_translator *t, const tw_mlir_op *op, int size_group, const tw_scalar *value) {
+    tw_give_tensor(t, op, tw_build_filled(t->b, tw_result_type(op)->rank, stated_shape(t, op, size_group), value));
+}
+
 static void translate_empty(tw_translator *t, const tw_mlir_op *op) {
-    const tw_mlir_type *type = tw_result_type(op);
-    tw_give_tensor(t, op,
-                   tw_build_filled(t->b, type->rank, stated_shape(t, op, 0), tw_scalar_zero(t->ctx, type->element)));
+    give_filled(t, op, 0, tw_scalar_zero(t->ctx, tw_result_type(op)->element));
 }
 
 static void translate_splat(tw_translator *t, const tw_mlir_op *op) {
-    tw_give_tensor(
-        t, op, tw_build_filled(t->b, tw_result_type(op)->rank, stated_shape(t, op, 1), tw_scalar_operand(t, op, 0)));
+    give_filled(t, op, 1, tw_scalar_operand(t, op, 0));
 }
 
 static void translate_generate(tw_translator *t, const tw_mlir_op *op) {
@@ -68,11 +69,7 @@ static void translate_dim(tw_translator *t, const tw_mlir_op *op) {
     const tw_scalar *size =
         tw_scalar_choice(t->ctx, d, source->rank, tw_index_scalars(t->ctx, source->rank, source->shape));
     const tw_scalar *exists = tw_test_within(t->ctx, d, tw_ix_const(t->ctx, source->rank));
-    if (!tw_is_true(exists)) {
-        const tw_check *check = tw_build_check(t->b, "'tensor.dim' names a dimension that the tensor lacks");
-        size = tw_scalar_if(t->ctx, exists, size, tw_scalar_fault(t->ctx, TW_INDEX, check));
-    }
-    tw_give_scalar(t, op, size);
+    tw_give_scalar(t, op, tw_build_checked(t->b, exists, size, "'tensor.dim' names a dimension that the tensor lacks"));
 }
 
 static void translate_rank(tw_translator *t, const tw_mlir_op *op) {
@@ -147,10 +144,6 @@ static void translate_insert_slice(tw_translator *t, const tw_mlir_op *op) {
 
 /* Reshapes */
 
-static void translate_cast(tw_translator *t, const tw_mlir_op *op) {
-    tw_give_tensor(t, op, tw_tensor_operand(t, op, 0));
-}
-
 static const int *group_sizes(tw_translator *t, const tw_mlir_op *op, int low_rank, int high_rank) {
     const tw_attributes groups = tw_need_attribute(t->ctx, op, "reassociation", TW_ATTRIBUTE_LIST)->items;
     tw_require_count(t, op, "groups", groups.count, low_rank);
@@ -218,8 +211,7 @@ static void translate_reshape(tw_translator *t, const tw_mlir_op *op) {
 
 static void translate_concat(tw_translator *t, const tw_mlir_op *op) {
     if (!op->operands.count) tw_op_invalid(t->ctx, op, "needs an operand");
-    tw_tensor_list sources = {0};
-    TW_EACH (operand, op->operands) TW_PUSH(t->ctx, sources, tw_built_of(t, *operand).tensor);
+    const tw_tensor_list sources = tw_tensors_of(t, op->operands);
     const int dimension = tw_need_dimension(t, op, "dim", sources.items[0]->rank);
     tw_give_tensor(t, op, tw_build_concat(t->b, dimension, sources.count, sources.items));
 }
@@ -241,9 +233,8 @@ static tw_packing stated_packing(tw_translator *t, const tw_mlir_op *op, int ran
     const tw_integers inner = tw_need_dimensions(t, op, "inner_dims_pos", rank);
     tw_packing packing = {inner.count, inner.items,
                           host_list(t, op, "static_inner_tiles", tile_group, inner.count, tw_build_host_size)};
-    const tw_integers outer = tw_find_attribute(op, "outer_dims_perm")
-                                  ? tw_need_dimensions(t, op, "outer_dims_perm", rank)
-                                  : (tw_integers){0};
+    if (!tw_find_attribute(op, "outer_dims_perm")) return packing;
+    const tw_integers outer = tw_need_dimensions(t, op, "outer_dims_perm", rank);
     if (!outer.count) return packing;
     tw_require_count(t, op, "entries in 'outer_dims_perm'", outer.count, rank);
     packing.outer_permutation = outer.items;
@@ -279,8 +270,7 @@ static void translate_unpack(tw_translator *t, const tw_mlir_op *op) {
 #define ARROW "TYPES:0 -> TYPES:1 LIKE:1"
 #define IREE_TYPES "( TYPES:0 TYPES:1 ) -> RESULTS"
 
-static const tw_op_kind rows[] = {
-    {"tensor.cast", "t>t", "%0 ATTRS : TYPES:0 to RESULTS", translate_cast},
+const tw_op_kind tw_tensor_ops[] = {
     {"tensor.collapse_shape", "t>t", "%0 ATTR:reassociation ATTRS : TYPES:0 into RESULTS", translate_collapse},
     {"tensor.concat", "T>t", "dim ( INTEGER:dim ) %0 ATTRS : SIGNATURE", translate_concat},
     {"tensor.dim", "ti>i", "ATTRS %0 , %1 : TYPES:0 INDEX", translate_dim},
@@ -309,6 +299,5 @@ static const tw_op_kind rows[] = {
     {"linalg.unpack", "ttI>t", UNPACK ARROW, translate_unpack},
     {"iree_linalg_ext.pack", "ttSI>t", "ATTRS " PACK IREE_TYPES, translate_pack},
     {"iree_linalg_ext.unpack", "ttI>t", "ATTRS " UNPACK IREE_TYPES, translate_unpack},
+    {0},
 };
-
-void tw_add_tensor_ops(tw_context *ctx, tw_op_kinds *kinds) { tw_add_ops(ctx, kinds, TW_COUNT(rows), rows); }

@@ -20,6 +20,12 @@ const tw_scalar **tw_scalars_of(tw_translator *t, tw_mlir_values values) {
     return list;
 }
 
+tw_tensor_list tw_tensors_of(tw_translator *t, tw_mlir_values values) {
+    tw_tensor_list tensors = {0};
+    TW_EACH (value, values) TW_PUSH(t->ctx, tensors, tw_built_of(t, *value).tensor);
+    return tensors;
+}
+
 const tw_tensor *tw_tensor_operand(const tw_translator *t, const tw_mlir_op *op, int group) {
     return tw_built_of(t, op->groups[group].items[0]).tensor;
 }
@@ -107,9 +113,7 @@ tw_integers tw_integers_of(tw_translator *t, const tw_mlir_op *op, const char *n
 }
 
 tw_integers tw_need_integers(tw_translator *t, const tw_mlir_op *op, const char *name) {
-    const tw_attribute *attribute = tw_find_attribute(op, name);
-    if (!attribute) tw_op_invalid(t->ctx, op, "lacks the attribute '%s'", name);
-    return tw_integers_of(t, op, name, attribute);
+    return tw_integers_of(t, op, name, tw_need_attribute(t->ctx, op, name, TW_ATTRIBUTE_OTHER));
 }
 
 static int checked_dimension(tw_translator *t, const tw_mlir_op *op, const char *name, int64_t d, int rank) {
@@ -203,11 +207,8 @@ const tw_scalar **tw_run_body(tw_translator *t, const tw_mlir_op *op, int count,
     const tw_scalar **yields = tw_scalars_of(t, yield->operands);
     for (int i = 0; i < like.count; i++) {
         tw_require_type(t, yield, yield->operands.items[i].type, tw_mlir_element_type(ctx, like.items[i].type));
-        for (int a = t->assertions.count - 1; a >= 0; a--) {
-            const tw_assertion assertion = t->assertions.items[a];
-            yields[i] =
-                tw_scalar_if(ctx, assertion.holds, yields[i], tw_scalar_fault(ctx, yields[i]->type, assertion.check));
-        }
+        for (int a = t->assertions.count - 1; a >= 0; a--)
+            yields[i] = tw_scalar_checked(ctx, t->assertions.items[a].holds, yields[i], t->assertions.items[a].check);
     }
     t->assertions.count = 0;
     return yields;
@@ -219,8 +220,8 @@ typedef struct {
     tw_mlir_value like;
 } region_call;
 
-static const tw_scalar *call_region(tw_graph_builder *b, int count, const tw_scalar *const *args, void *data) {
-    (void)b;
+static const tw_scalar *call_region(tw_graph_builder *b TW_UNUSED, int count, const tw_scalar *const *args,
+                                    void *data) {
     region_call *r = data;
     return *tw_run_body(r->t, r->op, count, args, (tw_mlir_values){&r->like, 1});
 }
@@ -249,8 +250,4 @@ tw_built tw_from_tensor(tw_translator *t, const tw_tensor *tensor, const tw_mlir
 
 const tw_tensor *tw_new_input(tw_translator *t, tw_tensor_kind kind, const tw_mlir_type *type) {
     return tw_build_input(t->b, kind, type->element, (int)tw_max(type->rank, 0), type->sizes);
-}
-
-void tw_add_ops(tw_context *ctx, tw_op_kinds *kinds, int count, const tw_op_kind *rows) {
-    for (int i = 0; i < count; i++) TW_PUSH(ctx, *kinds, &rows[i]);
 }

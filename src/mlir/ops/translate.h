@@ -51,6 +51,7 @@ struct tw_translator {
 tw_built tw_built_of(const tw_translator *t, tw_mlir_value value);
 tw_built *tw_built_list(tw_translator *t, tw_mlir_values values);
 const tw_scalar **tw_scalars_of(tw_translator *t, tw_mlir_values values);
+tw_tensor_list tw_tensors_of(tw_translator *t, tw_mlir_values values);
 /* The first operand of a group. */
 const tw_tensor *tw_tensor_operand(const tw_translator *t, const tw_mlir_op *op, int group);
 const tw_scalar *tw_scalar_operand(const tw_translator *t, const tw_mlir_op *op, int group);
@@ -125,30 +126,23 @@ typedef struct {
     int loop_count;
     const tw_ix *const *dims;
     const tw_ix_list *maps; /* for each operand */
-    tw_named_body *body;    /* for an op without a region */
 } tw_linalg_form;
 
-void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, const tw_linalg_form *form);
+/* `body` is for an op without a region, and may be NULL. */
+void tw_translate_linalg(tw_translator *t, const tw_mlir_op *op, tw_linalg_form form, tw_named_body *body);
 tw_linalg_form tw_identity_form(tw_translator *t, const tw_mlir_op *op); /* a scalar operand has an empty map */
-tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op, int map_count); /* from `indexing_maps` */
+tw_linalg_form tw_stated_form(tw_translator *t, const tw_mlir_op *op);   /* from `indexing_maps` */
 
 /* func.c */
 
 tw_function *tw_translate_function(tw_context *ctx, const tw_mlir_file *file, tw_file_state *shared,
                                    const tw_mlir_op *function);
 
-/* The rows of each dialect's file */
+/* The rows of each dialect's file: a table that ends with an empty row, or a function that makes them */
 
-void tw_add_ops(tw_context *ctx, tw_op_kinds *kinds, int count, const tw_op_kind *rows);
-void tw_add_func_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_scf_ops(tw_context *ctx, tw_op_kinds *kinds);
+extern const tw_op_kind tw_func_ops[], tw_scf_ops[], tw_index_ops[], tw_tensor_ops[], tw_linalg_ops[], tw_softmax_ops[],
+    tw_scatter_ops[], tw_sequence_ops[];
 void tw_add_arith_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_index_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_tensor_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_linalg_ops(tw_context *ctx, tw_op_kinds *kinds);
 void tw_add_named_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_softmax_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_scatter_ops(tw_context *ctx, tw_op_kinds *kinds);
-void tw_add_sequence_ops(tw_context *ctx, tw_op_kinds *kinds);
 
 #endif

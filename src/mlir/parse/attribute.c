@@ -16,12 +16,6 @@ const tw_attribute *tw_integer_attribute(tw_parser *p, int64_t value) {
     return attribute;
 }
 
-const tw_attribute *tw_string_attribute(tw_parser *p, const char *text) {
-    tw_attribute *attribute = tw_new_attribute(p, TW_ATTRIBUTE_STRING);
-    attribute->text = text;
-    return attribute;
-}
-
 void tw_add_attribute(tw_parser *p, tw_mlir_op *op, const char *name, const tw_attribute *value) {
     if (op->attributes.count == TW_MAX_ATTRIBUTES)
         tw_op_unsupported(p->ctx, op,

@@ -1,6 +1,5 @@
-#include "mlir/parse/foreign.h"
-
-#include "support/containers.h"
+/* Recognising files that are given in place of MLIR text. */
+#include "mlir/parse/lex.h"
 
 #include <string.h>
 

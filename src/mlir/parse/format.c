@@ -30,7 +30,7 @@ static void shared_type(const site *s) {
 
 static void function_type(const site *s) {
     const tw_function_type type = tw_parse_function_type(s->p);
-    tw_mlir_values operands = {0};
+    tw_mlir_values operands = s->op->operands; /* the generic syntax gives these, and a custom one the groups */
     for (int g = 0; g < TW_MAX_GROUPS; g++)
         TW_EACH (value, s->op->groups[g]) TW_PUSH(s->p->ctx, operands, *value);
     tw_check_stated_types(s->p, s->op, operands, type.inputs);
@@ -65,7 +65,10 @@ static void bool_result(const site *s) {
 static void attribute(const site *s) { tw_add_attribute(s->p, s->op, s->name, tw_parse_attribute(s->p)); }
 
 static void word(const site *s) {
-    tw_add_attribute(s->p, s->op, s->name, tw_string_attribute(s->p, tw_lex_word(s->p->in, "a keyword")));
+    const char *text = tw_lex_word(s->p->in, "a keyword");
+    tw_attribute *keyword = tw_new_attribute(s->p, TW_ATTRIBUTE_STRING);
+    keyword->text = text;
+    tw_add_attribute(s->p, s->op, s->name, keyword);
 }
 
 static void integer(const site *s) {
@@ -171,7 +174,10 @@ void tw_parse_format(tw_parser *p, tw_mlir_op *op, const char *format) {
             if (!tw_lex_accept(p->in, text)) skip_optional_part(&format);
         } else if (*text == '%') {
             const int g = text[1] - '0';
-            (op->kind->signature[g] < 'a' ? tw_parse_operands : tw_parse_operand)(p, &op->groups[g]);
+            const bool is_list = op->kind->signature[g] < 'a';
+            if (is_list && tw_lex_peek(p->in) != '%') continue;
+            do tw_parse_operand(p, &op->groups[g]);
+            while (is_list && tw_lex_accept(p->in, ","));
         } else if (*text < 'A' || *text > 'Z') {
             tw_lex_expect(p->in, text);
         } else if (strcmp(text, "END") != 0) {

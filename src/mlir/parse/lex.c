@@ -1,7 +1,6 @@
 /* The tokens of MLIR text. Nothing here depends on the locale. */
 #include "mlir/parse/lex.h"
 
-#include "mlir/parse/foreign.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

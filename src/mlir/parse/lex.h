@@ -30,6 +30,8 @@ typedef struct {
 /* Equal names are one pointer, so that they can key a tw_map. */
 const char *tw_intern_name(tw_context *ctx, const char *chars, size_t size);
 
+/* What the bytes are and what to do about it, or NULL if they may be MLIR text. */
+const char *tw_foreign_format(const char *bytes, size_t size);
 tw_lexer tw_lex_start(tw_context *ctx, const char *text, size_t size); /* refuses what is not UTF-8 text */
 tw_loc tw_lex_loc(const tw_lexer *in);
 static inline char tw_lex_peek(const tw_lexer *in) { return in->at < in->end ? *in->at : '\0'; }

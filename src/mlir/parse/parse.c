@@ -42,12 +42,6 @@ void tw_parse_operand(tw_parser *p, tw_mlir_values *list) {
     push_limited(p, list, values->items[number]);
 }
 
-void tw_parse_operands(tw_parser *p, tw_mlir_values *list) {
-    if (tw_lex_peek(p->in) != '%') return;
-    do tw_parse_operand(p, list);
-    while (tw_lex_accept(p->in, ","));
-}
-
 void tw_check_stated_types(tw_parser *p, const tw_mlir_op *op, tw_mlir_values values, tw_mlir_types stated) {
     if (values.count != stated.count)
         tw_op_invalid(p->ctx, op, "states %d types for %d values", stated.count, values.count);
@@ -143,11 +137,7 @@ static void parse_generic_form(tw_parser *p, tw_mlir_op *op) {
     tw_parse_attributes(p, op);
     if (tw_lex_accept(p->in, "("))
         TW_LEX_LIST (p->in, ")") tw_parse_region(p, op, (tw_arguments){0});
-    tw_parse_attributes(p, op);
-    tw_lex_expect(p->in, ":");
-    const tw_function_type type = tw_parse_function_type(p);
-    tw_check_stated_types(p, op, op->operands, type.inputs);
-    tw_add_results(p, op, type.results);
+    tw_parse_format(p, op, "ATTRS : SIGNATURE");
 }
 
 /* Ops of the builtin and func dialects may leave out their prefix. */
@@ -235,18 +225,15 @@ tw_arguments tw_parse_arguments(tw_parser *p) {
     return arguments;
 }
 
-static tw_arguments parse_label(tw_parser *p) {
-    tw_lex_name(p->in, '^');
-    const tw_arguments arguments = tw_lex_accept(p->in, "(") ? tw_parse_arguments(p) : (tw_arguments){0};
-    tw_lex_expect(p->in, ":");
-    return arguments;
-}
-
 void tw_parse_region(tw_parser *p, tw_mlir_op *op, tw_arguments arguments) {
     tw_lex_enter(p->in);
     tw_lex_expect(p->in, "{");
     const int outer_names = p->in_scope.count;
-    if (!arguments.count && tw_lex_peek(p->in) == '^') arguments = parse_label(p);
+    if (!arguments.count && tw_lex_peek(p->in) == '^') {
+        tw_lex_name(p->in, '^');
+        if (tw_lex_accept(p->in, "(")) arguments = tw_parse_arguments(p);
+        tw_lex_expect(p->in, ":");
+    }
     tw_region region = {0};
     TW_EACH (argument, arguments) push_limited(p, &region.arguments, tw_new_value(p, argument->type, argument->loc));
     for (int i = 0; i < arguments.count; i++)

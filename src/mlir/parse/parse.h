@@ -24,7 +24,7 @@ struct tw_parser {
 
 const tw_mlir_file *tw_parse_file(tw_context *ctx, tw_excerpt text, bool is_mapped, tw_op_kinds kinds);
 
-/* parse_type.c */
+/* type.c */
 
 const tw_mlir_type *tw_parse_type(tw_parser *p);
 /* The same, but a vector counts as a tensor, since strides come as either. */
@@ -36,7 +36,7 @@ void tw_require_supported(tw_context *ctx, const tw_mlir_type *type, tw_loc loc)
 /* What to do about an op or a type of a foreign dialect, starting with "; ", or "". */
 const char *tw_conversion_advice(const char *name);
 
-/* parse_attribute.c and affine.c */
+/* attribute.c and affine.c */
 
 const tw_attribute *tw_parse_attribute(tw_parser *p);
 tw_affine_map tw_parse_affine_map(tw_lexer *in);
@@ -46,7 +46,6 @@ void tw_parse_location(tw_parser *p);                                        /* 
 void tw_add_attribute(tw_parser *p, tw_mlir_op *op, const char *name, const tw_attribute *value);
 tw_attribute *tw_new_attribute(tw_parser *p, tw_attribute_kind kind);
 const tw_attribute *tw_integer_attribute(tw_parser *p, int64_t value);
-const tw_attribute *tw_string_attribute(tw_parser *p, const char *text);
 
 /* parse.c */
 
@@ -57,7 +56,6 @@ tw_mlir_op *tw_new_op(tw_parser *p, const char *name, tw_loc loc); /* `name` is 
 /* Checks an op against its signature, once it has either its groups or its operands. */
 void tw_finish_op(tw_parser *p, tw_mlir_op *op);
 void tw_parse_operand(tw_parser *p, tw_mlir_values *list);
-void tw_parse_operands(tw_parser *p, tw_mlir_values *list); /* none or more, with commas between */
 void tw_check_stated_types(tw_parser *p, const tw_mlir_op *op, tw_mlir_values values, tw_mlir_types stated);
 tw_argument tw_parse_argument_name(tw_parser *p);
 tw_arguments tw_parse_arguments(tw_parser *p); /* `%name: type, ... )` */

@@ -54,7 +54,7 @@ const tw_attribute *tw_find_attribute(const tw_mlir_op *op, const char *name) {
 const tw_attribute *tw_need_attribute(tw_context *ctx, const tw_mlir_op *op, const char *name, tw_attribute_kind kind) {
     const tw_attribute *attribute = tw_find_attribute(op, name);
     if (!attribute) tw_op_invalid(ctx, op, "lacks the attribute '%s'", name);
-    if (attribute->kind != kind) tw_op_invalid(ctx, op, "has the wrong kind of value for '%s'", name);
+    if (kind && attribute->kind != kind) tw_op_invalid(ctx, op, "has the wrong kind of value for '%s'", name);
     return attribute;
 }
 

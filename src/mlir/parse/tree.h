@@ -37,7 +37,7 @@ typedef struct {
 const tw_ix **tw_affine_apply(tw_context *ctx, const tw_affine_map *map, const tw_ix *const *inputs, tw_loc loc);
 
 typedef enum {
-    TW_ATTRIBUTE_OTHER,    /* one that nothing reads */
+    TW_ATTRIBUTE_OTHER,    /* one that nothing reads; tw_need_attribute takes it for any kind */
     TW_ATTRIBUTE_NUMBER,   /* `number`, and `type` if it is given */
     TW_ATTRIBUTE_STRING,   /* `text`; also a symbol or a keyword */
     TW_ATTRIBUTE_LIST,     /* `items`, without names */

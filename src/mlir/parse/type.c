@@ -49,14 +49,6 @@ static const tw_mlir_type *skip_foreign_type(tw_parser *p, const char *name) {
     return foreign_type(p, tw_format(p->ctx, "%s<%.*s>", name, (int)tw_min((int64_t)inside.size, 80), inside.chars));
 }
 
-/* Sizes of 0 count as 1 here, so that no product of some of the sizes can overflow. */
-static void check_size(tw_parser *p, const tw_mlir_type *type, tw_loc loc) {
-    int64_t count = 1;
-    for (int d = 0; d < type->rank; d++)
-        if (__builtin_mul_overflow(count, tw_max(type->sizes[d], 1), &count) || count > TW_MAX_SIZE)
-            tw_raise(p->ctx, TW_UNSUPPORTED, loc, "this tensor has more elements than the limit of 2^48");
-}
-
 static const tw_mlir_type *parse_tensor_type(tw_parser *p, tw_loc loc) {
     tw_lexer *in = p->in;
     const tw_lexer start = *in;
@@ -77,8 +69,11 @@ static const tw_mlir_type *parse_tensor_type(tw_parser *p, tw_loc loc) {
     }
     if (tw_is_tensor_type(element)) tw_raise(p->ctx, TW_INVALID, loc, "a tensor's elements cannot be tensors");
     tw_lex_expect(in, ">");
+    int64_t count = 1; /* with sizes of 0 as 1, so that no product of some of the sizes can overflow */
+    for (int d = 0; d < rank; d++)
+        if (__builtin_mul_overflow(count, tw_max(sizes[d], 1), &count) || count > TW_MAX_SIZE)
+            tw_raise(p->ctx, TW_UNSUPPORTED, loc, "this tensor has more elements than the limit of 2^48");
     const tw_mlir_type type = {element->element, element->sign, rank, TW_COPY(p->ctx, sizes, rank)};
-    check_size(p, &type, loc);
     return TW_COPY(p->ctx, &type, 1);
 }
 
@@ -92,13 +87,8 @@ static const tw_mlir_type *integer_type(tw_parser *p, const char *word) {
     return TW_COPY(p->ctx, (&(tw_mlir_type){(tw_type)bits, sign, TW_SCALAR_RANK}), 1);
 }
 
-static bool is_foreign_builtin(const char *word) {
-    static const char *const prefixes[] = {"memref", "vector", "complex", "tuple", "none", "tf32",
-                                           "f80",    "f128",   "f8E",     "f6E",   "f4E"};
-    for (int i = 0; i < TW_COUNT(prefixes); i++)
-        if (!strncmp(word, prefixes[i], strlen(prefixes[i]))) return true;
-    return false;
-}
+static const char *const foreign_prefixes[] = {"memref", "vector", "complex", "tuple", "none", "tf32",
+                                               "f80",    "f128",   "f8E",     "f6E",   "f4E"};
 
 static const tw_mlir_type *parse_any_type(tw_parser *p) {
     const tw_lexer start = *p->in;
@@ -117,8 +107,9 @@ static const tw_mlir_type *parse_any_type(tw_parser *p) {
         if (!strcmp(word, tw_type_name(type))) return tw_mlir_scalar_type(p->ctx, type);
     const tw_mlir_type *integer = integer_type(p, word);
     if (integer) return integer;
-    if (!is_foreign_builtin(word)) tw_lex_expected(&start, "a type");
-    return skip_foreign_type(p, word);
+    for (int i = 0; i < TW_COUNT(foreign_prefixes); i++)
+        if (!strncmp(word, foreign_prefixes[i], strlen(foreign_prefixes[i]))) return skip_foreign_type(p, word);
+    tw_lex_expected(&start, "a type");
 }
 
 const tw_mlir_type *tw_parse_type(tw_parser *p) {

@@ -120,7 +120,8 @@ static tw_c_value print_node(tw_printer *p, tw_region *region, const tw_scalar *
         assert(token);
         return token->carried[s->number];
     }
-    default: tw_raise(p->ctx, TW_UNSUPPORTED, TW_NOWHERE, "a kernel cannot compute %s", tw_scalar_format(p->ctx, s));
+    default:
+        tw_raise(p->ctx, TW_UNSUPPORTED, TW_NOWHERE, "a kernel cannot compute %s", tw_scalar_format(p->ctx, s, NULL));
     }
 }
 

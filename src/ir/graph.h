@@ -1,7 +1,6 @@
 /* The tensor graph. Tensors are values, and there is one kind of op: each element of a result is a scalar expression
  * of the op's loops. A structured op with reduction loops has a fold in that expression, a view is a READ through a
- * map, and a pad or an insert chooses among sources with an IF. The rest is scalar work and control flow on the host.
- */
+ * map, and a pad or an insert chooses among sources with an IF. The rest is the host's scalar work and control flow. */
 #ifndef TW_IR_GRAPH_H
 #define TW_IR_GRAPH_H
 

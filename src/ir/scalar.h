@@ -143,8 +143,7 @@ void tw_scalar_walk(tw_context *ctx, const tw_scalar *s, tw_map *seen, bool (*vi
 void tw_scalar_collect(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind, tw_map *seen, tw_scalar_list *found);
 tw_scalar_list tw_scalar_nodes(tw_context *ctx, const tw_scalar *s, tw_scalar_kind kind); /* all; `s` may be NULL */
 int tw_scalar_cost(tw_context *ctx, const tw_scalar *s); /* of its distinct ops, in additions */
-const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s);
-const char *tw_scalar_format_with(tw_context *ctx, const tw_scalar *s, const char *const *args); /* as their texts */
+const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s, const char *const *args); /* their texts, or NULL */
 
 /* Substitution. Start from (tw_rewriter){ctx}, bind, then rewrite any number of expressions; results are remembered. */
 typedef struct tw_rewriter tw_rewriter;

@@ -51,9 +51,7 @@ int tw_scalar_cost(tw_context *ctx, const tw_scalar *s) {
     return total;
 }
 
-const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s) { return tw_scalar_format_with(ctx, s, NULL); }
-
-const char *tw_scalar_format_with(tw_context *ctx, const tw_scalar *s, const char *const *args) {
+const char *tw_scalar_format(tw_context *ctx, const tw_scalar *s, const char *const *args) {
     static const char *const names[] = {
         [TW_SCALAR_INDEX] = "index",     [TW_SCALAR_TEST] = "test",     [TW_SCALAR_READ] = "read",
         [TW_SCALAR_IF] = "if",           [TW_SCALAR_FAULT] = "fault",   [TW_SCALAR_FOLD] = "fold",
@@ -70,7 +68,7 @@ const char *tw_scalar_format_with(tw_context *ctx, const tw_scalar *s, const cha
         tw_text_printf(ctx, &text, "%s%s%s", i ? ", " : "[", tw_ix_format(ctx, s->index[i]),
                        i + 1 == s->index_count ? "]" : "");
     for (int i = 0; i < s->arg_count; i++)
-        tw_text_printf(ctx, &text, "%s%s%s", i ? ", " : "(", args ? args[i] : tw_scalar_format(ctx, s->args[i]),
+        tw_text_printf(ctx, &text, "%s%s%s", i ? ", " : "(", args ? args[i] : tw_scalar_format(ctx, s->args[i], NULL),
                        i + 1 == s->arg_count ? ")" : "");
     return text.chars;
 }

@@ -53,7 +53,7 @@ static const char *value(printer *p, const tw_scalar *s) {
     for (int i = 0; i < s->arg_count; i++) args[i] = value(p, s->args[i]);
     known = is_access ? tw_format(ctx, "%s%s[%s]", s->kind == TW_SCALAR_ADDRESS ? "&" : "", name_of(p, s->buffer),
                                   ix(p, s->index[0]))
-                      : tw_scalar_format_with(ctx, s, args);
+                      : tw_scalar_format(ctx, s, args);
     if (strlen(known) > LONGEST) {
         LINE(p, "%%%d = %s", p->temporaries, known);
         known = tw_format(ctx, "%%%d", p->temporaries++);

@@ -72,6 +72,8 @@ TW_INLINE uint $H(const void *p) { return (uint)__cvta_generic_to_shared(p); }
 TW_INLINE int $H() { return __shfl_sync(~0u, (int)threadIdx.x / 128, 0); }
 //@ exp2_flushed : * : scalar
 TW_INLINE float $H(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+//@ rounded_product : * : scalar
+#define $H __fmul_rn
 //@ round_tf32 : * : scalar
 TW_INLINE int $H(int x) { int r; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(__int_as_float(x))); return r; }
 //@ pair_f16 : * : scalar : __CUDA_ARCH__ >= 800

@@ -102,7 +102,7 @@ static bool uses_every_loop(const tw_group *group, tw_ix_list used) {
 /* Computes `node` inside a group at one use; `is_first` if that group has not had it before. */
 static void join(tw_fusion *f, tw_node *node, tw_use *use, bool is_first) {
     tw_group *group = use->group;
-    const bool is_stage = node->has_fold && node->attention != group;
+    const bool is_stage = node->has_fold && !node->is_chained;
     if (is_stage) use->place.repeats = 1; /* it runs once for its row, wherever its result is used */
     group->cost += node->cost;
     use_operands(f, node, use);
@@ -115,7 +115,6 @@ static void join(tw_fusion *f, tw_node *node, tw_use *use, bool is_first) {
     group->stage_count++;
     group->row_loops = loops_in_point(f->ctx, node, use);
     group->has_contraction |= node->is_contraction;
-    if (node->is_contraction) tw_claim_attention(f, node, group);
 }
 
 /* Joins `only`, or with NULL every group that uses the node. */
@@ -192,6 +191,9 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
                                            : "its consumer reads it at several positions";
     if (group->has_contraction) return "its consumer's kernel already has a contraction";
     if (!traits_of(f, node, use).is_injective) return "its consumer would compute its elements more than once";
+    if (node->export_deadline &&
+        (group->last->position >= node->export_deadline || group->updated || !traits_of(f, node, use).is_bijective))
+        return "its kernel also stores values of whole rows";
     const tw_ix_list rows = loops_in_point(ctx, node, use);
     const bool is_broadcast = !uses_every_loop(group, rows);
     if (node->is_contraction)
@@ -277,7 +279,7 @@ static bool is_wanted(const tw_node *node) {
 static const char *why_not_inline(tw_fusion *f, const tw_node *node) {
     if (is_wanted(node)) return "it is a result, or the host or another step needs it";
     if (node->op->is_stored) return "its readers must all see the same bits";
-    if (node->attention) return NULL;
+    if (node->is_chained) return NULL;
     TW_EACH (use, node->uses) {
         const char *reason = why_not_grow(f, node, use);
         if (reason) return reason;
@@ -294,6 +296,9 @@ static void store_from(tw_fusion *f, tw_node *node, tw_group *group, const tw_ix
     const tw_scalar *guard = tw_scalar_bool(ctx, true);
     for (int i = 0; i < op->loop_count; i++)
         if (point[i]) guard = tw_test_and(ctx, guard, tw_test_within(ctx, point[i], node->loops[i]->extent));
+    for (int i = 0; node->exporter && i < node->exporter->op->loop_count; i++)
+        if (node->exporter->column_loops >> i & 1)
+            guard = tw_test_and(ctx, guard, tw_test_less(ctx, node->exporter->point[i], tw_ix_const(ctx, 1)));
     TW_EACH (use, node->uses) node->is_wanted[use->number] |= use->group != group;
     for (int i = 0; i < op->result_count; i++) {
         if (!node->is_wanted[i]) continue;
@@ -400,8 +405,21 @@ static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
     store_from(f, node, group, point);
 }
 
+/* A chain's kernel stores a value of each row as it takes the row's first column. */
+static void store_from_chain(tw_fusion *f, tw_node *node) {
+    const tw_node *owner = node->exporter;
+    const tw_group *group = owner->home ? owner->home : owner->uses.items[0].group;
+    const tw_use *use = node->uses.items;
+    while (use->group != group) use++;
+    store_from(f, node, use->group, use->point);
+}
+
 static void place(tw_fusion *f, tw_node *node) {
     tw_work_at(f->ctx, node->op->loc);
+    if (node->exporter) {
+        store_from_chain(f, node);
+        return;
+    }
     const char *reason = why_not_inline(f, node);
     if (!reason)
         join_groups(f, node, NULL);

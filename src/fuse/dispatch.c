@@ -23,7 +23,7 @@ static const tw_node *find_root(const tw_group *group) {
     const tw_node *root = group->last;
     TW_EACH (each, group->nodes) {
         const tw_node *node = *each;
-        if (node->attention != group && node->has_fold && (node->is_contraction || !root->is_contraction)) root = node;
+        if (!node->is_chained && node->has_fold && (node->is_contraction || !root->is_contraction)) root = node;
     }
     return root;
 }

@@ -62,6 +62,11 @@ const tw_function *tw_fuse(tw_context *ctx, const tw_function *function, const t
         f.is_constant[function->body.parameters.items[i]->id] = f.options->constant_arguments[i];
     tw_unify_sizes(&f);
     tw_survey(&f);
+    if (!tw_find_chains(&f, true)) {
+        f.nodes.count = 0;
+        tw_survey(&f);
+        tw_find_chains(&f, false);
+    }
     tw_cut(&f);
     fused->body = fuse_block(&f, &fused->body);
     tw_work_at(ctx, TW_NOWHERE);

@@ -62,8 +62,13 @@ struct tw_node {
     bool *is_live, *is_wanted;    /* for each result: anything needs it; the host or another group does */
     int wanted_by;                /* the position of the first host step that wants a result */
 
+    /* See chains.c. */
+    bool is_chained;         /* it is computed inside the chains that use it */
+    const tw_node *exporter; /* and is also stored, by the kernel of this contraction */
+    int export_deadline;     /* of such a contraction: the position before which that kernel has to run; else 0 */
+    uint64_t column_loops;   /* and a bit for each of its loops that what it stores does not depend on */
+
     TW_LIST(tw_use) uses;
-    tw_group *attention;       /* the group whose attention it is part of */
     tw_group *home;            /* the group that stores it; NULL when each consumer computes it */
     const tw_ix *const *point; /* at its first use in `home` or in its only group */
 };
@@ -89,8 +94,9 @@ static inline tw_node *tw_producer(const tw_fusion *f, const tw_tensor *tensor) 
 void tw_unify_sizes(tw_fusion *f);
 void tw_survey(tw_fusion *f);
 void tw_cut(tw_fusion *f);
-/* Marks the ops that form an attention with the contraction `node`, which `group` has just taken. */
-void tw_claim_attention(tw_fusion *f, tw_node *node, tw_group *group);
+/* Marks the ops that are computed inside chains. With `may_reorder` it may instead move steps so that a chain can store
+ * its rows before they are needed, and then returns false: the survey has to be taken again. */
+bool tw_find_chains(tw_fusion *f, bool may_reorder);
 const tw_dispatch *tw_make_dispatch(tw_fusion *f, const tw_group *group);
 
 /* The value of a READ of a computed tensor, one producer deep. */

@@ -1,4 +1,4 @@
-/* Recognising folds by their structure: those that may be reordered, contractions and attention. */
+/* Recognising folds by their structure: those that may be reordered, and contractions. */
 #ifndef TW_IR_REDUCTION_H
 #define TW_IR_REDUCTION_H
 
@@ -21,20 +21,6 @@ const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, cons
 
 /* A sum of products whose factors both come from memory, and which differ in the loops that they depend on. */
 bool tw_is_contraction(const tw_reduction *reduction);
-
-enum { TW_MAX_HEAD_SIZE = 256 }; /* elements; a workgroup keeps whole heads on chip */
-
-/* The sum over keys of softmax(score) * value, where the score holds one contraction, `products`. */
-typedef struct {
-    tw_reduction output, products;
-    const tw_scalar *score, *value;       /* in terms of output.loops */
-    const tw_scalar *max_init, *sum_init; /* a NaN that the maximum would pass over is given as -inf */
-    tw_opcode max_op;
-    tw_type weight_type;    /* the narrowest that the weights pass through */
-    bool zeroes_empty_rows; /* a row whose scores are all -inf gives weights of 0, not NaN */
-} tw_attention;
-
-bool tw_match_attention(tw_context *ctx, const tw_scalar *s, tw_attention *out);
 
 /* An argmax or argmin as reductions that may be reordered, with the same result for ties and NaN; or NULL. */
 const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *result);

@@ -199,7 +199,7 @@ typedef enum {
     TW_MAP_FIELDS = TW_MAP_BOX + 2
 } tw_map_field;
 
-enum { TW_MAX_TENSOR_MAPS = 4 };
+enum { TW_MAX_TENSOR_MAPS = 5 };
 
 typedef struct {
     const tw_buffer *buffer;

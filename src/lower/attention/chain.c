@@ -2,113 +2,154 @@
 
 #include <math.h>
 
+enum { MOST_TESTS = 16 }; /* of a mask, that are looked at */
+
 typedef struct {
-    tw_attention attention;
-    const tw_scalar *queries, *keys;
+    tw_derived_chain derived;
+    const tw_scalar *queries[TW_MAX_LINKS], *keys[TW_MAX_LINKS];
     tw_ix_list query_loops, column_loops, batch_loops;
+    tw_output_list outputs, row_outputs;
 } sorted;
+
+/* A row output is stored with the first column. */
+static const char *sort_outputs(const tw_nest *nest, sorted *s) {
+    tw_context *ctx = nest->ctx;
+    const tw_ix_list columns = s->column_loops;
+    tw_rewriter without = {ctx}, at_first = {ctx};
+    tw_bind_scalar(&without, s->derived.output.result, s->derived.output.init);
+    TW_EACH (loop, columns) tw_bind(&at_first, *loop, tw_ix_const(ctx, 0));
+    TW_EACH (output, nest->outputs) {
+        const tw_element e = output->element;
+        if (!tw_scalar_contains(tw_rewrite(&without, e.value), TW_SCALAR_FOLD)) {
+            TW_PUSH(ctx, s->outputs, *output);
+            continue;
+        }
+        const tw_scalar *value = tw_in_state(ctx, &s->derived, e.value);
+        if (!value ||
+            tw_leaves_have_any(tw_leaves_union(ctx, value->leaves, e.offset->leaves), columns.count, columns.items))
+            return "its epilogue has a reduction";
+        TW_PUSH(ctx, s->row_outputs, ((tw_output){output->buffer, {e.offset, tw_rewrite(&at_first, e.guard), value}}));
+    }
+    return NULL;
+}
 
 static const char *sort(const tw_nest *nest, sorted *s) {
     tw_context *ctx = nest->ctx;
     const tw_stage_list stages = tw_nest_stages(nest);
-    const tw_attention *a = &s->attention;
-    if (!stages.count || !tw_match_attention(ctx, stages.items[stages.count - 1].result, &s->attention))
-        return "it is no softmax between two contractions";
-    const tw_ix_list keys = a->output.loops;
-    const tw_scalar *const *factors = a->products.term->args;
-    const int key_side = tw_leaves_have_any(factors[1]->leaves, keys.count, keys.items);
-    s->keys = factors[key_side];
-    s->queries = factors[!key_side];
-    const tw_leaves of_weights =
-        tw_leaves_union(ctx, a->score->leaves, tw_leaves_union(ctx, a->max_init->leaves, a->sum_init->leaves));
+    const tw_derived_chain *d = &s->derived;
+    if (!stages.count || !tw_derive_chain(ctx, stages.items[stages.count - 1].result, &s->derived))
+        return "it is no sum whose weights come from other contractions";
+    const tw_ix_list keys = d->output.loops;
+    const tw_scalar *const *factors = d->output.term->args;
+    const tw_leaves of_weights = factors[factors[0] == d->value]->leaves;
+    tw_leaves of_keys = d->value->leaves;
+    for (int i = 0; i < d->link_count; i++) {
+        factors = d->links[i].term->args;
+        const int key_side = tw_leaves_have_any(factors[1]->leaves, keys.count, keys.items);
+        s->keys[i] = factors[key_side];
+        s->queries[i] = factors[!key_side];
+        of_keys = tw_leaves_union(ctx, of_keys, s->keys[i]->leaves);
+        if (tw_ix_volume(ctx, d->links[i].loops)->hi > TW_MAX_HEAD_SIZE) return "a head has more than 256 elements";
+    }
     s->column_loops = tw_filter_loops(ctx, nest->loops, of_weights, false);
     const tw_ix_list rows = tw_filter_loops(ctx, nest->loops, of_weights, true);
-    s->query_loops = tw_filter_loops(ctx, rows, tw_leaves_union(ctx, s->keys->leaves, a->value->leaves), false);
+    s->query_loops = tw_filter_loops(ctx, rows, of_keys, false);
     /* Heads that share their keys stay apart, so that a mask is linear in the query. */
     enum { FILLS_A_TILE = 32 };
     if (s->query_loops.count > 1 && tw_size_estimate(s->query_loops.items[s->query_loops.count - 1]) >= FILLS_A_TILE)
         s->query_loops = tw_some_loops(s->query_loops, s->query_loops.count - 1, s->query_loops.count);
     s->batch_loops = tw_filter_loops(ctx, rows, (tw_leaves){s->query_loops.items, s->query_loops.count}, false);
-
-    if (tw_leaves_have_any(s->queries->leaves, keys.count, keys.items))
-        return "both factors of its scores depend on the key";
-    if (tw_ix_volume(ctx, s->column_loops)->hi > TW_MAX_HEAD_SIZE ||
-        tw_ix_volume(ctx, a->products.loops)->hi > TW_MAX_HEAD_SIZE)
-        return "a head has more than 256 elements";
-    tw_rewriter without = {ctx};
-    tw_bind_scalar(&without, a->output.result, a->output.init);
-    const tw_output_list epilogue = tw_rewrite_outputs(&without, nest->outputs);
-    TW_EACH (output, epilogue)
-        if (tw_scalar_contains(output->element.value, TW_SCALAR_FOLD)) return "its epilogue has a reduction";
-    return NULL;
+    return tw_ix_volume(ctx, s->column_loops)->hi > TW_MAX_HEAD_SIZE ? "a head has more than 256 elements"
+                                                                     : sort_outputs(nest, s);
 }
 
 const char *tw_why_not_chain(const tw_nest *nest) { return sort(nest, &(sorted){0}); }
+
+static const tw_scalar *stand_in(tw_rewriter *merger, const tw_scalar *fold) {
+    const tw_scalar *placeholder = tw_placeholder(merger->ctx, TW_F32);
+    tw_bind_scalar(merger, fold, placeholder);
+    return placeholder;
+}
 
 tw_chain tw_analyse_chain(const tw_nest *nest) {
     tw_context *ctx = nest->ctx;
     sorted s = {0};
     sort(nest, &s);
-    const tw_attention *a = &s.attention;
+    const tw_derived_chain *d = &s.derived;
     tw_rewriter merger = {ctx};
-    tw_chain c = {.max_op = a->max_op, .weight_type = a->weight_type, .zeroes_empty_rows = a->zeroes_empty_rows};
-    c.plan = nest->plan;
+    tw_chain c = {.link_count = d->link_count, .weight_type = d->weight_type, .plan = nest->plan};
     c.batch = tw_add_axis(&c.plan, &merger, "batch", s.batch_loops, false);
     c.query = tw_add_axis(&c.plan, &merger, "query", s.query_loops, false);
     c.column = tw_add_axis(&c.plan, &merger, "column", s.column_loops, false);
-    c.key = tw_add_axis(&c.plan, &merger, "key", a->output.loops, true);
-    c.depth = tw_add_axis(&c.plan, &merger, "depth", tw_in_memory_order(ctx, a->products.loops, s.keys), true);
-    c.queries = tw_widen(ctx, tw_rewrite(&merger, s.queries));
-    c.keys = tw_widen(ctx, tw_rewrite(&merger, s.keys));
-    c.values = tw_widen(ctx, tw_rewrite(&merger, a->value));
-    c.max_init = tw_rewrite(&merger, a->max_init);
-    c.sum_init = tw_rewrite(&merger, a->sum_init);
-    c.product = tw_placeholder(ctx, TW_F32);
-    c.sum = tw_placeholder(ctx, TW_F32);
-    const tw_reduction *sums[] = {&a->products, &a->output};
-    for (int i = 0; i < 2; i++) {
-        const tw_scalar *total =
-            tw_scalar_binary(ctx, TW_OP_ADDF, tw_widen(ctx, tw_rewrite(&merger, sums[i]->init)), i ? c.sum : c.product);
-        tw_bind_scalar(&merger, sums[i]->result, tw_narrow(ctx, total, sums[i]->result->type));
+    c.key = tw_add_axis(&c.plan, &merger, "key", d->output.loops, true);
+    for (int i = 0; i < d->link_count; i++) {
+        tw_rewriter depths = {ctx};
+        tw_link *link = &c.links[i];
+        link->depth =
+            tw_add_axis(&c.plan, &depths, "depth", tw_in_memory_order(ctx, d->links[i].loops, s.keys[i]), true);
+        link->queries = tw_widen(ctx, tw_rewrite(&merger, tw_rewrite(&depths, s.queries[i])));
+        link->keys = tw_widen(ctx, tw_rewrite(&merger, tw_rewrite(&depths, s.keys[i])));
+        tw_bind_sum(&merger, &d->links[i], link->product = tw_placeholder(ctx, TW_F32));
     }
-    c.score = tw_rewrite(&merger, a->score);
-    c.outputs = tw_rewrite_outputs(&merger, nest->outputs);
+    c.values = tw_widen(ctx, tw_rewrite(&merger, d->value));
+    c.score = tw_rewrite(&merger, d->score);
+    c.factor = d->factor ? tw_rewrite(&merger, d->factor) : NULL;
+    c.nothing = tw_scalar_float(ctx, TW_F32, d->largest ? -INFINITY : 0);
+    tw_bind_sum(&merger, &d->output, c.sum = tw_placeholder(ctx, TW_F32));
+    c.outputs = tw_rewrite_outputs(&merger, s.outputs);
+    if (!d->largest) return c;
+    c.largest = stand_in(&merger, d->largest);
+    c.total = stand_in(&merger, d->total);
+    c.scale = tw_rewrite(&merger, d->scale);
+    c.row_outputs = tw_rewrite_outputs(&merger, s.row_outputs);
+    /* Otherwise a NaN score reaches the result through its weight. */
+    c.keeps_nan = c.row_outputs.count && d->max_op == TW_OP_MAXIMUMF;
     return c;
 }
 
-static bool is_minus_infinity(const tw_scalar *s) { return s->kind == TW_SCALAR_CONST && s->value.real == -INFINITY; }
+int64_t tw_chain_depth(const tw_chain *chain) {
+    int64_t depth = 0;
+    for (int i = 0; i < chain->link_count; i++) depth += chain->links[i].depth->extent->hi;
+    return depth;
+}
 
 /* Only a select hides a score whatever it is: adding -inf to a NaN or to +inf does not. */
-const tw_scalar *tw_chain_masks(tw_context *ctx, const tw_scalar *score, tw_ix_list axes, const tw_scalar **is_unmasked,
-                                tw_rewriter *inside) {
-    *is_unmasked = tw_scalar_bool(ctx, false);
+const tw_scalar *tw_chain_masks(tw_context *ctx, const tw_chain *chain, const tw_scalar *score, tw_ix_list axes,
+                                const tw_scalar **is_unmasked, tw_rewriter *inside) {
+    const tw_scalar *is_hidden = *is_unmasked = tw_scalar_bool(ctx, false);
     const bool is_choice = tw_is_op(score, TW_OP_SELECT) || score->kind == TW_SCALAR_IF;
-    if (!is_choice || score->args[0]->kind != TW_SCALAR_TEST ||
-        (!is_minus_infinity(score->args[1]) && !is_minus_infinity(score->args[2])))
-        return *is_unmasked;
-    const bool keeps_if_true = is_minus_infinity(score->args[2]);
-    const tw_ix *test = score->args[0]->index[0], *opposite = tw_ix_plus(ctx, tw_ix_times(ctx, test, -1), -1);
-    *is_unmasked = tw_holds_throughout(ctx, keeps_if_true ? test : opposite, axes);
-    tw_bind_scalar(inside, score->args[0], tw_scalar_bool(ctx, keeps_if_true));
-    return tw_holds_throughout(ctx, keeps_if_true ? opposite : test, axes);
+    if (!is_choice || (score->args[1] != chain->nothing && score->args[2] != chain->nothing)) return is_hidden;
+    /* The tests that all have to hold for a key to be seen. */
+    const bool keeps_if_true = score->args[2] == chain->nothing;
+    tw_scalar_list tests = {0};
+    TW_PUSH(ctx, tests, score->args[0]);
+    const tw_scalar *are_all_true = tw_scalar_bool(ctx, true);
+    for (int i = 0; i < tests.count && tests.count <= MOST_TESTS; i++) {
+        const tw_scalar *s = tests.items[i];
+        for (int k = 0; k < 2 && tw_is_op(s, keeps_if_true ? TW_OP_ANDI : TW_OP_ORI); k++)
+            TW_PUSH(ctx, tests, s->args[k]);
+        if (s->kind != TW_SCALAR_TEST) continue;
+        const tw_ix *test = s->index[0], *opposite = tw_ix_plus(ctx, tw_ix_times(ctx, test, -1), -1);
+        are_all_true = tw_test_and(ctx, are_all_true, tw_holds_throughout(ctx, keeps_if_true ? test : opposite, axes));
+        tw_bind_scalar(inside, s, tw_scalar_bool(ctx, keeps_if_true));
+        is_hidden = tw_scalar_binary(ctx, TW_OP_ORI, is_hidden,
+                                     tw_holds_throughout(ctx, keeps_if_true ? opposite : test, axes));
+        *is_unmasked = are_all_true;
+    }
+    return is_hidden;
 }
 
-static const tw_scalar *is_empty_row(tw_context *ctx, const tw_scalar *largest) {
-    return tw_scalar_binary(ctx, TW_OP_FOEQ, largest, tw_scalar_float(ctx, TW_F32, -INFINITY));
-}
-
-const tw_scalar *tw_chain_shift(tw_context *ctx, const tw_scalar *largest) {
-    return tw_scalar_select(ctx, is_empty_row(ctx, largest), tw_scalar_zero(ctx, TW_F32), largest);
-}
-
-const tw_scalar *tw_chain_divisor(tw_context *ctx, const tw_chain *chain, const tw_scalar *largest,
-                                  const tw_scalar *total, const tw_scalar *sum_init) {
-    /* In the source, a row of -inf alone gives -inf minus -inf. With no keys at all there is nothing to divide. */
-    const tw_scalar *one = tw_scalar_float(ctx, TW_F32, 1),
-                    *divisor = tw_scalar_binary(ctx, TW_OP_ADDF, total, sum_init);
-    divisor = tw_scalar_select(ctx, is_empty_row(ctx, largest), tw_scalar_float(ctx, TW_F32, NAN), divisor);
-    if (chain->zeroes_empty_rows)
-        divisor =
-            tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_FOEQ, total, tw_scalar_zero(ctx, TW_F32)), one, divisor);
-    return tw_scalar_select(ctx, tw_test_less(ctx, tw_ix_const(ctx, 0), chain->key->extent), divisor, one);
+const tw_scalar *tw_finish_rows(tw_kernel_builder *b, const tw_chain *chain, const tw_layout *rows, const tw_ix *batch,
+                                const tw_ix *query, const tw_scalar *largest, const tw_scalar *total) {
+    tw_context *ctx = b->ctx;
+    tw_rewriter known = {ctx};
+    tw_bind(&known, chain->batch, batch);
+    tw_bind(&known, chain->query, query);
+    tw_bind_scalar(&known, chain->largest, largest);
+    tw_bind_scalar(&known, chain->total, total);
+    tw_store_outputs(b, tw_rewrite_outputs(&known, chain->row_outputs), rows,
+                     tw_test_less(ctx, query, chain->query->extent), 0);
+    const tw_scalar *scale = tw_rewrite(&known, chain->scale);
+    const bool needs_guard = tw_loads_in(ctx, scale).count || tw_scalar_contains(scale, TW_SCALAR_FAULT);
+    return tw_keep(b, rows, needs_guard ? tw_zero_unless_below(ctx, scale, query, chain->query) : scale);
 }

@@ -7,10 +7,11 @@ typedef struct {
     tw_chain chain;
     int lanes, width, tile_rows, step; /* `width` queries by `tile_rows` keys or columns fill the registers */
     const tw_ix *batch, *first_query;
-    const tw_ix *query;                        /* the tile's axis */
-    tw_layout row;                             /* one value for each query */
-    const tw_buffer *queries, *weights, *sums; /* local, each a row for each depth, key or column */
-    const tw_buffer *largest, *total;          /* registers */
+    const tw_ix *query; /* the tile's axis */
+    tw_layout row;      /* one value for each query */
+    /* Local, with a row for each depth, key or column. The first link's products become the weights. */
+    const tw_buffer *queries[TW_MAX_LINKS], *products[TW_MAX_LINKS], *weights, *sums;
+    const tw_buffer *largest, *total; /* registers */
     tw_span keys;
 } attention;
 
@@ -20,21 +21,20 @@ static const tw_ix *in_panel(const attention *a, const tw_ix *row) {
 
 static const tw_ix *at_query(const attention *a) { return tw_ix_add(a->b->ctx, a->first_query, a->query); }
 
-/* A value of (batch, query) for the tile, with `otherwise` past the last query. */
-static const tw_scalar *for_queries(const attention *a, const tw_scalar *value, double otherwise) {
+/* A value of (batch, query) for the tile, and zero past the last query. */
+static const tw_scalar *for_queries(const attention *a, const tw_scalar *value) {
     tw_context *ctx = a->b->ctx;
     value = tw_at_both(ctx, value, a->chain.batch, a->batch, a->chain.query, at_query(a));
     if (!tw_scalar_contains(value, TW_SCALAR_FAULT) && !tw_loads_in(ctx, value).count) return value;
     return tw_scalar_if(ctx, tw_test_less(ctx, at_query(a), a->chain.query->extent), value,
-                        tw_scalar_float(ctx, value->type, otherwise));
+                        tw_scalar_zero(ctx, value->type));
 }
 
-static void pack_queries(const attention *a) {
-    tw_context *ctx = a->b->ctx;
-    const tw_chain *c = &a->chain;
-    tw_fill_panel(a->b, &(tw_panel){a->queries, c->depth, a->query, c->depth->extent, a->query->extent,
-                                    in_panel(a, c->depth), a->width, for_queries(a, c->queries, 0),
-                                    tw_runs_along(ctx, c->queries, c->depth, c->query)});
+static void pack_queries(const attention *a, int number) {
+    const tw_link *link = &a->chain.links[number];
+    tw_fill_panel(a->b, &(tw_panel){a->queries[number], link->depth, a->query, link->depth->extent, a->query->extent,
+                                    in_panel(a, link->depth), a->width, for_queries(a, link->queries),
+                                    tw_runs_along(a->b->ctx, link->queries, link->depth, a->chain.query)});
 }
 
 static const tw_buffer *new_sums(const attention *a, const tw_ix *row) {
@@ -43,8 +43,8 @@ static const tw_buffer *new_sums(const attention *a, const tw_ix *row) {
     return tw_register_tile(a->b, TW_F32, &layout);
 }
 
-/* Puts queries . keys in `weights`. */
-static void multiply_keys(const attention *a) {
+static void multiply_keys(const attention *a, int number) {
+    const tw_link *link = &a->chain.links[number];
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
     const tw_chain *c = &a->chain;
@@ -52,15 +52,19 @@ static void multiply_keys(const attention *a) {
                 *key = tw_ix_add(ctx, tw_begin_tiles(b, &c->plan.axes[TW_STEPS], a->keys).offset, row);
     const tw_buffer *sums = new_sums(a, row);
     tw_set(b, sums, tw_scalar_zero(ctx, TW_F32));
-    const tw_ix *depth = tw_begin_for(b, c->depth->extent, 2);
-    const tw_scalar *element =
-        tw_at_both(ctx, tw_at(ctx, c->keys, c->batch, a->batch), c->key, tw_clamped(ctx, c->key, key), c->depth, depth);
+    const tw_ix *depth = tw_begin_for(b, link->depth->extent, 2);
+    const tw_scalar *element = tw_at_both(ctx, tw_at(ctx, link->keys, c->batch, a->batch), c->key,
+                                          tw_clamped(ctx, c->key, key), link->depth, depth);
     tw_accumulate(b, sums, &sums->layout, TW_OP_ADDF,
-                  tw_scalar_binary(ctx, TW_OP_MULF, element, tw_load(ctx, a->queries, in_panel(a, depth))));
+                  tw_scalar_binary(ctx, TW_OP_MULF, element, tw_load(ctx, a->queries[number], in_panel(a, depth))));
     tw_end(b);
-    tw_store_tile(b, a->weights, &sums->layout,
+    tw_store_tile(b, a->products[number], &sums->layout,
                   (tw_element){in_panel(a, tw_ix_sub(ctx, key, a->keys.offset)), NULL, tw_tile_value(ctx, sums)});
     tw_end(b);
+}
+
+static const tw_scalar *rounded(const attention *a, const tw_scalar *weight) {
+    return tw_widen(a->b->ctx, tw_narrow(a->b->ctx, weight, a->chain.weight_type));
 }
 
 /* Turns the products into `score`, given in terms of `key`, and takes their maximum. */
@@ -70,12 +74,17 @@ static void score_keys(const attention *a, const tw_scalar *score, const tw_ix *
     const tw_ix *row = tw_begin_for(b, a->keys.size, 1);
     tw_rewriter rewriter = {ctx};
     tw_bind(&rewriter, key, row);
-    tw_bind_scalar(&rewriter, a->chain.product, tw_load(ctx, a->weights, in_panel(a, row)));
+    for (int i = 0; i < a->chain.link_count; i++)
+        tw_bind_scalar(&rewriter, a->chain.links[i].product, tw_load(ctx, a->products[i], in_panel(a, row)));
     score = tw_keep(b, &a->row, tw_rewrite(&rewriter, score));
-    tw_store_tile(b, a->weights, &a->row, (tw_element){in_panel(a, row), NULL, score});
-    /* A NaN score reaches the result through its weight, so the maximum may pass it over. */
-    const tw_scalar *largest = tw_tile_value(ctx, a->largest);
-    tw_set(b, a->largest, tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_FOLT, largest, score), score, largest));
+    tw_store_tile(b, a->weights, &a->row, (tw_element){in_panel(a, row), NULL, a->largest ? score : rounded(a, score)});
+    if (a->largest) {
+        const tw_scalar *largest = tw_tile_value(ctx, a->largest);
+        tw_set(b, a->largest,
+               a->chain.keeps_nan
+                   ? tw_scalar_binary(ctx, TW_OP_MAXIMUMF, largest, score)
+                   : tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_FOLT, largest, score), score, largest));
+    }
     tw_end(b);
 }
 
@@ -87,14 +96,17 @@ static const tw_scalar *weigh_keys(const attention *a, const tw_scalar *earlier)
     const tw_scalar *factor =
         tw_keep(b, &a->row, tw_scalar_unary(ctx, TW_OP_EXP, TW_F32, tw_scalar_binary(ctx, TW_OP_SUBF, earlier, shift)));
     tw_set(b, a->total, tw_scalar_binary(ctx, TW_OP_MULF, tw_tile_value(ctx, a->total), factor));
-    const tw_ix *offset = in_panel(a, tw_begin_for(b, a->keys.size, 1));
+    const tw_ix *key = tw_begin_for(b, a->keys.size, 1), *offset = in_panel(a, key);
     const tw_scalar *weight =
         tw_keep(b, &a->row,
                 tw_scalar_unary(ctx, TW_OP_EXP, TW_F32,
                                 tw_scalar_binary(ctx, TW_OP_SUBF, tw_load(ctx, a->weights, offset), shift)));
     tw_accumulate(b, a->total, &a->row, TW_OP_ADDF, weight);
-    tw_store_tile(b, a->weights, &a->row,
-                  (tw_element){offset, NULL, tw_widen(ctx, tw_narrow(ctx, weight, a->chain.weight_type))});
+    const tw_chain *c = &a->chain;
+    if (c->factor)
+        weight = tw_scalar_binary(ctx, TW_OP_MULF, weight,
+                                  for_queries(a, tw_at(ctx, c->factor, c->key, tw_ix_add(ctx, a->keys.offset, key))));
+    tw_store_tile(b, a->weights, &a->row, (tw_element){offset, NULL, rounded(a, weight)});
     tw_end(b);
     return factor;
 }
@@ -106,7 +118,8 @@ static void multiply_values(const attention *a, const tw_scalar *factor) {
     const tw_ix *row = tw_tile_axis(ctx, a->tile_rows),
                 *column = tw_ix_add(ctx, tw_begin_steps(b, tw_whole(ctx, c->column->extent), a->tile_rows).offset, row);
     const tw_buffer *sums = new_sums(a, row);
-    tw_set(b, sums, tw_scalar_binary(ctx, TW_OP_MULF, tw_load(ctx, a->sums, in_panel(a, column)), factor));
+    const tw_scalar *earlier = tw_load(ctx, a->sums, in_panel(a, column));
+    tw_set(b, sums, factor ? tw_scalar_binary(ctx, TW_OP_MULF, earlier, factor) : earlier);
     const tw_ix *key = tw_begin_for(b, a->keys.size, 2);
     const tw_scalar *element =
         tw_at_both(ctx, tw_at(ctx, c->values, c->batch, a->batch), c->key, tw_ix_add(ctx, a->keys.offset, key),
@@ -127,17 +140,29 @@ static void take_keys(attention *a) {
                     *is_unmasked;
     tw_rewriter inside = {ctx};
     const tw_scalar *bare = tw_at_both(ctx, score, a->chain.batch, a->batch, a->chain.query, at_query(a));
-    tw_begin_if(b, tw_test_not(ctx, tw_chain_masks(ctx, bare, (tw_ix_list){(const tw_ix *[]){a->query, key}, 2, 2},
-                                                   &is_unmasked, &inside)));
-    multiply_keys(a);
-    const tw_scalar *earlier = tw_keep(b, &a->row, tw_tile_value(ctx, a->largest));
+    tw_begin_if(
+        b, tw_test_not(ctx, tw_chain_masks(ctx, &a->chain, bare, (tw_ix_list){(const tw_ix *[]){a->query, key}, 2, 2},
+                                           &is_unmasked, &inside)));
+    for (int i = 0; i < a->chain.link_count; i++) multiply_keys(a, i);
+    const tw_scalar *earlier = a->largest ? tw_keep(b, &a->row, tw_tile_value(ctx, a->largest)) : NULL;
     tw_stmt *branch = tw_begin_if(b, is_unmasked);
-    score_keys(a, tw_rewrite(&inside, for_queries(a, score, 0)), key);
+    score_keys(a, tw_rewrite(&inside, for_queries(a, score)), key);
     tw_begin_else(b, branch);
-    score_keys(a, for_queries(a, score, 0), key);
+    score_keys(a, for_queries(a, score), key);
     tw_end(b);
-    multiply_values(a, weigh_keys(a, earlier));
+    multiply_values(a, earlier ? weigh_keys(a, earlier) : NULL);
     tw_end(b);
+    tw_end(b);
+}
+
+static void scale_sums(const attention *a) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_scalar *scale = tw_finish_rows(b, &a->chain, &a->row, a->batch, at_query(a),
+                                            tw_tile_value(ctx, a->largest), tw_tile_value(ctx, a->total));
+    const tw_ix *offset = in_panel(a, tw_begin_for(b, a->chain.column->extent, 1));
+    tw_store_tile(b, a->sums, &a->row,
+                  (tw_element){offset, NULL, tw_scalar_binary(ctx, TW_OP_MULF, tw_load(ctx, a->sums, offset), scale)});
     tw_end(b);
 }
 
@@ -145,15 +170,6 @@ static void store_results(const attention *a) {
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
     const tw_chain *c = &a->chain;
-    const tw_scalar *divisor = tw_chain_divisor(ctx, c, tw_tile_value(ctx, a->largest), tw_tile_value(ctx, a->total),
-                                                for_queries(a, c->sum_init, 0));
-    const tw_scalar *scale =
-        tw_keep(b, &a->row, tw_scalar_binary(ctx, TW_OP_DIVF, tw_scalar_float(ctx, TW_F32, 1), divisor));
-    const tw_ix *offset = in_panel(a, tw_begin_for(b, c->column->extent, 1));
-    tw_store_tile(b, a->sums, &a->row,
-                  (tw_element){offset, NULL, tw_scalar_binary(ctx, TW_OP_MULF, tw_load(ctx, a->sums, offset), scale)});
-    tw_end(b);
-
     const int64_t pitch = tw_round_up(c->column->extent->hi, a->lanes);
     const tw_buffer *turned = tw_local_buffer(b, TW_F32, a->width * pitch, 1);
     const tw_ix *column = tw_tile_axis(ctx, pitch);
@@ -195,25 +211,30 @@ static void lower(const tw_nest *nest, const int *knobs) {
     tw_layout_add(&a.row, TW_LEVEL_REGISTER, a.query, a.width / lanes);
     const int64_t columns =
         tw_max(tw_round_up(c->column->extent->hi, a.tile_rows), tw_round_up(c->column->extent->hi, lanes));
-    a.queries = tw_local_buffer(&b, TW_F32, tw_round_up(c->depth->extent->hi, lanes) * a.width, 1);
-    a.weights = tw_local_buffer(&b, TW_F32, tw_round_up(a.step, a.tile_rows) * a.width, 1);
-    a.sums = tw_local_buffer(&b, TW_F32, columns * a.width, 1);
-    a.largest = tw_register_tile(&b, TW_F32, &a.row);
-    a.total = tw_register_tile(&b, TW_F32, &a.row);
+    for (int i = 0; i < c->link_count; i++) {
+        a.queries[i] = tw_named(
+            tw_local_buffer(&b, TW_F32, tw_round_up(c->links[i].depth->extent->hi, lanes) * a.width, 1), "queries");
+        a.products[i] = tw_named(tw_local_buffer(&b, TW_F32, tw_round_up(a.step, a.tile_rows) * a.width, 1), "scores");
+    }
+    a.weights = a.products[0];
+    a.sums = tw_named(tw_local_buffer(&b, TW_F32, columns * a.width, 1), "sums");
 
     tw_tile_plan *plan = &a.chain.plan;
     const tw_axis *queries = tw_cut_axis(plan, TW_ROW, tw_round_up(knobs[TW_KNOB_BLOCK_ROWS], a.width), 0, a.width);
     tw_cut_axis(plan, TW_STEPS, a.step, 0, a.tile_rows);
     a.batch = tw_begin_blocks(&b, tw_cut_axis(plan, TW_BATCH, 1, 0, 0)).offset;
     a.first_query = tw_begin_tiles(&b, queries, tw_begin_blocks(&b, queries)).offset;
-    pack_queries(&a);
-    tw_set(&b, a.largest, for_queries(&a, c->max_init, 0));
-    tw_set(&b, a.total, tw_scalar_zero(ctx, TW_F32));
+    for (int i = 0; i < c->link_count; i++) pack_queries(&a, i);
+    if (c->largest) {
+        tw_set(&b, a.largest = tw_named(tw_register_tile(&b, TW_F32, &a.row), "largest"), c->nothing);
+        tw_set(&b, a.total = tw_named(tw_register_tile(&b, TW_F32, &a.row), "total"), tw_scalar_zero(ctx, TW_F32));
+    }
     tw_store_tile(
         &b, a.sums, &a.row,
         (tw_element){in_panel(&a, tw_begin_for(&b, tw_ix_const(ctx, columns), 1)), NULL, tw_scalar_zero(ctx, TW_F32)});
     tw_end(&b);
     take_keys(&a);
+    if (c->largest) scale_sums(&a);
     store_results(&a);
     tw_add_launch(nest, &b, plan, false);
 }
@@ -223,7 +244,8 @@ enum { USUAL_STEP = 48, LONGEST_STEP = 64, NARROWEST = 4 };
 /* An upper bound on the local memory of a tile of `width` queries, at a default step. */
 static int64_t local_bytes(const tw_chain *c, int width) {
     enum { PADDING = 128 }; /* rows, for rounding up and for the squares that turn panels */
-    return (c->depth->extent->hi + 2 * c->column->extent->hi + LONGEST_STEP + PADDING) * width * (int64_t)sizeof(float);
+    return (tw_chain_depth(c) + 2 * c->column->extent->hi + (int64_t)c->link_count * LONGEST_STEP + PADDING) * width *
+           (int64_t)sizeof(float);
 }
 
 /* Tiles of three and of four vectors are as fast as each other, so the one that pads the queries less is taken. */

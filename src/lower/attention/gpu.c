@@ -7,12 +7,10 @@
 
 #include "lower/attention/gpu_softmax.h"
 
-#include <math.h>
-
 typedef struct {
     tw_kernel_builder *b;
     tw_gpu_chain g;
-    tw_sums scores, sums;
+    tw_sums products[TW_MAX_LINKS], scores, sums; /* the first products become the scores, and then the weights */
     tw_softmax softmax;
     const tw_ix *batch, *block, *first_query;
 } attention;
@@ -22,27 +20,33 @@ const char *tw_prepare_gpu_chain(const tw_nest *nest, const int *knobs, tw_gpu_c
     const tw_target *target = nest->target;
     const tw_chain c = out->chain = tw_analyse_chain(nest);
     const tw_dot_form *form = &out->form;
-    tw_factor factors[] = {{c.queries, c.batch, {c.query, c.depth}},
-                           {c.keys, c.batch, {c.key, c.depth}},
-                           {c.values, c.batch, {c.column, c.key}}};
+    const int count = out->tile_count = 1 + TW_TILES_PER_LINK * c.link_count;
+    tw_factor factors[TW_MAX_CHAIN_TILES] = {{c.values, c.batch, {c.column, c.key}}};
+    for (int i = 0; i < c.link_count; i++) {
+        factors[TW_QUERIES + TW_TILES_PER_LINK * i] =
+            (tw_factor){c.links[i].queries, c.batch, {c.query, c.links[i].depth}};
+        factors[TW_KEYS + TW_TILES_PER_LINK * i] = (tw_factor){c.links[i].keys, c.batch, {c.key, c.links[i].depth}};
+    }
     const char *reason = tw_select_instruction(ctx, target, (tw_matrix_level)knobs[TW_KNOB_MATRIX],
-                                               nest->options->allows_tf32, 3, factors, &out->form);
+                                               nest->options->allows_tf32, count, factors, &out->form);
     if (reason) return reason;
     if (form->instruction && (tw_type_size(form->type) != 2 || form->type != c.weight_type))
         return "its weights are not of the same 16-bit type as its operands";
-    const int keys = knobs[TW_KNOB_STEP],
-              depth = tw_power_of_two_from(c.depth->extent->hi, tw_slice_depth(form), INT32_MAX);
+    const int keys = knobs[TW_KNOB_STEP];
     const int across = form->instruction ? TW_STRIP_ROWS : keys / (int)tw_max(knobs[TW_KNOB_THREAD_COLUMNS], 1),
               columns = tw_power_of_two_from(c.column->extent->hi, (int)tw_max(across, 4), INT32_MAX);
-    out->tiles[TW_QUERIES] =
-        tw_select_copy(ctx, target, form, "queries", &factors[0], knobs[TW_KNOB_BLOCK_ROWS], depth);
-    out->tiles[TW_KEYS] = tw_select_copy(ctx, target, form, "keys", &factors[1], keys, depth);
-    out->tiles[TW_VALUES] = tw_select_copy(ctx, target, form, "values", &factors[2], columns, keys);
+    out->tiles[TW_VALUES] = tw_select_copy(ctx, target, form, "values", &factors[TW_VALUES], columns, keys);
+    for (int i = TW_QUERIES; i < count; i++) {
+        const bool is_keys = tw_holds_keys(i);
+        out->tiles[i] = tw_select_copy(
+            ctx, target, form, is_keys ? "keys" : "queries", &factors[i], is_keys ? keys : knobs[TW_KNOB_BLOCK_ROWS],
+            tw_power_of_two_from(factors[i].loops[TW_DEPTH]->extent->hi, tw_slice_depth(form), INT32_MAX));
+    }
     if (knobs[TW_KNOB_COPY] ? knobs[TW_KNOB_COPY] != TW_BY_ENGINE : !tw_is_async(form)) return NULL;
     /* FMA units pass the weights on through local memory, with barriers that a producer would miss. */
     reason = nest->is_tiled       ? "the op has tile sizes"
              : !form->instruction ? "it multiplies with FMA units"
-                                  : tw_select_engine(ctx, target, 3, out->tiles);
+                                  : tw_select_engine(ctx, target, count, out->tiles);
     return reason ? tw_format(ctx, "it needs the copy engine, but %s", reason) : NULL;
 }
 
@@ -71,27 +75,40 @@ typedef struct {
 static masking mask_at(const attention *a, const tw_ix *step) {
     tw_context *ctx = a->b->ctx;
     masking m = {tw_at(ctx, a->g.chain.score, a->g.chain.key, at_key(a, step)), .inside = {ctx}};
-    m.is_hidden = tw_chain_masks(ctx, in_block(a, m.score),
+    m.is_hidden = tw_chain_masks(ctx, &a->g.chain, in_block(a, m.score),
                                  (tw_ix_list){(const tw_ix *[]){a->scores.axes[0], a->scores.axes[1]}, 2, 2},
                                  &m.is_unmasked, &m.inside);
     return m;
 }
 
+/* Narrows the steps from *begin to *end by a condition that hides some. Returns whether it hides no others. */
+static bool leave_out(tw_context *ctx, const tw_scalar *is_hidden, const tw_ix *step, const tw_ix **begin,
+                      const tw_ix **end) {
+    if (tw_is_op(is_hidden, TW_OP_ORI)) {
+        const bool is_first_bounded = leave_out(ctx, is_hidden->args[0], step, begin, end);
+        return leave_out(ctx, is_hidden->args[1], step, begin, end) && is_first_bounded;
+    }
+    const tw_ix *slope = is_hidden->kind == TW_SCALAR_TEST ? tw_ix_stride(ctx, is_hidden->index[0], step) : NULL;
+    if (!slope || !tw_ix_is_const(slope) || !slope->constant) return tw_is_false(is_hidden);
+    const tw_ix *zero = tw_ix_const(ctx, 0), *start = tw_ix_substitute(ctx, is_hidden->index[0], step, zero);
+    if (slope->constant > 0)
+        *end = tw_ix_min(ctx, tw_ix_max(ctx, tw_ix_ceil_div(ctx, tw_ix_times(ctx, start, -1), slope), zero), *end);
+    else
+        *begin = tw_ix_max(
+            ctx, tw_ix_min(ctx, tw_ix_plus(ctx, tw_ix_div(ctx, start, tw_ix_times(ctx, slope, -1)), 1), step->extent),
+            *begin);
+    return true;
+}
+
 /* Leaves out the steps that a mask hides at either end. Returns whether that is all that it hides. */
 static bool bound_steps(const attention *a, tw_span *steps) {
     tw_context *ctx = a->b->ctx;
-    const tw_ix *count = tw_ix_ceil_div(ctx, a->g.chain.key->extent, a->scores.axes[1]->extent),
-                *step = tw_ix_var(ctx, count), *zero = tw_ix_const(ctx, 0);
-    const tw_scalar *is_hidden = mask_at(a, step).is_hidden;
-    const tw_ix *slope = is_hidden->kind == TW_SCALAR_TEST ? tw_ix_stride(ctx, is_hidden->index[0], step) : NULL;
-    *steps = tw_whole(ctx, count);
-    if (!slope || !tw_ix_is_const(slope) || !slope->constant) return tw_is_false(is_hidden);
-    const tw_ix *start = tw_ix_substitute(ctx, is_hidden->index[0], step, zero);
-    const tw_ix *edge = slope->constant > 0 ? tw_ix_ceil_div(ctx, tw_ix_times(ctx, start, -1), slope)
-                                            : tw_ix_plus(ctx, tw_ix_div(ctx, start, tw_ix_times(ctx, slope, -1)), 1);
-    edge = tw_ix_min(ctx, tw_ix_max(ctx, edge, zero), count);
-    *steps = slope->constant > 0 ? tw_whole(ctx, edge) : (tw_span){edge, tw_ix_sub(ctx, count, edge)};
-    return true;
+    const tw_axis *keys = &a->g.chain.plan.axes[TW_STEPS];
+    const tw_ix *end = tw_tile_count(ctx, keys, TW_TIER_WORKGROUP, tw_whole(ctx, keys->var->extent)),
+                *step = tw_ix_var(ctx, end), *zero = tw_ix_const(ctx, 0), *begin = zero;
+    const bool is_all = leave_out(ctx, mask_at(a, step).is_hidden, step, &begin, &end);
+    *steps = (tw_span){begin, tw_ix_max(ctx, tw_ix_sub(ctx, end, begin), zero)};
+    return is_all;
 }
 
 /* Tiles that no mask and no end of the keys touches take a path without tests. */
@@ -99,9 +116,9 @@ static void score_products(const attention *a, const tw_ix *step, masking *m) {
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
     const tw_chain *c = &a->g.chain;
-    const tw_scalar *product = tw_tile_value(ctx, a->scores.tile);
     tw_rewriter known = {ctx};
-    tw_bind_scalar(&known, c->product, product);
+    for (int i = 0; i < c->link_count; i++)
+        tw_bind_scalar(&known, c->links[i].product, tw_tile_value(ctx, a->products[i].tile));
     const tw_scalar *score = for_queries(a, m->score), *bare = tw_rewrite(&m->inside, score);
     const tw_ix *end = tw_ix_mul(ctx, tw_ix_plus(ctx, step, 1), a->scores.axes[1]->extent);
     const bool is_even = tw_ix_divisor(c->key->extent) % a->scores.axes[1]->extent->constant == 0;
@@ -112,34 +129,52 @@ static void score_products(const attention *a, const tw_ix *step, masking *m) {
     tw_begin_else(b, branch);
     score = tw_rewrite(&known, score);
     tw_set(b, a->scores.tile,
-           is_even ? score
-                   : tw_scalar_if(ctx, tw_test_less(ctx, at_key(a, step), c->key->extent), score,
-                                  tw_scalar_float(ctx, TW_F32, -INFINITY)));
+           is_even ? score : tw_scalar_if(ctx, tw_test_less(ctx, at_key(a, step), c->key->extent), score, c->nothing));
     tw_end(b);
+}
+
+/* A matrix instruction rounds the weights as it takes them. */
+static void weigh_scores(const attention *a, const tw_ix *step) {
+    tw_kernel_builder *b = a->b;
+    tw_context *ctx = b->ctx;
+    const tw_chain *c = &a->g.chain;
+    if (c->largest) tw_weigh_scores(b, &a->softmax);
+    const tw_scalar *weight = tw_tile_value(ctx, a->scores.tile);
+    if (c->factor)
+        weight =
+            tw_scalar_binary(ctx, TW_OP_MULF, weight,
+                             tw_zero_unless_below(ctx, for_queries(a, tw_at(ctx, c->factor, c->key, at_key(a, step))),
+                                                  at_key(a, step), c->key));
+    if (!a->g.form.instruction) weight = tw_widen(ctx, tw_narrow(ctx, weight, c->weight_type));
+    if (weight != tw_tile_value(ctx, a->scores.tile)) tw_set(b, a->scores.tile, weight);
 }
 
 static void take_keys(attention *a, int stages) {
     tw_kernel_builder *b = a->b;
     tw_context *ctx = b->ctx;
+    const tw_chain *c = &a->g.chain;
     tw_staged *tiles = a->g.tiles;
-    const int depth = (int)tw_round_up(tw_max(a->g.chain.depth->extent->hi, 1), tw_slice_depth(&a->g.form));
     const tw_ix *zero = tw_ix_const(ctx, 0);
     tw_span steps;
     const bool are_all_seen = bound_steps(a, &steps);
     const tw_ix *step = tw_ix_add(ctx, steps.offset, tw_begin_pipeline(b, steps.size, stages));
-    tw_add_copy(b, &tiles[TW_KEYS], a->batch, step, zero);
+    for (int i = TW_KEYS; i < a->g.tile_count; i += TW_TILES_PER_LINK) tw_add_copy(b, &tiles[i], a->batch, step, zero);
     tw_add_copy(b, &tiles[TW_VALUES], a->batch, zero, step);
     masking mask = mask_at(a, step);
     tw_begin_if(b, are_all_seen ? tw_scalar_bool(ctx, true) : tw_test_not(ctx, mask.is_hidden));
-    tw_add_dot(b, (tw_dot){&a->scores, {&tiles[TW_QUERIES], &tiles[TW_KEYS]}, 0, depth, .starts_sums = true});
+    for (int i = 0; i < c->link_count; i++) {
+        const tw_staged *queries = &tiles[TW_QUERIES + TW_TILES_PER_LINK * i];
+        const int depth = (int)tw_round_up(tw_max(c->links[i].depth->extent->hi, 1), tw_slice_depth(&a->g.form));
+        tw_add_dot(b, (tw_dot){&a->products[i], {queries, queries + 1}, 0, depth, .starts_sums = true});
+    }
     score_products(a, step, &mask);
-    tw_weigh_scores(b, &a->softmax);
+    weigh_scores(a, step);
     tw_add_dot(b, (tw_dot){&a->sums,
                            {NULL, &tiles[TW_VALUES]},
                            0,
                            tiles[TW_VALUES].extents[TW_DEPTH],
-                           .chains = &a->scores,
-                           .scale = tw_tile_value(ctx, a->softmax.correction)});
+                           .chains = &a->products[0],
+                           .scale = c->largest ? tw_tile_value(ctx, a->softmax.correction) : NULL});
     tw_end(b);
     tw_end(b);
 }
@@ -147,7 +182,7 @@ static void take_keys(attention *a, int stages) {
 static void store_results(const attention *a) {
     tw_kernel_builder *b = a->b;
     const tw_chain *c = &a->g.chain;
-    tw_normalise_sums(b, &a->softmax, for_queries(a, c->sum_init), a->sums.tile);
+    if (c->largest) tw_scale_sums(b, &a->softmax, a->batch, at_query(a), a->sums.tile);
     const tw_product result = {c->batch, c->query, c->column, .sum = c->sum, .outputs = c->outputs};
     tw_store_results(b, &result, &a->sums, (const tw_ix *[]){a->batch, a->first_query, tw_ix_const(b->ctx, 0)},
                      tw_has_producer(a->g.tiles));
@@ -224,16 +259,22 @@ static void lower(const tw_nest *nest, const int *knobs) {
                            shape_sums(&a.g, &tiles[TW_VALUES]));
     a.scores = (tw_sums){{a.sums.axes[0], tw_tile_axis(ctx, knobs[TW_KNOB_STEP])}};
     const tw_layout layout = tw_lay_out_sums(nest->target, &a.g.form, a.scores.axes, shape_sums(&a.g, &tiles[TW_KEYS]));
-    a.scores.tile = tw_named(tw_register_tile(&b, TW_F32, &layout), "scores");
-    tw_insist(nest, a.scores.tile->size + a.sums.tile->size <= MOST_SUMS, "at most 192 scores and sums in a thread");
-    a.softmax = tw_start_softmax(&b, &a.g.chain, &a.scores, a.g.form.instruction);
+    for (int i = 0; i < a.g.chain.link_count; i++) {
+        a.products[i] = a.scores;
+        a.products[i].tile = tw_named(tw_register_tile(&b, TW_F32, &layout), "scores");
+    }
+    a.scores = a.products[0];
+    tw_insist(nest, a.g.chain.link_count * a.scores.tile->size + a.sums.tile->size <= MOST_SUMS,
+              "at most 192 scores and sums in a thread");
+    if (a.g.chain.largest) a.softmax = tw_start_softmax(&b, &a.g.chain, &a.scores, a.g.form.instruction);
 
     const int run = knobs[TW_KNOB_PERSISTENT];
     begin_block(&a, (int)tw_max(run, 1),
                 run || nest->is_tiled ? tw_ix_const(ctx, run ? nest->target->units : 1) : NULL);
     const tw_ix *zero = tw_begin_pipeline(&b, tw_ix_const(ctx, 1), 1);
-    tw_add_copy(&b, &tiles[TW_QUERIES], a.batch, a.block, zero);
-    tw_reset_softmax(&b, &a.softmax, for_queries(&a, a.g.chain.max_init));
+    for (int i = TW_QUERIES; i < a.g.tile_count; i += TW_TILES_PER_LINK)
+        tw_add_copy(&b, &tiles[i], a.batch, a.block, zero);
+    if (a.g.chain.largest) tw_reset_softmax(&b, &a.softmax);
     tw_set(&b, a.sums.tile, tw_scalar_zero(ctx, TW_F32));
     take_keys(&a, knobs[TW_KNOB_STAGES]);
     tw_end(&b);

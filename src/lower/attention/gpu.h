@@ -5,12 +5,22 @@
 #include "lower/attention/chain.h"
 #include "lower/contract/gpu_results.h"
 
-enum { TW_QUERIES, TW_KEYS, TW_VALUES };
+/* The values' tile, and then the queries' and the keys' of each link. */
+enum {
+    TW_VALUES,
+    TW_QUERIES,
+    TW_KEYS,
+    TW_TILES_PER_LINK = 2,
+    TW_MAX_CHAIN_TILES = 1 + TW_TILES_PER_LINK * TW_MAX_LINKS
+};
+
+static inline bool tw_holds_keys(int tile) { return tile % TW_TILES_PER_LINK == 0; } /* or values */
 
 typedef struct {
     tw_chain chain;
     tw_dot_form form;
-    tw_staged tiles[3]; /* with their copies chosen, and the extents that the knobs give */
+    int tile_count;
+    tw_staged tiles[TW_MAX_CHAIN_TILES]; /* with their copies chosen, and the extents that the knobs give */
 } tw_gpu_chain;
 
 /* Returns why the knobs' matrix instruction or copy engine does not apply, or NULL. */

@@ -15,10 +15,10 @@ static int64_t local_bytes(const tw_nest *nest, const tw_gpu_chain *g, const int
               columns = g->tiles[TW_VALUES].extents[TW_OWN];
     const int64_t threads = thread_count(nest, knobs), word = sizeof(float);
     int64_t bytes = 8 * (int64_t)TW_LOCAL_ALIGNMENT;
-    for (int i = 0; i < TW_COUNT(g->tiles); i++) {
+    for (int i = 0; i < g->tile_count; i++) {
         const tw_staged *s = &g->tiles[i];
         bytes +=
-            tw_ring_bytes(s, s->extents[TW_OWN], s->extents[TW_DEPTH], i == TW_QUERIES ? 1 : knobs[TW_KNOB_STAGES]);
+            tw_ring_bytes(s, s->extents[TW_OWN], s->extents[TW_DEPTH], tw_holds_keys(i) ? knobs[TW_KNOB_STAGES] : 1);
     }
     if (tw_has_producer(g->tiles))
         return bytes + 2 * (int64_t)tw_swizzle_period(nest->target) +
@@ -29,7 +29,9 @@ static int64_t local_bytes(const tw_nest *nest, const tw_gpu_chain *g, const int
 }
 
 static bool goes_through_registers(const tw_gpu_chain *g) {
-    return g->tiles[TW_KEYS].copy.kind == TW_COPY_REGISTERS || g->tiles[TW_VALUES].copy.kind == TW_COPY_REGISTERS;
+    for (int i = 0; i < g->tile_count; i += TW_TILES_PER_LINK)
+        if (g->tiles[i].copy.kind == TW_COPY_REGISTERS) return true;
+    return false;
 }
 
 static void fill(int *knob, int64_t value) {
@@ -40,12 +42,12 @@ static void fill(int *knob, int64_t value) {
 static void propose(const tw_nest *nest, const tw_gpu_chain *g, int shrinking, int *knobs) {
     const int level = knobs[TW_KNOB_MATRIX];
     const tw_chain *c = &g->chain;
-    const int64_t head = tw_max(c->column->extent->hi, c->depth->extent->hi), queries = tw_size_estimate(c->query);
+    const int64_t head = tw_max(c->column->extent->hi, tw_chain_depth(c)), queries = tw_size_estimate(c->query);
     const bool fills_device =
         (double)tw_size_estimate(c->batch) * (double)tw_ceil_div(queries, 128) >= nest->target->units;
     const bool is_large = level && queries > 64 && fills_device &&
                           (level == TW_MATRIX_WARPGROUP || (head <= 128 && !goes_through_registers(g)));
-    const int keys = level == TW_MATRIX_WARPGROUP            ? (head <= 128 ? 128 : 64)
+    const int keys = level == TW_MATRIX_WARPGROUP            ? (head <= 128 && c->link_count == 1 ? 128 : 64)
                      : head > 128 || (head > 64 && is_large) ? 32
                                                              : 64;
     const int least = level ? 16 : 4;
@@ -98,7 +100,7 @@ static int blocks_at_a_time(const tw_nest *nest, const tw_chain *c, int queries)
     const tw_scalar *is_unmasked;
     const double blocks = (double)tw_size_estimate(c->batch) * (double)tw_ceil_div(tw_size_estimate(c->query), queries),
                  rounds = blocks / (2 * nest->target->units);
-    if (tw_is_false(tw_chain_masks(ctx, c->score, (tw_ix_list){0}, &is_unmasked, &(tw_rewriter){ctx}))) return 1;
+    if (tw_is_false(tw_chain_masks(ctx, c, c->score, (tw_ix_list){0}, &is_unmasked, &(tw_rewriter){ctx}))) return 1;
     const bool is_static = tw_ix_is_const(c->batch->extent) && tw_ix_is_const(c->query->extent);
     return is_static && rounds >= least_busy * ceil(rounds) ? 2 : 0;
 }

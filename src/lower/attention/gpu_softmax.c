@@ -36,17 +36,16 @@ tw_softmax tw_start_softmax(tw_kernel_builder *b, tw_chain *chain, const tw_sums
     s.total = tw_named(tw_register_tile(b, TW_F32, &own), "total");
     /* Adding zero changes only the sign of a zero, which no weight shows. */
     tw_rewriter plain = {ctx};
-    tw_bind_scalar(&plain, tw_scalar_binary(ctx, TW_OP_ADDF, chain->product, real(ctx, 0)), chain->product);
-    chain->score = tw_rewrite(&plain, chain->score);
-    const tw_scalar *bare = is_approximate && is_minus_infinity(chain->max_init)
-                                ? unscaled(ctx, chain->score, chain->product, &s.scale)
-                                : NULL;
+    const tw_scalar *product = chain->links[0].product;
+    tw_bind_scalar(&plain, tw_scalar_binary(ctx, TW_OP_ADDF, product, real(ctx, 0)), product);
+    if (!chain->row_outputs.count) chain->score = tw_rewrite(&plain, chain->score);
+    const tw_scalar *bare = is_approximate ? unscaled(ctx, tw_rewrite(&plain, chain->score), product, &s.scale) : NULL;
     if (bare) chain->score = bare;
     return s;
 }
 
-void tw_reset_softmax(tw_kernel_builder *b, const tw_softmax *s, const tw_scalar *max_init) {
-    tw_set(b, s->largest, tw_scalar_binary(b->ctx, s->chain->max_op, max_init, real(b->ctx, -INFINITY)));
+void tw_reset_softmax(tw_kernel_builder *b, const tw_softmax *s) {
+    tw_set(b, s->largest, real(b->ctx, -INFINITY));
     tw_set(b, s->total, real(b->ctx, 0));
 }
 
@@ -84,13 +83,13 @@ static void weigh_approximately(tw_kernel_builder *b, const tw_softmax *s, const
     raise_two_to(b, scores);
 }
 
-/* A NaN score reaches the result through its weight, so the maximum may pass it over. */
 void tw_weigh_scores(tw_kernel_builder *b, const tw_softmax *s) {
     tw_context *ctx = b->ctx;
     const tw_buffer *scores = s->scores->tile;
     const tw_scalar *weight = tw_tile_value(ctx, scores), *correction = tw_tile_value(ctx, s->correction);
     tw_set(b, s->correction, tw_tile_value(ctx, s->largest));
-    apply(b, s->largest, s->chain->max_op, tw_combine_along(b, scores, s->scores->axes[1], TW_OP_MAXNUMF));
+    const tw_opcode max = s->chain->keeps_nan ? TW_OP_MAXIMUMF : TW_OP_MAXNUMF;
+    apply(b, s->largest, max, tw_combine_along(b, scores, s->scores->axes[1], max));
     const tw_scalar *shift = tw_keep(b, &s->largest->layout, tw_chain_shift(ctx, tw_tile_value(ctx, s->largest)));
     apply(b, s->correction, TW_OP_SUBF, shift);
     if (s->is_approximate) {
@@ -101,13 +100,16 @@ void tw_weigh_scores(tw_kernel_builder *b, const tw_softmax *s) {
     }
     apply(b, s->total, TW_OP_MULF, correction);
     tw_accumulate(b, s->total, &scores->layout, TW_OP_ADDF, weight);
-    if (!s->is_approximate) tw_set(b, scores, tw_widen(ctx, tw_narrow(ctx, weight, s->chain->weight_type)));
 }
 
-void tw_normalise_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_scalar *sum_init, const tw_buffer *sums) {
+void tw_scale_sums(tw_kernel_builder *b, const tw_softmax *s, const tw_ix *batch, const tw_ix *query,
+                   const tw_buffer *sums) {
     tw_context *ctx = b->ctx;
     const tw_scalar *total = tw_combine_along(b, s->total, s->scores->axes[1], TW_OP_ADDF);
-    const tw_scalar *divisor = tw_chain_divisor(ctx, s->chain, tw_tile_value(ctx, s->largest), total, sum_init);
-    apply(b, sums, TW_OP_MULF,
-          tw_keep(b, &s->largest->layout, tw_scalar_binary(ctx, TW_OP_DIVF, real(ctx, 1), divisor)));
+    /* Fused with a subtraction, this product would differ from itself. */
+    for (int i = 0; s->scale != 1 && i < s->largest->size; i++)
+        tw_instruction(b, "$0 = tw_rounded_product($0, $1)",
+                       TW_OPERANDS(tw_register_value(b, s->largest, i), real(ctx, s->scale)));
+    const tw_scalar *largest = tw_tile_value(ctx, s->largest);
+    apply(b, sums, TW_OP_MULF, tw_finish_rows(b, s->chain, &s->largest->layout, batch, query, largest, total));
 }

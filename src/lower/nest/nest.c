@@ -149,9 +149,9 @@ tw_nest tw_make_nest(tw_context *ctx, const tw_tile_plan *plan, const tw_lower_o
     tw_rewriter splitter = {ctx};
     for (int splits = 0; splits < MAX_SPLITS && split_once(&splitter, &nest.loops, nest.outputs); splits++)
         rewrite_nest(&nest, &splitter);
-    /* Attention's three folds must keep the same loops. */
+    /* A chain's folds must keep the same loops. */
     const tw_stage_list stages = tw_nest_stages(&nest);
-    if (!stages.count || !tw_match_attention(ctx, stages.items[stages.count - 1].result, &(tw_attention){0}))
+    if (!stages.count || !tw_derive_chain(ctx, stages.items[stages.count - 1].result, &(tw_derived_chain){0}))
         nest.outputs = tw_rewrite_outputs(&(tw_rewriter){ctx, normalise_fold}, nest.outputs);
     nest.plan.inner_loops = nest.loops = tw_sort_loops(ctx, nest.loops, nest.outputs.items[0].element.offset);
     return nest;

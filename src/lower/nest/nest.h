@@ -3,7 +3,7 @@
 #define TW_LOWER_NEST_NEST_H
 
 #include "index/radix.h"
-#include "ir/reduction.h"
+#include "ir/chain.h"
 #include "kernel/build.h"
 #include "kernel/values.h"
 #include "lower/nest/lowered.h"

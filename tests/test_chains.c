@@ -200,6 +200,7 @@ static void with_log_sum_exp(tw_context *ctx, const char *type) {
         if (!is_early) log_sum_exp(&p);
         narrow(&p, "turned:qhc:T", "O:hqc");
         check(&p, "turned:qhc:T LSE:hq", 2, is_early ? "" : "--tile-sizes 1,33,16");
+        check(&p, "turned:qhc:T LSE:hq", 3, "--schedule 'attention split=3'");
     }
 }
 
@@ -242,6 +243,7 @@ static void with_dropout_and_documents(tw_context *ctx, const char *type) {
        "%t = arith.uitofp %b : i1 to f32\n%u = arith.mulf %t, %a : f32\n%y = arith.divf %u, %factor : f32");
     weigh_values(&p, "dropped:hqk");
     check(&p, "O:hqc", 1, "");
+    check(&p, "O:hqc", 2, "--schedule 'attention split=5'");
 }
 
 static void with_scores_from_two_products(tw_context *ctx, const char *type) {
@@ -274,6 +276,7 @@ static void with_gradients(tw_context *ctx, const char *type) {
     product(&p, "dQ:hqd", "dS:hqk:T K:hkd:T");
     product(&p, "dK:hkd", "dS:hqk:T Q:hqd:T");
     check(&p, "dQ:hqd dK:hkd dV:hkc", 6, "");
+    check(&p, "dQ:hqd dK:hkd dV:hkc", 0, "--schedule 'attention split=2'");
 }
 
 static void run_spellings(tw_context *ctx, const char *command, const char *type) {
@@ -314,10 +317,12 @@ static void rows_that_are_empty_or_not_finite_end_as_written(tw_context *ctx) {
     log_sum_exp(&p);
     weigh_values(&p, "P:hqk");
     for (int i = 0; i <= TW_COUNT(scores); i++) {
-        const int count = i < TW_COUNT(scores) ? 9 : 0;
-        check(&p, "O:hqc LSE:hq M:hq", 0,
-              tw_format(ctx, "--input 2x20x32xf32 --input 2x%dx32xf32 --input 2x%dx24xf32 --input 2xf32=%s", count,
-                        count, count ? scores[i] : "0"));
+        const int count = i < TW_COUNT(scores) ? 90 : 0;
+        const char *inputs =
+            tw_format(ctx, "--input 2x100x32xf32 --input 2x%dx32xf32 --input 2x%dx24xf32 --input 2xf32=%s", count,
+                      count, count ? scores[i] : "0");
+        check(&p, "O:hqc LSE:hq M:hq", 0, inputs);
+        check(&p, "O:hqc LSE:hq M:hq", 0, tw_format(ctx, "%s --schedule 'attention split=4'", inputs));
     }
 }
 

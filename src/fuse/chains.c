@@ -129,9 +129,9 @@ static tw_ix_list columns_of(const region *r) {
 
 /* With a query or two, as in decoding, the scores are small beside the keys. Kernels of their own then share a long run
  * of keys among all lanes and workgroups. Without a state, or where scores are computed more than once, a chain only
- * saves memory, which takes many queries and many keys to pay. */
+ * saves memory, which takes many queries and many keys to pay; more than the hidden layer of a network has. */
 static bool pays(const region *r) {
-    enum { FEWEST_QUERIES = 3, MANY_KEYS = 512, LONG = 1024 };
+    enum { FEWEST_QUERIES = 3, MANY_KEYS = 512, LONG = 1024, HEADS_IN_A_ROW = 16 };
     tw_context *ctx = r->f->ctx;
     const tw_ix *queries = tw_ix_volume(ctx, loops_of(r, r->chain.value, false)), *keys = tw_ix_volume(ctx, r->keys);
     bool is_shared = false;
@@ -140,12 +140,9 @@ static bool pays(const region *r) {
             is_shared |= *consumer != r->owner && !tw_map_get(&r->members, *consumer) &&
                          !is_of_rows(r, tw_map_get(&r->members, *node));
     if (r->chain.largest && !is_shared) return queries->hi >= FEWEST_QUERIES || keys->lo < MANY_KEYS;
-    TW_EACH (read, r->reads)
-        if (is_keyed(r, *read) &&
-            ((*read)->tensor->kind == TW_TENSOR_CONSTANT || r->f->is_constant[(*read)->tensor->id]) &&
-            !r->chain.largest)
-            return false; /* weights that a product can pack once */
-    return queries->hi >= LONG && keys->hi >= LONG;
+    int64_t head = tw_ix_volume(ctx, columns_of(r))->hi;
+    for (int i = 0; i < r->chain.link_count; i++) head = tw_max(head, tw_ix_volume(ctx, r->chain.links[i].loops)->hi);
+    return tw_min(queries->hi, keys->hi) >= tw_max(LONG, HEADS_IN_A_ROW * head);
 }
 
 static bool try_region(region *r, const tw_reduction *output, int side) {
@@ -235,7 +232,7 @@ static bool can_export(region *r, const census *c, const tw_node *node) {
 static bool holds(region *r, const census *c, bool may_reorder) {
     for (int i = 0; i < r->nodes.count; i++) {
         const tw_node *node = r->nodes.items[i];
-        if (node->block != r->owner->block || tw_map_get(&c->owners, node)) return false;
+        if (node->block != r->owner->block || node->op->is_stored || tw_map_get(&c->owners, node)) return false;
         if (is_of_rows(r, tw_map_get(&r->members, node))) {
             const int position = needed_at(r, c, node);
             if (position != INT_MAX && (!can_export(r, c, node) || (!may_reorder && position <= r->owner->position)))

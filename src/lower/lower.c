@@ -22,7 +22,7 @@ static tw_schedule choose(const tw_nest *nest) {
         if (!form->why_not(nest) && (!form->pays || form->pays(nest))) break;
     }
     form_of(nest, schedule.strategy)->choose(nest, schedule.knobs);
-    if (schedule.knobs[TW_KNOB_SPLIT] <= 1 || !tw_can_split(nest)) schedule.knobs[TW_KNOB_SPLIT] = 0;
+    if (schedule.knobs[TW_KNOB_SPLIT] <= 1 || !tw_can_split(nest, schedule.strategy)) schedule.knobs[TW_KNOB_SPLIT] = 0;
     return schedule;
 }
 
@@ -42,11 +42,12 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
     return schedule;
 }
 
-static void lower_split(const tw_nest *nest, const tw_form *form, const int *knobs) {
-    tw_insist(nest, tw_can_split(nest),
+static void lower_split(const tw_nest *nest, tw_strategy strategy, const int *knobs) {
+    const tw_form *form = form_of(nest, strategy);
+    tw_insist(nest, tw_can_split(nest, strategy),
               "a reduction that can be split: one that waits for no other, without tile sizes");
     tw_nest merge;
-    const tw_nest part = tw_split_nest(nest, knobs[TW_KNOB_SPLIT], &merge);
+    const tw_nest part = tw_split_nest(nest, strategy, knobs[TW_KNOB_SPLIT], &merge);
     const char *reason = form->why_not(&part);
     if (reason)
         tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule cannot run a part of this reduction: %s", reason);
@@ -106,7 +107,7 @@ tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower
     const tw_schedule whole = complete(&nest, *schedule);
     note_missed_strategy(&nest, schedule->strategy);
     if (whole.knobs[TW_KNOB_SPLIT] > 1)
-        lower_split(&nest, form, whole.knobs);
+        lower_split(&nest, whole.strategy, whole.knobs);
     else
         form->lower(&nest, whole.knobs);
     TW_EACH (launch, nest.lowered->launches)

@@ -68,7 +68,8 @@ static void offer_streaming(maker *m, double elements) {
 static void offer_splits(maker *m, int64_t length, int64_t most) {
     enum { SHORTEST_PART = 256 };
     offer(m, TW_KNOB_SPLIT, 0);
-    for (int64_t parts = 2; tw_can_split(m->nest) && parts <= tw_min(length / SHORTEST_PART, most); parts *= 2)
+    for (int64_t parts = 2;
+         tw_can_split(m->nest, m->space.base.strategy) && parts <= tw_min(length / SHORTEST_PART, most); parts *= 2)
         offer(m, TW_KNOB_SPLIT, parts);
 }
 

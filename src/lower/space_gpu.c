@@ -22,7 +22,7 @@ static tw_choices choices_for(const tw_nest *nest, const tw_schedule *usual, tw_
     tw_add_choice(ctx, &choices, value);
     switch (knob) {
     case TW_KNOB_SPLIT:
-        if ((!contracts && usual->strategy != TW_STRATEGY_REDUCE) || !tw_can_split(nest)) break;
+        if (usual->strategy == TW_STRATEGY_MAP || !tw_can_split(nest, usual->strategy)) break;
         tw_add_choice(ctx, &choices, 0);
         add_scaled(ctx, &choices, (int)tw_max(value, 4), 2);
         break;

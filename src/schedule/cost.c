@@ -144,7 +144,7 @@ static double cpu_attention(const tw_problem *p, const int *knobs) {
     const double panels = (double)((2 * p->columns + step) * tile[0]) * sizeof(float);
     const double terms = (double)p->batches * tiles(p->rows, tile[0]) * (double)p->depth * (double)p->columns / tile[1];
     return shared_out(
-        p, (double)p->batches * tiles(p->rows, knobs[TW_KNOB_BLOCK_ROWS]),
+        p, (double)p->batches * tiles(p->rows, knobs[TW_KNOB_BLOCK_ROWS]) * parts_of(knobs),
         terms * tile_row(c, tile[1], tiles(tile[0], knobs[TW_KNOB_VECTOR]), 1) * (1 + padding(p->columns, tile[1])) *
             (1 + per(c->far / c->products[0], step)) *
             (1 + per_doubled_panel * fmax(log2(panels / (double)tw_max(p->target->cache_bytes[0], 1)), 0)));
@@ -182,7 +182,7 @@ static double gpu_product(const tw_problem *p, const int *knobs) {
 double tw_cycles(const tw_problem *p, const int *knobs) {
     const int *block = knobs + TW_KNOB_BLOCK_ROWS;
     if (tw_target_is_cpu(p->target)) {
-        if (p->strategy == TW_STRATEGY_ATTENTION) return cpu_attention(p, knobs);
+        if (p->strategy == TW_STRATEGY_ATTENTION) return cpu_attention(p, knobs) + merging(p, knobs);
         if (knobs[TW_KNOB_PANELS] == TW_WINDOWED) return cpu_convolution(p, knobs);
         return (p->strategy == TW_STRATEGY_MAP      ? cpu_map
                 : p->strategy == TW_STRATEGY_REDUCE ? cpu_reduce
@@ -192,7 +192,9 @@ double tw_cycles(const tw_problem *p, const int *knobs) {
     const double row_blocks = (double)p->batches * tiles(p->rows, block[0]);
     if (p->strategy == TW_STRATEGY_CONTRACT) return gpu_product(p, knobs);
     if (p->strategy == TW_STRATEGY_ATTENTION)
-        return gpu_dots(p, knobs, (int[]){block[0], (int)p->columns}, row_blocks, 2.0 * (double)p->depth);
+        return gpu_dots(p, knobs, (int[]){block[0], (int)p->columns}, row_blocks * parts_of(knobs),
+                        2.0 * (double)p->depth / parts_of(knobs)) +
+               merging(p, knobs);
     const double blocks = p->strategy == TW_STRATEGY_REDUCE
                               ? row_blocks * tiles(p->columns, knobs[TW_KNOB_REUSE]) * parts_of(knobs)
                           : block[0] ? row_blocks * tiles(p->columns, block[1])

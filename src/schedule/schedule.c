@@ -56,7 +56,7 @@ static bool is_used(tw_strategy strategy, bool is_cpu, const int *knobs, tw_knob
     case TW_KNOB_REUSE: return reduces;
     case TW_KNOB_SWEEP:
     case TW_KNOB_KEEP: return reduces && is_cpu;
-    case TW_KNOB_SPLIT: return !attends;
+    case TW_KNOB_SPLIT: return true;
     case TW_KNOB_VECTOR: return is_cpu || reduces || is_flat;
     case TW_KNOB_TRANSPOSE: return maps;
     case TW_KNOB_PANELS:

@@ -107,6 +107,15 @@ tw_chain tw_analyse_chain(const tw_nest *nest) {
     return c;
 }
 
+int tw_key_parts(const tw_nest *nest, const tw_chain *chain, int block, int64_t wanted) {
+    enum { SHORTEST_PART = 256 };
+    const int64_t workgroups =
+        tw_capped_product(tw_size_estimate(chain->batch), tw_ceil_div(tw_size_estimate(chain->query), block));
+    if (2 * workgroups > nest->target->units || !tw_can_split(nest, TW_STRATEGY_ATTENTION)) return 0;
+    const int64_t parts = tw_min(wanted / workgroups, tw_size_estimate(chain->key) / SHORTEST_PART);
+    return parts > 1 ? (int)parts : 0;
+}
+
 int64_t tw_chain_depth(const tw_chain *chain) {
     int64_t depth = 0;
     for (int i = 0; i < chain->link_count; i++) depth += chain->links[i].depth->extent->hi;

@@ -33,6 +33,8 @@ typedef struct {
 
 const char *tw_why_not_chain(const tw_nest *nest);
 tw_chain tw_analyse_chain(const tw_nest *nest);
+/* The parts to cut the keys into, so that there are about `wanted` workgroups of `block` queries. */
+int tw_key_parts(const tw_nest *nest, const tw_chain *chain, int block, int64_t wanted);
 int64_t tw_chain_depth(const tw_chain *chain); /* of all its links */
 
 /* A condition under which each score of these queries and keys is `nothing`, whatever the data. `inside`, which the

@@ -269,6 +269,7 @@ static void choose(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_THREAD_COLUMNS] = vectors * 8 < target->registers ? 8 : 4;
     /* Steps that line up with the tiles leave the least work on a causal mask's diagonal. */
     knobs[TW_KNOB_STEP] = vectors == 4 ? LONGEST_STEP : USUAL_STEP;
+    knobs[TW_KNOB_SPLIT] = tw_key_parts(nest, &c, vectors * lanes, target->units);
 }
 
 const tw_form tw_attention_cpu = {tw_why_not_chain, NULL, choose, lower};

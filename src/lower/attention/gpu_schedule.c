@@ -111,8 +111,11 @@ static bool choose(const tw_nest *nest, int *knobs) {
         memset(knobs, 0, TW_KNOB_COUNT * sizeof *knobs);
         knobs[TW_KNOB_MATRIX] = level;
         if (tw_why_not_gpu_chain(nest, level, 0, &g) || !choose_sizes(nest, &g, knobs)) continue;
-        if (level == TW_MATRIX_WARPGROUP)
-            knobs[TW_KNOB_PERSISTENT] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
+        knobs[TW_KNOB_SPLIT] =
+            tw_key_parts(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS], 2 * (int64_t)nest->target->units);
+        if (level != TW_MATRIX_WARPGROUP) return true;
+        if (knobs[TW_KNOB_SPLIT]) continue; /* a part's ragged end is not in the engine's tensor map */
+        knobs[TW_KNOB_PERSISTENT] = blocks_at_a_time(nest, &g.chain, knobs[TW_KNOB_BLOCK_ROWS]);
         return true;
     }
     return false;

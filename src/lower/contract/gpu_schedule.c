@@ -244,7 +244,7 @@ static bool choose_at_level(const tw_nest *nest, tw_matrix_level level, tw_copie
     if (knobs[TW_KNOB_PREPACK]) describe(nest, knobs, &p);
     choose_sizes(&p);
     const int *block = knobs + TW_KNOB_BLOCK_ROWS;
-    knobs[TW_KNOB_SPLIT] = tw_can_split(nest) ? parts_for(&p, block) : 0;
+    knobs[TW_KNOB_SPLIT] = tw_can_split(nest, TW_STRATEGY_CONTRACT) ? parts_for(&p, block) : 0;
     knobs[TW_KNOB_GROUP] = block_count(&p, block) > (double)p.sizes.batches * nest->target->units
                                ? USUAL_GROUP * (block[1] > block[0] ? 2 : 1)
                                : 1;

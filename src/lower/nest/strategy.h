@@ -41,8 +41,8 @@ tw_problem tw_problem_of(const tw_nest *nest, tw_strategy strategy, const tw_til
 static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 
 /* Cuts the nest's reductions into `parts`. Returns the nest of one part, and sets `merge` to what finishes them. */
-tw_nest tw_split_nest(const tw_nest *nest, int parts, tw_nest *merge);
-bool tw_can_split(const tw_nest *nest);
+tw_nest tw_split_nest(const tw_nest *nest, tw_strategy strategy, int parts, tw_nest *merge);
+bool tw_can_split(const tw_nest *nest, tw_strategy strategy);
 
 /* Values */
 

@@ -91,7 +91,8 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     int64_t blocks = tw_ceil_div(count, tw_max(totals / shared, tile_rows));
     const int64_t others = tw_size_estimate(rows->outer);
     /* Units share the lines where that leaves each a long stretch, and else take parts of the reduction. */
-    const bool shares_lines = count >= LONG_STRETCH * units || length < SHORTEST_PART * units || !tw_can_split(nest);
+    const bool shares_lines =
+        count >= LONG_STRETCH * units || length < SHORTEST_PART * units || !tw_can_split(nest, TW_STRATEGY_REDUCE);
     if (blocks * others < TW_GROUPS_PER_UNIT * units && shares_lines) blocks = tw_round_up(blocks, units);
     knobs[TW_KNOB_THREAD_ROWS] = tile_rows;
     knobs[TW_KNOB_BLOCK_ROWS] = (int)tw_round_up(tw_ceil_div(count, blocks), tile_rows);

@@ -97,7 +97,8 @@ static void a_schedule_that_cannot_work_is_refused_with_the_reason(void) {
     write_scratch_text("program.mlir", MATMUL("", TYPE(64, 64, f32), TYPE(64, 64, f32), TYPE(64, 64, f32)));
     CU_ASSERT(command_fails(2, "fits in the registers",
                             "tilewright run program.mlir --device cpu --schedule 'contract thread=40x64'"));
-    CU_ASSERT(command_fails(2, "no softmax", "tilewright run program.mlir --device cpu --schedule attention"));
+    CU_ASSERT(
+        command_fails(2, "no sum whose weights", "tilewright run program.mlir --device cpu --schedule attention"));
     CU_ASSERT(command_fails(2, "'block=8'", "tilewright run program.mlir --device cpu --schedule 'contract block=8'"));
 }
 

@@ -130,6 +130,20 @@ static void numbers_stay_in_the_code_unless_many_kernels_are_saved(tw_context *c
         CU_ASSERT_EQUAL(check_and_count(ctx, "cpu", text_of(ctx, &patterns[i])).parameters, 0);
 }
 
+static void an_unaligned_slice_does_not_share_the_kernel_of_aligned_ones(tw_context *ctx) {
+    for (int offset = 3; offset <= 4; offset++) {
+        tw_text text = {0};
+        tw_text_printf(ctx, &text, "%s", ON("tensor<16x16xf32>", ", %x: tensor<16x1000xf32>"));
+        for (int i = 0; i < 12; i++)
+            tw_text_printf(ctx, &text,
+                           "%%s%d = tensor.extract_slice %%x[0, %d][16, 16][1, 1] : tensor<16x1000xf32> to !t "
+                           "%%v%d = linalg.matmul ins(%%s%d, %%v%d : !t, !t) outs(%%s%d : !t) -> !t\n",
+                           i, i ? 16 * i : offset, i + 1, i, i, i);
+        tw_text_printf(ctx, &text, "return %%v12 : !t }");
+        CU_ASSERT_EQUAL(check_and_count(ctx, "cpu", text.chars).kernels, offset == 3 ? 2 : 1);
+    }
+}
+
 static void a_long_chain_of_elementwise_ops_shares_a_kernel(tw_context *ctx) {
     const pattern chain = {
         "", ON("tensor<8xf32>", ""),
@@ -279,6 +293,7 @@ static void a_branch_leaves_alone_what_is_needed_after_it(tw_context *ctx) {
 TEST_MAIN(CONTEXT_TEST(alike_steps_share_kernels_on_cpu), CONTEXT_TEST(alike_steps_share_kernels_on_opencl),
           CONTEXT_TEST(alike_steps_share_kernels_on_cuda),
           CONTEXT_TEST(numbers_stay_in_the_code_unless_many_kernels_are_saved),
+          CONTEXT_TEST(an_unaligned_slice_does_not_share_the_kernel_of_aligned_ones),
           CONTEXT_TEST(a_long_chain_of_elementwise_ops_shares_a_kernel),
           CONTEXT_TEST(shared_kernels_still_have_their_weights_packed_once),
           CONTEXT_TEST(a_bundle_keeps_the_numbers_of_shared_kernels),

@@ -58,7 +58,7 @@ static void the_callers_own_schedule_is_refused(void) {
     runner r = parse_program("func.func @f(%x: tensor<4096xf32>) -> tensor<4096xf32> {\n"
                              "  %e = math.exp %x : tensor<4096xf32>\n"
                              "  return %e : tensor<4096xf32>\n}\n");
-    REQUIRE(tw_options_set_schedule(r.options, "map block=1x256 thread=1x1 vector=1", &last_error));
+    REQUIRE(tw_options_set_schedule(r.options, "map block=0x256 thread=0x1 vector=1", &last_error));
     if (!open_narrow(&r, 64)) return;
     REFUSED(tw_compile(r.module, r.device, r.options, &r.program, &last_error), TW_DEVICE_FAILED, "allows it 64");
     finish_program(&r);

@@ -12,7 +12,8 @@ enum {
     MANY_PLAIN = 8,
     MANY_SHAPING = 16,
     MANY_SHAPING_PRODUCTS = 32,
-    MAX_FACTOR = 1 << 20
+    MAX_FACTOR = 1 << 20,
+    WIDE_ACCESS = 16 /* bytes */
 };
 
 /* The index algebra takes a symbol up to this for a size, whose arithmetic cannot wrap. */
@@ -57,6 +58,7 @@ typedef struct {
     role least;                   /* of the scalar constants at this place */
     int operand_count;            /* its tensors and symbols */
     bool has_products, packs_weights;
+    bool is_unaligned; /* such members stay apart, or they would cost the others their wide accesses */
 } copier;
 
 typedef struct {
@@ -135,6 +137,11 @@ static const tw_ix **copy_indices(copier *c, int count, const tw_ix *const *inde
     return copies;
 }
 
+static void note_access(copier *c, const tw_tensor *tensor, const tw_ix *const *index) {
+    c->is_unaligned |=
+        tensor->rank && tw_ix_constant_term(index[tensor->rank - 1]) % (WIDE_ACCESS / tw_type_size(tensor->type));
+}
+
 static const tw_tensor *copy_tensor(copier *c, const tw_tensor *tensor) {
     const tw_tensor *known = recall(c, tensor);
     if (known) return known;
@@ -206,7 +213,10 @@ static const tw_scalar *copy_node(copier *c, const tw_scalar *s) {
     if (s->kind == TW_SCALAR_CARRIED) return s;
     const tw_scalar *args[3];
     tw_scalar node = *s;
-    if (s->kind == TW_SCALAR_READ) node.tensor = copy_tensor(c, s->tensor);
+    if (s->kind == TW_SCALAR_READ) {
+        note_access(c, s->tensor, s->index);
+        node.tensor = copy_tensor(c, s->tensor);
+    }
     const tw_ix *id = s->kind == TW_SCALAR_FAULT ? tw_fault_id(c->ctx, s) : NULL;
     if (id) node.index_count = 1;
     node.index = copy_indices(c, node.index_count, id ? &id : s->index, PLAIN);
@@ -240,6 +250,7 @@ static tw_dispatch copy_dispatch(copier *c, const tw_dispatch *dispatch) {
     copy.stores.items = TW_COPY(ctx, copy.stores.items, copy.stores.capacity = copy.stores.count);
     TW_EACH (loop, copy.loops) *loop = copy_atom(c, *loop);
     TW_EACH (store, copy.stores) {
+        note_access(c, store->tensor, store->index);
         store->tensor = copy_tensor(c, store->tensor);
         store->index = copy_indices(c, store->tensor->rank, store->index, PLAIN);
         store->guard = copy_scalar(c, store->guard);
@@ -351,6 +362,7 @@ const tw_family **tw_find_families(tw_context *ctx, int count, const tw_dispatch
         *c = (copier){ctx, &listing};
         c->operand_count = dispatches[i]->inputs.count + dispatches[i]->stores.count + dispatches[i]->symbols.count;
         copy_dispatch(c, dispatches[i]);
+        note(c, c->is_unaligned);
         if (c->packs_weights) note(c, c->hashes[SIZE]);
         groups[i] = enrol(ctx, &by_form, c, hash_of_shaping(c));
     }

@@ -22,7 +22,7 @@ enum {
     STORE_COST = 12,      /* to store an element and read it back */
     LAUNCH_COST = 100000, /* of one more kernel */
     STAGED_REUSE = 64,    /* products that a contraction gets from one staged element */
-    /* Reductions that are broadcast back keep each row in one workgroup, which needs many rows or short ones. */
+    /* A kernel that cannot be split keeps each row in one workgroup, which needs many rows or short ones. */
     MANY_ROWS = 32,
     LONG_ROW = 65536,        /* which two dynamic sizes are estimated to reach */
     LARGE_DESTINATION = 4096 /* elements, from which an insert is worth doing in place */
@@ -182,6 +182,16 @@ static bool has_few_long_rows(tw_context *ctx, const tw_node *node, const tw_use
     return volume(ctx, rows) < MANY_ROWS && length >= LONG_ROW;
 }
 
+/* One inside another reduction's loops leaves both whole. */
+static bool allows_split(tw_context *ctx, const tw_node *node, const tw_use *use) {
+    const tw_ix_list loops = use->group->loops;
+    for (int i = 0; i < node->op->loop_count; i++)
+        if (use->point[i] &&
+            tw_leaves_have_var(tw_leaves_without(ctx, use->point[i]->leaves, loops.count, loops.items)))
+            return false;
+    return !node->keeps_order;
+}
+
 static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use *use) {
     tw_context *ctx = f->ctx;
     const tw_group *group = use->group;
@@ -202,7 +212,8 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
     if (group->stage_count >= MAX_STAGES) return "its consumer's kernel has too many reductions";
     if (group->stage_count && !same_loops(rows, group->row_loops))
         return "its consumer's kernel reduces along other loops";
-    if ((is_broadcast || group->stage_count) && has_few_long_rows(ctx, node, use, rows))
+    if ((is_broadcast || group->stage_count) && !allows_split(ctx, node, use) &&
+        has_few_long_rows(ctx, node, use, rows))
         return "it has too few rows to share a kernel with its consumer";
     return NULL;
 }

@@ -55,6 +55,7 @@ struct tw_node {
     int cost, chain_cost;     /* of one point; the second with the elementwise producers behind it */
     int test_count;           /* of positions, as a pad or an insert makes */
     bool has_fold, is_contraction;
+    bool keeps_order;                       /* some fold of it may not be reordered */
     bool is_from_indices;                   /* it reads no memory, even through its producers */
     bool follows_fold, follows_contraction; /* one lies behind it with no stored tensor between, if all is fused */
 

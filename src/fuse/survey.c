@@ -24,8 +24,9 @@ static void find_in_fold(finder *find, const tw_scalar *result, tw_surroundings 
     const tw_fold fold = tw_fold_of(result);
     tw_reduction reduction;
     tw_surroundings inside = place;
-    inside.is_factor |= tw_match_reduction(find->f->ctx, result, &reduction) &&
-                        (tw_move_scale(find->f->ctx, &reduction) || tw_is_contraction(&reduction));
+    const bool is_reorderable = tw_match_reduction(find->f->ctx, result, &reduction);
+    find->node->keeps_order |= !is_reorderable;
+    inside.is_factor |= is_reorderable && (tw_move_scale(find->f->ctx, &reduction) || tw_is_contraction(&reduction));
     find->node->is_contraction |= inside.is_factor;
     find->node->has_fold = true;
     for (int i = 0; i < fold.loop_count; i++) {

@@ -132,6 +132,35 @@ bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *toke
     return true;
 }
 
+/* A choice by comparing the carried value with a term. A float one must keep the carried value where either is NaN, or
+ * its result would depend on their order. */
+static bool match_comparison(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out) {
+    if (!tw_is_op(update, TW_OP_SELECT) || update->args[0]->kind != TW_SCALAR_OP || update->args[0]->arg_count != 2)
+        return false;
+    const tw_scalar *test = update->args[0];
+    const int side = tw_leaves_have(test->args[1]->leaves, token);
+    const tw_scalar *carried = test->args[side], *term = test->args[!side];
+    const bool keeps = update->args[1] == carried, wants_largest = keeps == side;
+    if (carried->kind != TW_SCALAR_CARRIED || carried->index[0] != token || tw_leaves_have(term->leaves, token) ||
+        update->args[1 + keeps] != term || update->args[2 - keeps] != carried)
+        return false;
+    out->term = term;
+    if (test->op == TW_OP_SLT || test->op == TW_OP_SLE) {
+        out->op = wants_largest ? TW_OP_MAXSI : TW_OP_MINSI;
+    } else if (test->op == TW_OP_ULT || test->op == TW_OP_ULE) {
+        out->op = wants_largest ? TW_OP_MAXUI : TW_OP_MINUI;
+    } else if (test->op != (keeps ? TW_OP_FULT : TW_OP_FOLT) && test->op != (keeps ? TW_OP_FULE : TW_OP_FOLE)) {
+        return false;
+    } else if (out->init->kind == TW_SCALAR_CONST && !isnan(out->init->value.real)) {
+        out->op = wants_largest ? TW_OP_MAXNUMF : TW_OP_MINNUMF;
+    } else {
+        out->op = wants_largest ? TW_OP_MAXIMUMF : TW_OP_MINIMUMF;
+        out->term = tw_scalar_select(ctx, tw_scalar_binary(ctx, TW_OP_FORD, term, term), term,
+                                     tw_identity(ctx, out->op, term->type));
+    }
+    return true;
+}
+
 bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out) {
     if (s->kind != TW_SCALAR_RESULT || s->type == TW_F8E4M3FN || s->type == TW_F8E5M2) return false;
     const tw_fold fold = tw_fold_of(s);
@@ -142,7 +171,8 @@ bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out) 
             return false;
         TW_PUSH(ctx, out->loops, fold.loops[i]);
     }
-    return tw_match_update(ctx, fold.updates[0], fold.token, out);
+    return match_comparison(ctx, fold.updates[0], fold.token, out) ||
+           tw_match_update(ctx, fold.updates[0], fold.token, out);
 }
 
 const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, const tw_scalar *init,

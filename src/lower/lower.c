@@ -42,19 +42,27 @@ tw_schedule tw_default_schedule(tw_context *ctx, const tw_dispatch *dispatch, co
     return schedule;
 }
 
-static void lower_split(const tw_nest *nest, tw_strategy strategy, const int *knobs) {
-    const tw_form *form = form_of(nest, strategy);
-    tw_insist(nest, tw_can_split(nest, strategy),
-              "a reduction that can be split: one that waits for no other, without tile sizes");
-    tw_nest merge;
-    const tw_nest part = tw_split_nest(nest, strategy, knobs[TW_KNOB_SPLIT], &merge);
-    const char *reason = form->why_not(&part);
+static void lower_nest(const tw_nest *nest, const tw_schedule *schedule) {
+    const tw_form *form = form_of(nest, schedule->strategy);
+    const int parts = schedule->knobs[TW_KNOB_SPLIT];
+    if (parts <= 1) {
+        form->lower(nest, schedule->knobs);
+        return;
+    }
+    tw_insist(nest, tw_can_split(nest, schedule->strategy),
+              "a reduction that can be split: one that may be reordered, without tile sizes");
+    const tw_split split = tw_split_nest(nest, schedule->strategy, parts);
+    const char *reason = form->why_not(&split.part);
     if (reason)
         tw_raise(nest->ctx, TW_INVALID, nest->loc, "the schedule cannot run a part of this reduction: %s", reason);
-    form->lower(&part, knobs);
+    form->lower(&split.part, schedule->knobs);
     const tw_tile_plan plan = nest->lowered->plan;
-    const tw_schedule schedule = choose(&merge);
-    form_of(&merge, schedule.strategy)->lower(&merge, schedule.knobs);
+    tw_schedule next = choose(&split.merge);
+    form_of(nest, next.strategy)->lower(&split.merge, next.knobs);
+    if (split.rest.outputs.count) {
+        next = choose(&split.rest);
+        lower_nest(&split.rest, &next);
+    }
     nest->lowered->plan = plan;
 }
 
@@ -103,13 +111,9 @@ tw_schedule tw_complete_schedule(tw_context *ctx, const tw_dispatch *dispatch, c
 tw_lowered tw_lower(tw_context *ctx, const tw_dispatch *dispatch, const tw_lower_options *options,
                     const tw_schedule *schedule) {
     const tw_nest nest = nest_for(ctx, dispatch, options, &schedule->tiling);
-    const tw_form *form = form_of(&nest, schedule->strategy);
     const tw_schedule whole = complete(&nest, *schedule);
     note_missed_strategy(&nest, schedule->strategy);
-    if (whole.knobs[TW_KNOB_SPLIT] > 1)
-        lower_split(&nest, whole.strategy, whole.knobs);
-    else
-        form->lower(&nest, whole.knobs);
+    lower_nest(&nest, &whole);
     TW_EACH (launch, nest.lowered->launches)
         ((tw_kernel *)launch->kernel)->label = tw_label_launch(ctx, dispatch, schedule->strategy, launch);
     return *nest.lowered;

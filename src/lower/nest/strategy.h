@@ -40,9 +40,15 @@ tw_problem tw_problem_of(const tw_nest *nest, tw_strategy strategy, const tw_til
 /* The size, at most `most`, that cuts `extent` into the fewest and evenest tiles. */
 static inline int tw_even_tile(int64_t extent, int most) { return (int)tw_ceil_div(extent, tw_ceil_div(extent, most)); }
 
-/* Cuts the nest's reductions into `parts`. Returns the nest of one part, and sets `merge` to what finishes them. */
-tw_nest tw_split_nest(const tw_nest *nest, tw_strategy strategy, int parts, tw_nest *merge);
+/* A nest whose reductions are cut into parts. Where results are broadcast, or later reductions wait for them, `merge`
+ * only stores them and `rest` goes on from there; otherwise `rest` has no outputs. */
+typedef struct {
+    tw_nest part, merge, rest;
+} tw_split;
+
+tw_split tw_split_nest(const tw_nest *nest, tw_strategy strategy, int parts);
 bool tw_can_split(const tw_nest *nest, tw_strategy strategy);
+int tw_stages_in_a_part(const tw_nest *nest); /* how many of its reductions a split takes in one walk */
 
 /* Values */
 

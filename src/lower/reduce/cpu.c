@@ -11,12 +11,33 @@ bool tw_is_single_pass(const tw_rows *rows) {
     return rows->passes.count == 2 && tw_ix_equals(rows->passes.items[1].inner->extent, 1);
 }
 
+/* Rows that leave the caches between their passes come from memory for each, unless parts take several at once. */
+static int64_t parts_for_the_cache(const tw_nest *nest, const tw_rows *rows, int64_t length) {
+    const bool is_cpu = tw_target_is_cpu(nest->target);
+    const int64_t part = is_cpu ? 1 << 15 : 1 << 13, in_flight = nest->target->units * (int64_t)(is_cpu ? 1 : 8);
+    const double bytes = (double)length * sizeof(float) * (double)tw_min(tw_total_rows(rows), in_flight);
+    return length >= 4 * part && bytes > (double)nest->target->cache_bytes[2] && tw_stages_in_a_part(nest) > 1
+               ? length / part
+               : 1;
+}
+
 /* Enough parts to fill the device, each worth a workgroup, and none so long that its running sums lose accuracy. */
-int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
+int tw_reduction_parts(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
                        int64_t accumulators) {
+    enum {
+        LONG_ROW = 65536, /* from which several passes are worth several kernels */
+        FAR_LONGER = 32   /* than its estimate, as a long row of no known bound may be; short parts cost little */
+    };
     const int64_t length = tw_row_length(rows);
-    const int64_t for_speed = workgroups * 2 <= wanted ? tw_min(wanted / workgroups, length / shortest) : 1;
-    return (int)tw_min(tw_max(for_speed, length / (accumulators * TW_LONGEST_SUM)), TW_MOST_PARTS);
+    const bool is_single = tw_is_single_pass(rows),
+               is_open = length >= LONG_ROW && rows->passes.items[0].inner->extent->hi / FAR_LONGER > length;
+    int64_t parts = is_single ? 1 : parts_for_the_cache(nest, rows, length);
+    if (is_single || length >= LONG_ROW) {
+        parts = tw_max(parts, length / (accumulators * TW_LONGEST_SUM));
+        if (workgroups * 2 <= wanted)
+            parts = tw_max(parts, tw_min(wanted / workgroups, length * (is_open ? FAR_LONGER : 1) / shortest));
+    }
+    return (int)tw_min(parts, TW_MOST_PARTS);
 }
 
 static int held(const tw_row_tile *tile, const tw_ix *axis) {
@@ -145,10 +166,13 @@ static int64_t work_per_group(const tw_nest *nest, int64_t count, int64_t row_wo
 }
 
 static int choose_split(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, const int *knobs) {
-    enum { SHORTEST_PART = 64 };
+    enum { SHORTEST_PART = 64, FEW_ROWS = 8 };
     const int units = nest->target->units;
+    /* A few rows whose number is dynamic are most often one. */
+    if (rows->row->extent->hi <= FEW_ROWS && !tw_ix_is_const(rows->row->extent))
+        workgroups = tw_size_estimate(rows->outer);
     const int64_t block = tw_min(tw_total_rows(rows), knobs[TW_KNOB_BLOCK_ROWS] * (int64_t)knobs[TW_KNOB_REUSE]);
-    return tw_reduction_parts(rows, workgroups, units > 1 && workgroups < units ? TW_GROUPS_PER_UNIT * units : 1,
+    return tw_reduction_parts(nest, rows, workgroups, units > 1 && workgroups < units ? TW_GROUPS_PER_UNIT * units : 1,
                               tw_max(MOST_WORK / block, SHORTEST_PART), knobs[TW_KNOB_THREAD_COLUMNS]);
 }
 

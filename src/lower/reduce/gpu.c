@@ -66,7 +66,7 @@ static void choose_gpu(const tw_nest *nest, int *knobs) {
     knobs[TW_KNOB_BLOCK_ROWS] = tile_rows * row_threads;
     knobs[TW_KNOB_BLOCK_COLUMNS] = tile_columns * column_threads;
     const int64_t workgroups = tw_ceil_div(tw_total_rows(&rows), (int64_t)knobs[TW_KNOB_BLOCK_ROWS] * shared);
-    knobs[TW_KNOB_SPLIT] = tw_reduction_parts(&rows, workgroups, 8 * (int64_t)target->units,
+    knobs[TW_KNOB_SPLIT] = tw_reduction_parts(nest, &rows, workgroups, 8 * (int64_t)target->units,
                                               tw_max(16 * (int64_t)knobs[TW_KNOB_BLOCK_COLUMNS], 512), column_threads);
 }
 

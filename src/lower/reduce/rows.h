@@ -50,7 +50,8 @@ typedef struct {
 
 int64_t tw_total_rows(const tw_rows *rows);
 bool tw_is_single_pass(const tw_rows *rows);
-int tw_reduction_parts(const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest, int64_t accumulators);
+int tw_reduction_parts(const tw_nest *nest, const tw_rows *rows, int64_t workgroups, int64_t wanted, int64_t shortest,
+                       int64_t accumulators);
 tw_row_tile tw_new_row_tile(tw_context *ctx, int shared, int rows, int columns);
 /* Fills the plan with blocks of that many rows, which are walked in such tiles. */
 void tw_plan_rows(tw_rows *rows, const tw_row_tile *tile, int64_t block_rows, int64_t step);

@@ -3,6 +3,12 @@
 #include "ir/ops/internal.h"
 #include "ir/reduction.h"
 
+enum {
+    MOST_SEARCHED = 512,          /* slices that are not worth sorting */
+    MOST_SEARCHED_IN_GRID = 8192, /* the same where they are expected to form a grid */
+    COARSE_PLACES = 32
+};
+
 tw_slicing tw_begin_slicing(tw_graph_builder *b, const tw_tensor *whole, const tw_tensor *indices, int batch_rank,
                             int count, const int64_t *indexed) {
     const bool has_columns = indices->rank == batch_rank + 1;
@@ -182,8 +188,24 @@ static const tw_ix *place_of(const scattering *c, const tw_ix *const *point, con
 }
 
 static const tw_ix *number_at(tw_context *ctx, const tw_tensor *numbers, const tw_ix *position, const tw_ix *most) {
-    const tw_ix *number = tw_scalar_to_ix(ctx, tw_scalar_read(ctx, numbers, &position));
-    return tw_ix_min(ctx, tw_ix_max(ctx, number, tw_ix_const(ctx, 0)), most);
+    return tw_clamped(ctx, tw_scalar_read(ctx, numbers, &position), most);
+}
+
+/* For `count` multiples of `stride`, how many of the ascending `places` are below each. The same for multiples of
+ * COARSE_PLACES, if given, leaves nothing to search where no slice falls. */
+static const tw_tensor *counts_below(const scattering *c, const tw_tensor *places, const tw_ix *count, int stride,
+                                     const tw_tensor *coarse) {
+    tw_context *ctx = c->b->ctx;
+    const tw_ix **own = tw_build_loops(c->b, 1, &count),
+                *before = tw_ix_div(ctx, *own, tw_ix_const(ctx, COARSE_PLACES)), *after = tw_ix_plus(ctx, before, 1);
+    const tw_bisection search = tw_begin_bisection(ctx);
+    const tw_ix *tried = tw_clamped(ctx, search.tried, tw_ix_plus(ctx, c->count, -1));
+    const tw_scalar *limit = tw_scalar_index(ctx, TW_I64, tw_ix_times(ctx, *own, stride));
+    const tw_scalar *is_below = tw_scalar_binary(ctx, TW_OP_SLT, tw_scalar_read(ctx, places, &tried),
+                                                 tw_convert_scalar(ctx, limit, places->type, false));
+    const tw_scalar *low = coarse ? tw_scalar_read(ctx, coarse, &before) : tw_scalar_zero(ctx, TW_I32),
+                    *high = coarse ? tw_scalar_read(ctx, coarse, &after) : tw_position(ctx, c->count);
+    return tw_build_map(c->b, 1, own, tw_end_bisection(ctx, &search, low, high, is_below));
 }
 
 /* With the slices sorted by place, each element goes through its own alone. */
@@ -192,13 +214,14 @@ static const tw_scalar *element_by_sorting(const scattering *c, const tw_ix *con
     tw_graph_builder *b = c->b;
     const tw_ix *places, *last = tw_ix_plus(ctx, c->count, -1);
     const tw_ix **slice = tw_build_loops(b, 1, &c->count), **start = starts_of(c, *slice);
-    const tw_tensor *tensors[2];
-    tensors[0] =
-        tw_build_map(b, 1, slice, if_in_range(c, start, tw_scalar_index(ctx, TW_I64, place_of(c, start, &places))));
-    slice = tw_build_loops(b, 1, &c->count);
-    tensors[1] = tw_build_map(b, 1, slice, tw_scalar_index(ctx, TW_I64, *slice));
+    const tw_scalar *key = tw_scalar_index(ctx, TW_I64, place_of(c, start, &places));
+    key = tw_convert_scalar(ctx, key, places->hi <= TW_LONGEST_SORT ? TW_I32 : TW_I64, false);
+    const tw_tensor *keys = tw_build_map(b, 1, slice, if_in_range(c, start, key));
+    const tw_tensor *tensors[] = {keys, tw_build_positions(b, keys, 0, TW_I32)};
     const tw_tensor_list sorted = tw_build_top(b, &(tw_ordering){{tensors, 2, 2}}, &c->count);
-    const tw_tensor *before = tw_build_counts_below(b, sorted.items[0], places);
+    const tw_ix *coarse_count = tw_ix_plus(ctx, tw_ix_div(ctx, places, tw_ix_const(ctx, COARSE_PLACES)), 2);
+    const tw_tensor *before = counts_below(c, sorted.items[0], tw_ix_plus(ctx, places, 1), 1,
+                                           counts_below(c, sorted.items[0], coarse_count, COARSE_PLACES, NULL));
     const tw_ix *place = place_of(c, element, &places), *first = number_at(ctx, before, place, c->count),
                 *end = number_at(ctx, before, tw_ix_plus(ctx, place, 1), c->count);
     const tw_ix *turn = tw_ix_var(ctx, tw_ix_max(ctx, tw_ix_sub(ctx, end, first), tw_ix_const(ctx, 0)));
@@ -223,7 +246,8 @@ const tw_tensor *tw_build_scatter(tw_graph_builder *b, const tw_slicing *s, cons
     require_same_batch(b, s, updates->shape);
     scattering c = {b, s, updates, combine, tw_ix_product(b->ctx, s->batch_rank, updates->shape)};
     const tw_ix **element = tw_build_loops(b, whole->rank, whole->shape);
-    const bool sorts = tw_is_merged(c.count) && tw_is_true(are_thin(&c)) && (s->is_irregular || accumulates(&c));
+    const int most_searched = s->is_irregular || accumulates(&c) ? MOST_SEARCHED : MOST_SEARCHED_IN_GRID;
+    const bool sorts = c.count->hi > most_searched && tw_is_true(are_thin(&c));
     const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
     return tw_build_map(b, whole->rank, element, value);
 }

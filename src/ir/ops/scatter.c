@@ -247,7 +247,7 @@ const tw_tensor *tw_build_scatter(tw_graph_builder *b, const tw_slicing *s, cons
     scattering c = {b, s, updates, combine, tw_ix_product(b->ctx, s->batch_rank, updates->shape)};
     const tw_ix **element = tw_build_loops(b, whole->rank, whole->shape);
     const int most_searched = s->is_irregular || accumulates(&c) ? MOST_SEARCHED : MOST_SEARCHED_IN_GRID;
-    const bool sorts = c.count->hi > most_searched && tw_is_true(are_thin(&c));
+    const bool sorts = c.count->hi > most_searched && c.count->lo <= TW_LONGEST_SORT && tw_is_true(are_thin(&c));
     const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
     return tw_build_map(b, whole->rank, element, value);
 }

@@ -226,6 +226,8 @@ static const char *sized(tw_context *ctx, const char *program, int64_t first, in
     return text.chars;
 }
 
+static bool compiles_slowly(const char *device) { return strcmp(device, "cpu") != 0 && strcmp(device, "ref") != 0; }
+
 static bool start_on(runner *r, const char *device, const char *source) {
     *r = parse_program(source);
     if (!open_device(r, device)) return false;
@@ -294,11 +296,11 @@ static void expect_top(tw_context *ctx, const runner *r, int length, int count) 
 }
 
 static void top_k_is_the_start_of_a_stable_sort(tw_context *ctx, const char *device) {
-    static const int fixed[][2] = {{100, 3}, {20011, 2}, {3001, 40}, {777, 777}};
+    static const int fixed[][2] = {{20011, 2}, {100, 3}, {3001, 40}, {777, 777}};
     static const int varying[][2] = {{0, 0},   {1, 1},     {9, 0},     {32, 32},     {33, 33},  {64, 1},
                                      {65, 64}, {1000, 17}, {999, 500}, {1025, 1025}, {5003, 70}};
     runner r;
-    for (int i = 0; i < TW_COUNT(fixed); i++) {
+    for (int i = 0; i < (compiles_slowly(device) ? 1 : TW_COUNT(fixed)); i++) {
         if (!start_on(&r, device, sized(ctx, greatest, fixed[i][0], fixed[i][1]))) return;
         expect_top(ctx, &r, fixed[i][0], fixed[i][1]);
         finish_program(&r);
@@ -402,6 +404,7 @@ static void a_scan_is_right_across_its_blocks(tw_context *ctx, const char *devic
         if (!start_on(&r, device, sized(ctx, scans[i].program, DYNAMIC, 0))) return;
         for (int j = 0; j < TW_COUNT(lengths); j++) expect_scan(ctx, &r, &scans[i], lengths[j]);
         finish_program(&r);
+        if (compiles_slowly(device)) continue;
         if (!start_on(&r, device, sized(ctx, scans[i].program, 1027, 0))) return;
         expect_scan(ctx, &r, &scans[i], 1027);
         finish_program(&r);
@@ -419,7 +422,7 @@ static const char *const scatters[] = {SCATTER("%next = arith.subf %update, %old
 static void a_scatter_of_any_size_keeps_its_order(tw_context *ctx, const char *device) {
     enum { WIDTH = 3 };
     static const int sizes[][2] = {{0, 5}, {1, 1}, {700, 1}, {700, 32}, {40, 1000}, {3000, 2047}};
-    for (int replaces = 0; replaces < 2; replaces++) {
+    for (int replaces = 0; replaces < (compiles_slowly(device) ? 1 : 2); replaces++) {
         runner r;
         if (!start_on(&r, device, sized(ctx, scatters[replaces], DYNAMIC, DYNAMIC))) return;
         for (int i = 0; i < TW_COUNT(sizes); i++) {

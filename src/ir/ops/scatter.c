@@ -52,6 +52,7 @@ typedef struct {
     const tw_tensor *updates;
     tw_callback combine;
     const tw_ix *count;
+    bool sorts; /* then an element meets only the slices that have its own indices */
     /* For each indexed dimension and each position along it, the first slice that reaches there, or else `count`. */
     const tw_tensor *firsts[TW_MAX_RANK];
 } scattering;
@@ -140,8 +141,10 @@ static const tw_scalar *after_slice(const scattering *c, const tw_ix *slice, con
     const tw_scalar *falls_here = tw_scalar_bool(ctx, true);
     for (int d = 0; d < c->s->whole->rank; d++) {
         const int along = c->s->slice_dims[d];
-        if (along != TW_ABSENT) index[along] = tw_ix_sub(ctx, element[d], start_of(c, slice, d));
-        falls_here = tw_test_and(ctx, falls_here, reaches(c, slice, d, element[d]));
+        const bool is_known = c->sorts && c->s->columns[d] != TW_ABSENT;
+        if (along != TW_ABSENT)
+            index[along] = tw_ix_sub(ctx, element[d], is_known ? element[d] : start_of(c, slice, d));
+        if (!is_known) falls_here = tw_test_and(ctx, falls_here, reaches(c, slice, d, element[d]));
     }
     const tw_scalar *update = tw_scalar_read(ctx, c->updates, index);
     if (c->combine.call) update = tw_call_back(c->b, c->combine, 2, (const tw_scalar *[]){update, current});
@@ -247,7 +250,7 @@ const tw_tensor *tw_build_scatter(tw_graph_builder *b, const tw_slicing *s, cons
     scattering c = {b, s, updates, combine, tw_ix_product(b->ctx, s->batch_rank, updates->shape)};
     const tw_ix **element = tw_build_loops(b, whole->rank, whole->shape);
     const int most_searched = s->is_irregular || accumulates(&c) ? MOST_SEARCHED : MOST_SEARCHED_IN_GRID;
-    const bool sorts = c.count->hi > most_searched && c.count->lo <= TW_LONGEST_SORT && tw_is_true(are_thin(&c));
-    const tw_scalar *value = sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
+    c.sorts = c.count->hi > most_searched && c.count->lo <= TW_LONGEST_SORT && tw_is_true(are_thin(&c));
+    const tw_scalar *value = c.sorts ? element_by_sorting(&c, element) : element_by_search(&c, element);
     return tw_build_map(b, whole->rank, element, value);
 }

@@ -3,13 +3,13 @@
 
 import argparse
 import fnmatch
-import sys
 import time
 import timeit
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 
 from tilewright.backend import backend
 
@@ -79,10 +79,13 @@ def main() -> None:
     print(f"| case | size | ms | speed over PyTorch | ms at {GROWTH}x | speed over PyTorch | growth |\n{'|---' * 7}|")
     for name in fnmatch.filter(CASES, options.only):
         function, inputs, size = CASES[name]
-        small, large = (_measure(function, inputs(n), options.dynamic, clock) for n in (size, GROWTH * size))
+        try:
+            small, large = (_measure(function, inputs(n), options.dynamic, clock) for n in (size, GROWTH * size))
+        except BackendCompilerFailed as error:
+            print(f"| {name} | {size} | {error.inner_exception} |", flush=True)
+            continue
         cells = " | ".join(f"{ours:.2f} | {theirs / ours:.2f}x" for ours, theirs in (small, large))
-        print(f"| {name} | {size} | {cells} | {large[0] / small[0]:.1f} |")
-        sys.stdout.flush()
+        print(f"| {name} | {size} | {cells} | {large[0] / small[0]:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

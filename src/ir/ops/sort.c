@@ -57,10 +57,11 @@ static const tw_scalar **element_at(const sorter *s, const tw_walk *w, const tw_
     return element;
 }
 
-/* The same sorter, with a row of the elements that the walk gives. One op makes all its tensors. */
+/* The same sorter, with a row of the elements that the walk gives. One op makes and stores all its tensors. */
 static sorter with_elements(sorter s, const tw_walk *w, const tw_scalar *const *element) {
     const int count = s.tensors.count;
     tw_op *op = tw_build_op(s.b, w->rank, w->loops, NULL, count);
+    op->is_stored = true;
     s.tensors = (tw_tensor_list){0};
     for (int i = 0; i < count; i++)
         TW_PUSH(s.b->ctx, s.tensors, tw_build_result(s.b, op, i, w->rank, w->loops, element[i]));
@@ -127,20 +128,23 @@ static const tw_scalar *goes_before(const sorter *s, const tw_scalar *const *fir
 
 /* All pairs */
 
-static const tw_ix *run_start(const sorter *s, const tw_walk *w, const tw_ix *run) {
+/* A walk through the run that each of the first `count` places is in. *start gets where that begins. */
+static tw_walk begin_run(const sorter *s, const tw_ix *run, const tw_ix *count, const tw_ix **start) {
     tw_context *ctx = s->b->ctx;
-    if (run == s->length) return tw_ix_const(ctx, 0);
-    return tw_ix_mul(ctx, tw_ix_div(ctx, w->loops[w->dimension], run), run);
+    tw_walk w = begin(s, count, run);
+    *start = run == s->length ? tw_ix_const(ctx, 0) : tw_ix_mul(ctx, tw_ix_div(ctx, w.loops[w.dimension], run), run);
+    w.step = tw_ix_var(ctx, tw_ix_min(ctx, run, tw_ix_sub(ctx, s->length, *start)));
+    return w;
 }
 
 /* For each element, its place in the row once its run is in order. */
 static const tw_tensor *places(const sorter *s, const tw_ix *run) {
     tw_context *ctx = s->b->ctx;
-    const tw_walk w = begin(s, s->length, run);
-    const tw_ix *own = w.loops[w.dimension], *start = run_start(s, &w, run), *other = tw_ix_add(ctx, start, w.step);
-    const tw_scalar **rival = element_at(s, &w, tw_ix_min(ctx, other, tw_ix_plus(ctx, s->length, -1)));
-    const tw_scalar *counts = tw_test_and(ctx, tw_test_less(ctx, other, s->length),
-                                          goes_before(s, rival, element_at(s, &w, own), tw_test_less(ctx, other, own)));
+    const tw_ix *start;
+    const tw_walk w = begin_run(s, run, s->length, &start);
+    const tw_ix *own = w.loops[w.dimension], *other = tw_ix_add(ctx, start, w.step);
+    const tw_scalar *counts =
+        goes_before(s, element_at(s, &w, other), element_at(s, &w, own), tw_test_less(ctx, other, own));
     const tw_scalar *update = tw_scalar_binary(ctx, TW_OP_ADDI, tw_scalar_carried(ctx, TW_I32, w.token, 0),
                                                tw_convert_scalar(ctx, counts, TW_I32, true));
     return build(s, &w, tw_end_walk(ctx, &w, tw_position(ctx, start), update));
@@ -150,8 +154,9 @@ static const tw_tensor *places(const sorter *s, const tw_ix *run) {
 static sorter order_runs(const sorter *s, const tw_ix *run, const tw_ix *count) {
     tw_context *ctx = s->b->ctx;
     const tw_tensor *place = places(s, run);
-    const tw_walk w = begin(s, count, run);
-    const tw_ix *other = tw_ix_min(ctx, tw_ix_add(ctx, run_start(s, &w, run), w.step), tw_ix_plus(ctx, s->length, -1));
+    const tw_ix *start;
+    const tw_walk w = begin_run(s, run, count, &start);
+    const tw_ix *other = tw_ix_add(ctx, start, w.step);
     const tw_scalar *none = tw_scalar_int(ctx, TW_I32, -1);
     const tw_scalar *is_it = tw_scalar_binary(ctx, TW_OP_EQ, tw_read_along(ctx, &w, place, other), own_position(s, &w));
     const tw_scalar *update = tw_scalar_binary(ctx, TW_OP_MAXSI, tw_scalar_carried(ctx, TW_I32, w.token, 0),

@@ -110,15 +110,8 @@ typedef struct {
 
 /* Matches a reduction over as many loops as `keys`, with the same extents, and restates its term in those. */
 static bool match_over_keys(tw_context *ctx, const tw_scalar *s, tw_ix_list keys, tw_reduction *out) {
-    if (!tw_match_reduction(ctx, s, out) || out->loops.count != keys.count ||
-        tw_leaves_have_any(s->leaves, keys.count, keys.items))
-        return false;
-    tw_rewriter rewriter = {ctx};
-    for (int i = 0; i < keys.count; i++) {
-        if (out->loops.items[i]->extent != keys.items[i]->extent) return false;
-        tw_bind(&rewriter, out->loops.items[i], keys.items[i]);
-    }
-    out->term = tw_rewrite(&rewriter, out->term);
+    if (!tw_match_reduction(ctx, s, out) || !tw_same_extents(out->loops, keys) || is_keyed(s, keys)) return false;
+    out->term = tw_in_loops(ctx, out->term, out->loops, keys);
     return true;
 }
 

@@ -182,6 +182,19 @@ const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, cons
     return tw_scalar_fold(ctx, &(tw_fold){token, loops.count, 1, loops.items, &init, &update}, 0);
 }
 
+bool tw_same_extents(tw_ix_list a, tw_ix_list b) {
+    for (int i = 0; i < a.count && a.count == b.count; i++)
+        if (a.items[i]->extent != b.items[i]->extent) return false;
+    return a.count == b.count;
+}
+
+const tw_scalar *tw_in_loops(tw_context *ctx, const tw_scalar *term, tw_ix_list from, tw_ix_list to) {
+    tw_rewriter renamer = {ctx};
+    for (int i = 0; i < from.count; i++)
+        if (from.items[i] != to.items[i]) tw_bind(&renamer, from.items[i], to.items[i]);
+    return tw_rewrite(&renamer, term);
+}
+
 bool tw_move_scale(tw_context *ctx, tw_reduction *reduction) {
     const tw_scalar *term = reduction->term;
     if (reduction->op == TW_OP_ADDF) reduction->term = with_scale_in_factor(ctx, term);

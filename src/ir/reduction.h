@@ -19,6 +19,10 @@ const tw_scalar *tw_identity(tw_context *ctx, tw_opcode op, tw_type type);
 const tw_scalar *tw_reduce(tw_context *ctx, tw_ix_list loops, tw_opcode op, const tw_scalar *init,
                            const tw_scalar *term);
 
+bool tw_same_extents(tw_ix_list a, tw_ix_list b);
+/* `term` with each of the loops `from` renamed to the one at its place in `to`. */
+const tw_scalar *tw_in_loops(tw_context *ctx, const tw_scalar *term, tw_ix_list from, tw_ix_list to);
+
 /* A sum of products whose factors both come from memory, and which differ in the loops that they depend on. */
 bool tw_is_contraction(const tw_reduction *reduction);
 

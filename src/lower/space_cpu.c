@@ -158,7 +158,7 @@ static void make_reduce(maker *m) {
     w->p.depth = tw_min(tw_max(w->p.depth, stored), INT32_MAX);
     w->p.is_turned = rows.runs_across;
     w->p.has_passes = !tw_is_single_pass(&rows) && !rows.runs_across;
-    w->registers /= tw_type_size(rows.passes.items[0].total->type) == 8 ? 2 : 1;
+    w->registers /= tw_total_words(rows.passes.items);
     offer_vectors(m, TW_KNOB_THREAD_ROWS + !w->p.is_turned, w->p.is_turned ? w->p.rows : w->p.depth, MOST_VECTORS);
     offer_rungs(
         m, TW_KNOB_THREAD_ROWS + w->p.is_turned,

@@ -10,12 +10,6 @@
 
 enum { PART_ALIGNMENT = 64 };
 
-static bool same_extents(tw_ix_list a, tw_ix_list b) {
-    for (int i = 0; i < a.count && a.count == b.count; i++)
-        if (a.items[i]->extent != b.items[i]->extent) return false;
-    return a.count == b.count;
-}
-
 /* A stage that the parts take. With a rule, x is the term of the one at `base`. */
 typedef struct {
     tw_reduction stage;
@@ -27,12 +21,6 @@ typedef struct {
 } piece;
 
 typedef TW_LIST(piece) piece_list;
-
-static bool has_term(tw_context *ctx, const tw_reduction *stage, tw_ix_list loops, const tw_scalar *term) {
-    tw_rewriter renamer = {ctx};
-    for (int i = 0; i < loops.count; i++) tw_bind(&renamer, stage->loops.items[i], loops.items[i]);
-    return tw_rewrite(&renamer, stage->term) == term;
-}
 
 static bool find_rule(tw_context *ctx, piece_list earlier, piece *p) {
     const tw_scalar *term = p->stage.term;
@@ -48,7 +36,7 @@ static bool find_rule(tw_context *ctx, piece_list earlier, piece *p) {
     for (p->base = 0; p->base < earlier.count; p->base++) {
         const tw_reduction *base = &earlier.items[p->base].stage;
         if ((p->rule == SQUARES ? base->op == TW_OP_ADDF : base->op == TW_OP_MAXIMUMF || base->op == TW_OP_MAXNUMF) &&
-            !earlier.items[p->base].rule && has_term(ctx, base, loops, p->x))
+            !earlier.items[p->base].rule && tw_in_loops(ctx, base->term, base->loops, loops) == p->x)
             return true;
     }
     return false;
@@ -60,7 +48,7 @@ static piece_list find_pieces(tw_context *ctx, tw_stage_list stages) {
     tw_rewriter known = {ctx};
     TW_EACH (stage, stages) {
         piece p = {*stage};
-        if (!same_extents(stage->loops, stages.items[0].loops) ||
+        if (!tw_same_extents(stage->loops, stages.items[0].loops) ||
             tw_scalar_contains(tw_rewrite(&known, stage->init), TW_SCALAR_FOLD) ||
             (tw_scalar_contains(stage->term, TW_SCALAR_FOLD) &&
              (tw_scalar_contains(tw_rewrite(&known, stage->term), TW_SCALAR_FOLD) || !find_rule(ctx, pieces, &p))))

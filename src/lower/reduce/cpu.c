@@ -85,7 +85,7 @@ enum {
     LINES_AT_ONCE = 16 /* of a sweep */
 };
 
-static const tw_scalar *first_term(const tw_rows *rows) { return rows->passes.items[0].outputs.items[0].element.value; }
+static const tw_scalar *first_term(const tw_rows *rows) { return tw_term(rows->passes.items, 0); }
 
 bool tw_can_sweep_rows(const tw_rows *rows) {
     return rows->runs_across && tw_is_single_pass(rows) && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
@@ -108,7 +108,8 @@ static void choose_sweep(const tw_nest *nest, const tw_rows *rows, int *knobs) {
     const int tile_rows = (int)tw_min(knobs[TW_KNOB_THREAD_ROWS], USUAL_VECTORS * (int64_t)knobs[TW_KNOB_VECTOR]);
     /* Totals of the widest type take half of the local memory at most. */
     const int64_t totals =
-        tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 2 / (int64_t)sizeof(double));
+        tw_min(KEPT_TOTALS * (shared > 1 ? 2 : 1), nest->target->local_bytes / 2 / (int64_t)sizeof(double)) /
+        rows->passes.items[0].count;
     int64_t blocks = tw_ceil_div(count, tw_max(totals / shared, tile_rows));
     const int64_t others = tw_size_estimate(rows->outer);
     /* Units share the lines where that leaves each a long stretch, and else take parts of the reduction. */
@@ -139,10 +140,10 @@ static void choose_thread_tile(const tw_nest *nest, const tw_rows *rows, int *kn
     const int lanes =
         tw_lanes_for(nest->target, rows->runs_across ? rows->row->extent
                                                      : tw_ix_max(nest->ctx, first->inner->extent, last->inner->extent));
-    const int registers_per_vector = tw_type_size(first->total->type) == 8 ? 2 : 1;
+    const int registers_per_vector = tw_total_words(first);
     const int accumulators = nest->target->registers * 3 / 4 / registers_per_vector;
-    const int shared = tw_even_tile(tw_size_estimate(rows->shared), accumulators / 3);
-    const bool shares_operand = tw_is_single_pass(rows) && tw_loads_in(nest->ctx, first_term(rows)).count > 1;
+    const int shared = tw_even_tile(tw_size_estimate(rows->shared), (int)tw_max(accumulators / 3, 1));
+    const bool shares_operand = tw_is_single_pass(rows) && tw_term_loads(nest->ctx, first).count > 1;
     const int most = most_vectors(rows, accumulators / shared, shares_operand);
     knobs[TW_KNOB_VECTOR] = lanes;
     knobs[TW_KNOB_REUSE] = shared;

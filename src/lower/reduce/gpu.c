@@ -5,9 +5,8 @@ static int gpu_vector(tw_context *ctx, const tw_rows *rows) {
     int vector = TW_GPU_ALIGNMENT;
     TW_EACH (pass, rows->passes) {
         const tw_ix *along = rows->runs_across ? rows->row : pass->inner;
-        if (!pass->total && tw_ix_equals(pass->inner->extent, 1)) continue;
-        const tw_scalar_list accesses = pass->total ? tw_loads_in(ctx, pass->outputs.items[0].element.value)
-                                                    : tw_output_accesses(ctx, pass->outputs);
+        if (!pass->count && tw_ix_equals(pass->inner->extent, 1)) continue;
+        const tw_scalar_list accesses = pass->count ? tw_term_loads(ctx, pass) : tw_output_accesses(ctx, pass->outputs);
         vector = (int)tw_min(vector, tw_aligned_vector(ctx, accesses, along));
         while (tw_ix_divisor(along->extent) % vector && (rows->runs_across || tw_total_rows(rows) > 1)) vector /= 2;
     }
@@ -20,8 +19,7 @@ static int64_t exchange_bytes(const tw_target *target, const tw_rows *rows, int 
         target->abilities & TW_CAN_SHUFFLE ? target->subgroup_size / (rows->runs_across ? row_threads : 1) : 1;
     const int64_t left = column_threads / tw_max(shuffled, 1), rounds = (left > 1) + (left > 16);
     int64_t bytes = 0;
-    TW_EACH (pass, rows->passes)
-        if (pass->total) bytes += rounds * row_threads * column_threads * tw_max(tw_type_size(pass->total->type), 4);
+    TW_EACH (pass, rows->passes) bytes += rounds * row_threads * column_threads * tw_total_words(pass) * 4;
     return bytes;
 }
 

@@ -19,7 +19,7 @@ typedef struct {
 static void rewrite_passes(walk *w, int first, tw_rewriter *rewriter) {
     for (tw_pass *pass = w->rows.passes.items + first; pass < w->rows.passes.items + w->rows.passes.count; pass++) {
         pass->outputs = tw_rewrite_outputs(rewriter, pass->outputs);
-        if (pass->init) pass->init = tw_rewrite(rewriter, pass->init);
+        for (int i = 0; i < pass->count; i++) pass->totals[i].init = tw_rewrite(rewriter, pass->totals[i].init);
     }
 }
 
@@ -72,7 +72,7 @@ static const tw_scalar *part_to_keep(const walk *w, const tw_pass *pass) {
     TW_EACH (output, last->outputs)
         tw_scalar_walk(ctx, tw_at(ctx, output->element.value, last->inner, pass->inner), &c.later, is_not_load, NULL);
     tw_scalar_list parts = {0};
-    tw_find_parts(ctx, pass->outputs.items[0].element.value, is_shared_and_costly, &c, &(tw_map){0}, &parts);
+    tw_find_parts(ctx, tw_term(pass, 0), is_shared_and_costly, &c, &(tw_map){0}, &parts);
     if (!parts.count || !tw_leaves_have(parts.items[0]->leaves, pass->inner)) return NULL;
     /* Each pass may keep a row, and all of them must fit. */
     const int64_t bytes = tw_round_up(pass->inner->extent->hi * tw_type_size(parts.items[0]->type), TW_LOCAL_ALIGNMENT);
@@ -94,7 +94,7 @@ static void keep_part(walk *w, tw_pass *pass, const tw_scalar *part) {
 static void prefetch_next_row(const walk *w, const tw_ix *start) {
     tw_context *ctx = w->b->ctx;
     const tw_pass *first = &w->rows.passes.items[0];
-    const tw_scalar *term = first->outputs.items[0].element.value;
+    const tw_scalar *term = tw_term(first, 0);
     if (!w->next_row || first[1].inner->extent != first->inner->extent || !tw_ix_equals(first->outer->extent, 1) ||
         tw_scalar_contains(term, TW_SCALAR_FOLD))
         return;
@@ -113,58 +113,79 @@ static const tw_ix *in_whole_step(const walk *w, const tw_pass *pass, const tw_i
     enum { LONG_ROW = 16384 };
     tw_context *ctx = w->b->ctx;
     const tw_ix *column = w->tile->column, *lanes = tw_ix_const(ctx, w->b->kernel->lanes);
-    if (!w->b->kernel->lane || w->rows.runs_across || !pass->total || tw_size_estimate(pass->inner) < LONG_ROW)
+    if (!w->b->kernel->lane || w->rows.runs_across || !pass->count || tw_size_estimate(pass->inner) < LONG_ROW)
         return tw_ix_add(ctx, tw_ix_mul(ctx, step, column->extent), column);
     const tw_ix *vector = tw_ix_add(ctx, tw_ix_mul(ctx, tw_ix_div(ctx, column, lanes), steps), step);
     return tw_ix_add(ctx, tw_ix_mul(ctx, vector, lanes), tw_ix_mod(ctx, column, lanes));
 }
 
-static void take_step(const walk *w, const tw_pass *pass, const tw_buffer *totals, const tw_layout *layout,
-                      const tw_ix *outer, const tw_ix *position, bool is_whole) {
+/* A register tile for each reduction of a pass. */
+typedef struct {
+    const tw_buffer *tiles[TW_MOST_SIBLINGS];
+} totals;
+
+static void take_step(const walk *w, const tw_pass *pass, totals into, const tw_layout *layout, const tw_ix *outer,
+                      const tw_ix *position, bool is_whole) {
     tw_context *ctx = w->b->ctx;
     const tw_scalar *guard = is_whole ? tw_scalar_bool(ctx, true) : tw_test_less(ctx, position, pass->inner->extent);
     tw_rewriter rewriter = {ctx};
     tw_bind(&rewriter, pass->outer, outer);
     tw_bind(&rewriter, pass->inner, position);
     tw_output_list outputs = tw_rewrite_outputs(&rewriter, pass->outputs);
-    if (!totals) {
+    if (!pass->count) {
         tw_store_outputs(w->b, outputs, layout, tw_test_and(ctx, guard, w->live), w->tile->store_flags);
         return;
     }
-    if (outputs.count > 1) tw_store_outputs(w->b, (tw_output_list){outputs.items + 1, 1, 1}, layout, guard, 0);
-    const tw_scalar *term = outputs.items[0].element.value;
+    if (outputs.count > pass->count)
+        tw_store_outputs(w->b, (tw_output_list){outputs.items + pass->count, 1, 1}, layout, guard, 0);
     if (w->rows.runs_across) guard = tw_test_and(ctx, guard, w->live);
-    tw_accumulate(w->b, totals, layout, pass->op,
-                  tw_scalar_if(ctx, guard, term, tw_identity(ctx, pass->op, term->type)));
+    for (int i = 0; i < pass->count; i++) {
+        const tw_scalar *term = outputs.items[i].element.value;
+        tw_accumulate(w->b, into.tiles[i], layout, pass->totals[i].op,
+                      tw_scalar_if(ctx, guard, term, tw_identity(ctx, pass->totals[i].op, term->type)));
+    }
+}
+
+static const tw_buffer *start_total(const walk *w, const tw_pass *pass, int number) {
+    const tw_buffer *tile = tw_register_tile(w->b, pass->totals[number].value->type, &w->tile->totals);
+    tw_set(w->b, tile, tw_identity(w->b->ctx, pass->totals[number].op, tile->type));
+    return tile;
 }
 
 /* A loop of a pass. A long sum goes in runs that have totals of their own, or its late terms would be rounded away. */
 typedef struct {
     const tw_ix *step;
-    const tw_buffer *totals;
-    const tw_buffer *outer_totals; /* that each run is added to, or NULL */
+    totals own, outer; /* where they differ, each run's is added to the outer one */
+    bool has_runs;
 } pass_loop;
 
-static pass_loop begin_pass_loop(const walk *w, const tw_pass *pass, const tw_buffer *totals, const tw_ix *count,
+static pass_loop begin_pass_loop(const walk *w, const tw_pass *pass, totals outer, const tw_ix *count,
                                  int64_t terms_per_step, int unroll) {
     tw_kernel_builder *b = w->b;
-    if (!totals || pass->op != TW_OP_ADDF || totals->type == TW_F64 || count->hi <= TW_LONGEST_SUM / terms_per_step)
-        return (pass_loop){tw_begin_for(b, count, unroll), totals};
-    const tw_span run = tw_begin_steps(b, tw_whole(b->ctx, count), RUN / terms_per_step);
-    const tw_buffer *own = tw_register_tile(b, totals->type, &totals->layout);
-    tw_set(b, own, tw_identity(b->ctx, TW_OP_ADDF, own->type));
-    return (pass_loop){tw_ix_add(b->ctx, run.offset, tw_begin_for(b, run.size, unroll)), own, totals};
+    pass_loop loop = {.own = outer, .outer = outer};
+    tw_span run = tw_whole(b->ctx, count);
+    for (int i = 0; i < pass->count && count->hi > TW_LONGEST_SUM / terms_per_step; i++) {
+        if (pass->totals[i].op != TW_OP_ADDF || outer.tiles[i]->type == TW_F64) continue;
+        if (!loop.has_runs) run = tw_begin_steps(b, run, RUN / terms_per_step);
+        loop.has_runs = true;
+        loop.own.tiles[i] = start_total(w, pass, i);
+    }
+    loop.step = tw_begin_for(b, run.size, unroll);
+    if (loop.has_runs) loop.step = tw_ix_add(b->ctx, run.offset, loop.step);
+    return loop;
 }
 
 static void end_pass_loop(tw_kernel_builder *b, const pass_loop *loop) {
     tw_end(b);
-    if (!loop->outer_totals) return;
-    tw_accumulate(b, loop->outer_totals, &loop->totals->layout, TW_OP_ADDF, tw_tile_value(b->ctx, loop->totals));
-    tw_end(b);
+    for (int i = 0; i < TW_MOST_SIBLINGS; i++)
+        if (loop->own.tiles[i] != loop->outer.tiles[i])
+            tw_accumulate(b, loop->outer.tiles[i], &loop->own.tiles[i]->layout, TW_OP_ADDF,
+                          tw_tile_value(b->ctx, loop->own.tiles[i]));
+    if (loop->has_runs) tw_end(b);
 }
 
 /* Whole steps need no guard. What is left goes in steps of the tail's width. */
-static void walk_pass(const walk *w, const tw_pass *pass, const tw_buffer *totals) {
+static void walk_pass(const walk *w, const tw_pass *pass, totals into) {
     tw_kernel_builder *b = w->b;
     tw_context *ctx = b->ctx;
     const tw_row_tile *tile = w->tile;
@@ -174,12 +195,11 @@ static void walk_pass(const walk *w, const tw_pass *pass, const tw_buffer *total
     const bool is_one_step = extent->hi <= tail_width;
     const tw_ix *whole_steps = is_one_step ? tw_ix_const(ctx, 0) : tw_ix_div(ctx, extent, tw_ix_const(ctx, width));
     const int64_t terms_per_row = tw_min(tw_ceil_div(tw_size_estimate(pass->inner), width), RUN);
-    const pass_loop outer = begin_pass_loop(w, pass, totals, pass->outer->extent, terms_per_row, 1);
-    const pass_loop inner = begin_pass_loop(w, pass, outer.totals, whole_steps, 1, b->kernel->threads > 1 ? 0 : 1);
+    const pass_loop outer = begin_pass_loop(w, pass, into, pass->outer->extent, terms_per_row, 1);
+    const pass_loop inner = begin_pass_loop(w, pass, outer.own, whole_steps, 1, b->kernel->threads > 1 ? 0 : 1);
     if (tile->prefetches && pass == &w->rows.passes.items[1]) prefetch_next_row(w, tw_ix_times(ctx, inner.step, width));
     if (whole_steps->hi > 0)
-        take_step(w, pass, inner.totals, &tile->layout, outer.step, in_whole_step(w, pass, inner.step, whole_steps),
-                  true);
+        take_step(w, pass, inner.own, &tile->layout, outer.step, in_whole_step(w, pass, inner.step, whole_steps), true);
     end_pass_loop(b, &inner);
 
     const tw_ix *done = tw_ix_times(ctx, whole_steps, width),
@@ -187,7 +207,7 @@ static void walk_pass(const walk *w, const tw_pass *pass, const tw_buffer *total
     if (left->hi > 0) {
         const bool repeats = left->hi > tail_width;
         const tw_ix *start = repeats ? tw_begin_steps(b, (tw_span){done, left}, tail_width).offset : done;
-        take_step(w, pass, outer.totals, &tile->tail, outer.step,
+        take_step(w, pass, outer.own, &tile->tail, outer.step,
                   tail_width == 1 ? start : tw_ix_add(ctx, start, tile->column),
                   tw_ix_at_most(ctx, tw_ix_plus(ctx, start, tail_width), extent));
         if (repeats) tw_end(b);
@@ -200,17 +220,20 @@ static void reduce(walk *w, int number) {
     tw_pass *pass = &w->rows.passes.items[number];
     const tw_scalar *part = part_to_keep(w, pass);
     if (part) keep_part(w, pass, part);
-    const tw_buffer *totals = tw_register_tile(w->b, pass->total->type, &w->tile->totals);
-    tw_set(w->b, totals, tw_identity(ctx, pass->op, totals->type));
-    walk_pass(w, pass, totals);
+    totals sums = {0};
+    for (int i = 0; i < pass->count; i++) sums.tiles[i] = start_total(w, pass, i);
+    walk_pass(w, pass, sums);
 
-    const tw_scalar *init =
-        w->rows.runs_across ? tw_scalar_if(ctx, w->live, pass->init, tw_scalar_zero(ctx, totals->type)) : pass->init;
-    const tw_scalar *total =
-        tw_scalar_binary(ctx, pass->op, init, tw_combine_along(w->b, totals, w->tile->column, pass->op));
     const tw_layout layout = tw_layout_without(&w->tile->layout, w->tile->column);
     tw_rewriter known = {ctx};
-    tw_bind_scalar(&known, pass->total, tw_keep(w->b, &layout, total));
+    for (int i = 0; i < pass->count; i++) {
+        const tw_opcode op = pass->totals[i].op;
+        const tw_scalar *init = pass->totals[i].init;
+        if (w->rows.runs_across) init = tw_scalar_if(ctx, w->live, init, tw_scalar_zero(ctx, init->type));
+        const tw_scalar *total =
+            tw_scalar_binary(ctx, op, init, tw_combine_along(w->b, sums.tiles[i], w->tile->column, op));
+        tw_bind_scalar(&known, pass->totals[i].value, tw_keep(w->b, &layout, total));
+    }
     rewrite_passes(w, number + 1, &known);
 }
 
@@ -239,8 +262,8 @@ void tw_lower_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile 
     const tw_pass *stores = &w.rows.passes.items[last];
     if (tw_ix_equals(stores->inner->extent, 1) && tw_ix_equals(stores->outer->extent, 1)) {
         const tw_layout layout = tw_layout_without(&tile->layout, tile->column);
-        take_step(&w, stores, NULL, &layout, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0), true);
+        take_step(&w, stores, (totals){0}, &layout, tw_ix_const(ctx, 0), tw_ix_const(ctx, 0), true);
     } else {
-        walk_pass(&w, stores, NULL);
+        walk_pass(&w, stores, (totals){0});
     }
 }

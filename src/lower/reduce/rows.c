@@ -84,6 +84,33 @@ static void merge_rows(const tw_nest *nest, tw_rows *rows, tw_rewriter *merger, 
     rows->shared = tw_add_axis(&rows->plan, merger, "reuse", shared, false);
 }
 
+static bool can_join(tw_context *ctx, const tw_reduction *stage, const tw_reduction *siblings, int count) {
+    const tw_scalar_list needed = tw_scalar_nodes(ctx, stage->result, TW_SCALAR_RESULT);
+    TW_EACH (fold, needed)
+        for (int i = 0; i < count; i++)
+            if (*fold == siblings[i].result) return false;
+    return tw_same_extents(stage->loops, siblings->loops);
+}
+
+/* Of the first stage, and as many after it as can go with it. */
+static void add_pass(const tw_nest *nest, tw_rows *rows, tw_rewriter *known, tw_stage_list stages) {
+    tw_context *ctx = nest->ctx;
+    const tw_ix_list loops = stages.items[0].loops;
+    tw_pass pass = {0};
+    do {
+        const tw_reduction *stage = &stages.items[pass.count];
+        const tw_scalar *term = tw_in_loops(ctx, tw_rewrite(known, stage->term), stage->loops, loops);
+        TW_PUSH(ctx, pass.outputs, ((tw_output){NULL, {tw_ix_const(ctx, 0), tw_scalar_bool(ctx, true), term}}));
+        pass.totals[pass.count].op = stage->op;
+        pass.totals[pass.count].init = tw_rewrite(known, stage->init);
+        tw_bind_scalar(known, stage->result, pass.totals[pass.count].value = tw_placeholder(ctx, term->type));
+    } while (++pass.count < tw_min(stages.count, TW_MOST_SIBLINGS) &&
+             can_join(ctx, &stages.items[pass.count], stages.items, pass.count));
+    const tw_scalar *load = tw_main_load(ctx, tw_term(&pass, 0));
+    merge_pass(nest, rows, &pass, load ? tw_sort_loops(ctx, loops, load->index[0]) : loops);
+    TW_PUSH(ctx, rows->passes, pass);
+}
+
 tw_rows tw_analyse_rows(const tw_nest *nest) {
     tw_context *ctx = nest->ctx;
     const tw_stage_list stages = tw_nest_stages(nest);
@@ -94,21 +121,14 @@ tw_rows tw_analyse_rows(const tw_nest *nest) {
     tw_rewriter rewriter = {ctx};
     merge_rows(nest, &rows, &rewriter, loops, load);
 
-    TW_EACH (stage, stages) {
-        tw_pass pass = {.op = stage->op, .init = tw_rewrite(&rewriter, stage->init)};
-        const tw_scalar *term = tw_rewrite(&rewriter, stage->term), *own_load = tw_main_load(ctx, term);
-        TW_PUSH(ctx, pass.outputs, ((tw_output){NULL, {tw_ix_const(ctx, 0), tw_scalar_bool(ctx, true), term}}));
-        merge_pass(nest, &rows, &pass, own_load ? tw_sort_loops(ctx, stage->loops, own_load->index[0]) : stage->loops);
-        pass.total = tw_placeholder(ctx, term->type);
-        tw_bind_scalar(&rewriter, stage->result, pass.total);
-        TW_PUSH(ctx, rows.passes, pass);
-    }
+    for (int first = 0; first < stages.count; first += rows.passes.items[rows.passes.count - 1].count)
+        add_pass(nest, &rows, &rewriter, (tw_stage_list){stages.items + first, stages.count - first});
     tw_pass last = {.outputs = tw_rewrite_outputs(&rewriter, nest->outputs)};
     merge_pass(nest, &rows, &last, row_loops(nest, stages, false));
     TW_PUSH(ctx, rows.passes, last);
     TW_EACH (pass, rows.passes)
-        if (pass->total || !tw_ix_equals(pass->inner->extent, 1))
-            rows.cost += 1 + tw_scalar_cost(ctx, pass->outputs.items[0].element.value);
+        for (int i = 0; i < (pass->count ? pass->count : !tw_ix_equals(pass->inner->extent, 1)); i++)
+            rows.cost += 1 + tw_scalar_cost(ctx, tw_term(pass, i));
     return rows;
 }
 
@@ -117,4 +137,21 @@ int64_t tw_row_length(const tw_rows *rows) {
     TW_EACH (pass, rows->passes)
         longest = tw_max(longest, tw_volume_estimate((tw_ix_list){(const tw_ix *[]){pass->outer, pass->inner}, 2, 2}));
     return longest;
+}
+
+tw_scalar_list tw_term_loads(tw_context *ctx, const tw_pass *pass) {
+    tw_scalar_list all = {0};
+    tw_map seen = {0};
+    for (int i = 0; i < pass->count; i++) {
+        const tw_scalar_list loads = tw_loads_in(ctx, tw_term(pass, i));
+        TW_EACH (load, loads)
+            if (tw_map_visit(ctx, &seen, *load)) TW_PUSH(ctx, all, *load);
+    }
+    return all;
+}
+
+int tw_total_words(const tw_pass *pass) {
+    int words = 0;
+    for (int i = 0; i < pass->count; i++) words += tw_type_size(pass->totals[i].value->type) == 8 ? 2 : 1;
+    return words;
 }

@@ -11,14 +11,25 @@
 enum { TW_LONGEST_SUM = 4096 }; /* terms that one f32 accumulator can take and stay within 1e-4 */
 enum { TW_MOST_PARTS = 2048 };
 
-/* One walk along a row: a reduction, or the last one, which stores the outputs. */
+enum { TW_MOST_SIBLINGS = 4 };
+
+/* One walk along a row: reductions that do not wait for each other, or the last one, which stores the outputs. */
 typedef struct {
     const tw_ix *outer, *inner; /* its loops, merged; the inner ones are contiguous */
-    const tw_scalar *total;     /* a reduction's stand-in in later values */
-    tw_opcode op;
-    const tw_scalar *init;
-    tw_output_list outputs; /* a reduction has one, whose value is its term */
+    int count;                  /* of its reductions */
+    struct {
+        const tw_scalar *value; /* its stand-in in later values */
+        tw_opcode op;
+        const tw_scalar *init;
+    } totals[TW_MOST_SIBLINGS];
+    tw_output_list outputs; /* the values of the first `count` are the reductions' terms */
 } tw_pass;
+
+static inline const tw_scalar *tw_term(const tw_pass *pass, int number) {
+    return pass->outputs.items[number].element.value;
+}
+tw_scalar_list tw_term_loads(tw_context *ctx, const tw_pass *pass);
+int tw_total_words(const tw_pass *pass); /* of 32 bits, that one of each of its totals takes */
 
 enum { TW_ROWS_OUTER, TW_ROWS_ROW, TW_ROWS_SHARED, TW_ROWS_OUTER_TERM, TW_ROWS_TERM }; /* the plan's axes */
 

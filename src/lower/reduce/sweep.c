@@ -23,10 +23,26 @@ static place begin_tiles(tw_kernel_builder *b, const tw_rows *rows, const tw_row
     return p;
 }
 
-static void add_lines(tw_kernel_builder *b, const tw_pass *pass, const tw_buffer *totals, const tw_scalar *term,
+/* One reduction of the pass. */
+typedef struct {
+    tw_opcode op;
+    const tw_scalar *identity;
+    const tw_buffer *kept, *tile; /* the block's totals in local memory, and a tile's in registers */
+} total;
+
+static const tw_scalar *as_kept(tw_context *ctx, const tw_scalar *value) {
+    return tw_type_is_float(value->type) ? tw_widen(ctx, value) : value;
+}
+
+static void add_lines(tw_kernel_builder *b, const tw_pass *pass, const total *totals, place *p, const tw_scalar *live,
                       tw_span lines) {
-    const tw_ix *line = tw_ix_add(b->ctx, lines.offset, tw_begin_for(b, lines.size, 1));
-    tw_accumulate(b, totals, &totals->layout, pass->op, tw_at(b->ctx, term, pass->inner, line));
+    tw_context *ctx = b->ctx;
+    const tw_ix *line = tw_ix_add(ctx, lines.offset, tw_begin_for(b, lines.size, 1));
+    for (int i = 0; i < pass->count; i++) {
+        const tw_scalar *term =
+            tw_scalar_if(ctx, live, as_kept(ctx, tw_rewrite(&p->placer, tw_term(pass, i))), totals[i].identity);
+        tw_accumulate(b, totals[i].tile, &totals[i].tile->layout, totals[i].op, tw_at(ctx, term, pass->inner, line));
+    }
     tw_end(b);
 }
 
@@ -34,42 +50,50 @@ void tw_sweep_rows(tw_kernel_builder *b, const tw_rows *rows, const tw_row_tile 
     tw_context *ctx = b->ctx;
     const tw_pass *pass = &rows->passes.items[0];
     const tw_layout *layout = &tile->tail;
-    const tw_type type = pass->total->type, kept_type = tw_type_is_float(type) ? tw_wide_type(type) : type;
-    const tw_scalar *identity = tw_identity(ctx, pass->op, kept_type);
     const tw_axis *axes = rows->plan.axes;
     const int64_t size = axes[TW_ROWS_ROW].sizes[TW_TIER_WORKGROUP] * axes[TW_ROWS_SHARED].sizes[TW_TIER_WORKGROUP];
-    const tw_buffer *kept = tw_local_buffer(b, kept_type, size, 1), *totals = tw_register_tile(b, kept_type, layout);
+    total totals[TW_MOST_SIBLINGS], *end = totals + pass->count;
+    for (int i = 0; i < pass->count; i++) {
+        const tw_type type = as_kept(ctx, pass->totals[i].value)->type;
+        totals[i] = (total){pass->totals[i].op, tw_identity(ctx, pass->totals[i].op, type)};
+        totals[i].kept = tw_local_buffer(b, type, size, 1);
+        totals[i].tile = tw_register_tile(b, type, layout);
+    }
     const tw_ix *at[2] = {tw_begin_blocks(b, &axes[TW_ROWS_OUTER]).offset};
     const tw_span block = tw_begin_blocks(b, &axes[TW_ROWS_ROW]);
     at[1] = tw_ix_add(ctx, tw_begin_blocks(b, &axes[TW_ROWS_SHARED]).offset, tile->shared);
 
-    tw_store_tile(b, kept, layout, (tw_element){begin_tiles(b, rows, tile, at, block).offset, NULL, identity});
+    place p = begin_tiles(b, rows, tile, at, block);
+    for (const total *t = totals; t < end; t++)
+        tw_store_tile(b, t->kept, layout, (tw_element){p.offset, NULL, t->identity});
     tw_end(b);
 
     const tw_span steps = tw_begin_blocks(b, &axes[TW_ROWS_TERM]);
-    place p = begin_tiles(b, rows, tile, at, block);
-    const tw_scalar *term = tw_rewrite(&p.placer, pass->outputs.items[0].element.value);
-    if (kept_type != type) term = tw_widen(ctx, term);
-    tw_set(b, totals, identity);
+    p = begin_tiles(b, rows, tile, at, block);
+    for (const total *t = totals; t < end; t++) tw_set(b, t->tile, t->identity);
     tw_rewriter inside = {ctx};
-    tw_output guard = {NULL, {p.offset, p.live, identity}};
+    tw_output guard = {NULL, {p.offset, p.live, p.live}};
     tw_stmt *branch =
         tw_begin_if(b, tw_interior(ctx, (tw_output_list){&guard, 1, 1}, tw_layout_axes(ctx, layout), &inside));
-    add_lines(b, pass, totals, tw_scalar_if(ctx, tw_rewrite(&inside, p.live), term, identity), steps);
+    add_lines(b, pass, totals, &p, tw_rewrite(&inside, p.live), steps);
     tw_begin_else(b, branch);
-    add_lines(b, pass, totals, tw_scalar_if(ctx, p.live, term, identity), steps);
+    add_lines(b, pass, totals, &p, p.live, steps);
     tw_end(b);
-    tw_accumulate(b, totals, layout, pass->op, tw_load(ctx, kept, p.offset));
-    tw_store_tile(b, kept, layout, (tw_element){p.offset, NULL, tw_tile_value(ctx, totals)});
+    for (const total *t = totals; t < end; t++) {
+        tw_accumulate(b, t->tile, layout, t->op, tw_load(ctx, t->kept, p.offset));
+        tw_store_tile(b, t->kept, layout, (tw_element){p.offset, NULL, tw_tile_value(ctx, t->tile)});
+    }
     tw_end(b);
     tw_end(b);
 
     p = begin_tiles(b, rows, tile, at, block);
-    const tw_scalar *init = tw_rewrite(&p.placer, pass->init);
-    const tw_scalar *total =
-        tw_scalar_binary(ctx, pass->op, kept_type != type ? tw_widen(ctx, init) : init, tw_load(ctx, kept, p.offset));
     tw_rewriter known = {ctx};
-    tw_bind_scalar(&known, pass->total, tw_narrow(ctx, total, type));
+    for (int i = 0; i < pass->count; i++) {
+        const tw_scalar *init = tw_rewrite(&p.placer, pass->totals[i].init),
+                        *sum = tw_scalar_binary(ctx, totals[i].op, as_kept(ctx, init),
+                                                tw_load(ctx, totals[i].kept, p.offset));
+        tw_bind_scalar(&known, pass->totals[i].value, tw_narrow(ctx, sum, init->type));
+    }
     tw_store_outputs(b, tw_rewrite_outputs(&known, tw_rewrite_outputs(&p.placer, rows->passes.items[1].outputs)),
                      layout, tw_test_and(ctx, p.live, tw_test_less(ctx, at[1], rows->shared->extent)), 0);
 }

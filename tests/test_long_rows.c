@@ -1,6 +1,6 @@
 /* Reductions that wait for each other along rows that are too long for one workgroup, and extrema spelled as choices.
  */
-#include "support/command.h"
+#include "support/notation.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -43,36 +43,30 @@ static const char softmax[] = SOFTMAX("%y = arith.maximumf %t, %a : f32"),
                   norm_with_no_rule[] = NORM("%s = math.absf %d : f32 ");
 
 /* With `kernels` 0, only the results are looked at. */
-static void check(tw_context *ctx, const char *command, const char *program, int kernels, const char *options) {
-    write_scratch_text("program.mlir", program);
+static void check_text(tw_context *ctx, const char *command, const char *text, int kernels, const char *options) {
+    write_scratch_text("program.mlir", text);
     const command_result result = run_shell("%s program.mlir --check --json %s", command, options);
     const bool passed = !result.status && (!kernels || strstr(result.out, tw_format(ctx, "\"kernels\": %d,", kernels)));
-    if (!passed) printf("%s\n%s %s\n%s%s", program, command, options, result.out, result.err);
+    if (!passed) printf("%s\n%s %s\n%s%s", text, command, options, result.out, result.err);
     CU_ASSERT(passed);
 }
 
 /* Parts, their merge, and the pass that stores; with no rule, parts and a merge for each reduction. */
 static void run_long_rows(tw_context *ctx, const char *command) {
-    write_scratch_text("program.mlir", "func.func @main(%a: f32) -> f32 { return %a : f32 }");
-    if (run_shell("%s program.mlir", command).status == 3) {
-        skip_test("there is no such device");
-        return;
-    }
-    check(ctx, command, softmax, 3, "--input 1x70001xf32");
-    check(ctx, command, chosen_softmax, 3, "--input 1x70001xf32");
-    check(ctx, command, norm, 3, "--input 3x5001xf32 --schedule 'reduce split=7'");
-    check(ctx, command, norm, 3, "--input 3x40xf32 --schedule 'reduce split=7'");
-    check(ctx, command, norm_with_no_rule, 5, "--input 1x70001xf32");
-    check(ctx, command, softmax, 1, "--input 3x5001xf32");
+    if (!has_device(command)) return;
+    check_text(ctx, command, softmax, 3, "--input 1x70001xf32");
+    check_text(ctx, command, chosen_softmax, 3, "--input 1x70001xf32");
+    check_text(ctx, command, norm, 3, "--input 3x5001xf32 --schedule 'reduce split=7'");
+    check_text(ctx, command, norm, 3, "--input 3x40xf32 --schedule 'reduce split=7'");
+    check_text(ctx, command, norm_with_no_rule, 5, "--input 1x70001xf32");
+    check_text(ctx, command, softmax, 1, "--input 3x5001xf32");
 }
 
-#define ON_CPU "TILEWRIGHT_THREADS=2 tilewright run --device cpu"
+#define ON_TWO_CORES "TILEWRIGHT_THREADS=2 " ON_CPU
 
-static void long_rows_are_split_on_the_cpu(tw_context *ctx) { run_long_rows(ctx, ON_CPU); }
-static void long_rows_are_split_on_cuda(tw_context *ctx) { run_long_rows(ctx, "tilewright run --device cuda"); }
-static void long_rows_are_split_on_opencl(tw_context *ctx) {
-    run_long_rows(ctx, "TILEWRIGHT_OPENCL_PROFILE=gpu tilewright run --device opencl");
-}
+static void long_rows_are_split_on_the_cpu(tw_context *ctx) { run_long_rows(ctx, ON_TWO_CORES); }
+static void long_rows_are_split_on_cuda(tw_context *ctx) { run_long_rows(ctx, ON_CUDA); }
+static void long_rows_are_split_on_opencl(tw_context *ctx) { run_long_rows(ctx, ON_OPENCL_GPU); }
 
 /* Each row has one special value: in a whole part, in one place, or throughout. */
 static void write_special_rows(tw_context *ctx, int length) {
@@ -92,7 +86,7 @@ static void parts_that_are_empty_or_not_finite_merge_as_written(tw_context *ctx)
     const char *const programs[] = {softmax, chosen_softmax, SOFTMAX("%y = arith.maxnumf %t, %a : f32"), norm};
     write_special_rows(ctx, 150);
     for (int i = 0; i < TW_COUNT(programs); i++)
-        check(ctx, ON_CPU, programs[i], 3, "$(cat options) --schedule 'reduce split=5'");
+        check_text(ctx, ON_TWO_CORES, programs[i], 3, "$(cat options) --schedule 'reduce split=5'");
 }
 
 static void a_choice_is_an_extremum_unless_a_nan_makes_its_order_matter(tw_context *ctx) {
@@ -108,9 +102,9 @@ static void a_choice_is_an_extremum_unless_a_nan_makes_its_order_matter(tw_conte
     write_special_rows(ctx, 150);
     for (int i = 0; i < 2 * TW_COUNT(predicates); i++) {
         const bool takes_term = i % 2, is_ordered = *predicates[i / 2] == 'o';
-        const char *program = tw_format(ctx, format, i / 2 % 2 ? "%first" : "%fixed", predicates[i / 2],
-                                        takes_term ? "%a, %t" : "%t, %a");
-        check(ctx, ON_CPU, program, 1, "$(cat options)");
+        const char *text = tw_format(ctx, format, i / 2 % 2 ? "%first" : "%fixed", predicates[i / 2],
+                                     takes_term ? "%a, %t" : "%t, %a");
+        check_text(ctx, ON_TWO_CORES, text, 1, "$(cat options)");
         const command_result emitted = run_shell("tilewright emit program.mlir --target cuda --stage tiles");
         CU_ASSERT_EQUAL(strstr(emitted.out, "schedule  reduce") != NULL, takes_term == is_ordered);
     }

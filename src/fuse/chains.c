@@ -274,6 +274,7 @@ static void sink_outsiders(const region *r, const census *c) {
 static void mark(const region *r, const census *c) {
     tw_node *owner = r->owner;
     const tw_ix_list columns = columns_of(r);
+    owner->owns_chain = true;
     for (int i = 0; i < owner->op->loop_count; i++)
         owner->column_loops |= (uint64_t)(tw_ix_position(columns, owner->loops[i]) >= 0) << i;
     TW_EACH (each, r->nodes) {

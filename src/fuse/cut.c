@@ -113,6 +113,7 @@ static void join(tw_fusion *f, tw_node *node, tw_use *use, bool is_first) {
     node->point = use->point;
     if (!is_stage) return;
     group->stage_count++;
+    group->stage = node;
     group->row_loops = loops_in_point(f->ctx, node, use);
     group->has_contraction |= node->is_contraction;
 }
@@ -199,7 +200,8 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
         if (other->group == group && (!same_point(node, use, other) || other->place.is_guarded))
             return other->place.is_guarded ? "it is padded or joined to another tensor"
                                            : "its consumer reads it at several positions";
-    if (group->has_contraction) return "its consumer's kernel already has a contraction";
+    if (group->has_contraction && !(node->is_contraction && tw_are_twins(f, node, use)))
+        return "its consumer's kernel already has a contraction";
     if (!traits_of(f, node, use).is_injective) return "its consumer would compute its elements more than once";
     if (node->export_deadline &&
         (group->last->position >= node->export_deadline || group->updated || !traits_of(f, node, use).is_bijective))
@@ -207,7 +209,9 @@ static const char *why_not_stage(tw_fusion *f, const tw_node *node, const tw_use
     const tw_ix_list rows = loops_in_point(ctx, node, use);
     const bool is_broadcast = !uses_every_loop(group, rows);
     if (node->is_contraction)
-        return group->stage_count ? "its consumer is a reduction" : is_broadcast ? "its consumer broadcasts it" : NULL;
+        return group->stage_count && !group->has_contraction ? "its consumer is a reduction"
+               : is_broadcast                                ? "its consumer broadcasts it"
+                                                             : NULL;
 
     if (group->stage_count >= MAX_STAGES) return "its consumer's kernel has too many reductions";
     if (group->stage_count && !same_loops(rows, group->row_loops))
@@ -403,6 +407,7 @@ static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
     tw_context *ctx = f->ctx;
     tw_group *group = TW_NEW(ctx, tw_group, 1);
     *group = (tw_group){.last = node, .stopped_by = reason, .operand_count = 1};
+    TW_PUSH(ctx, f->groups, group);
     if (updates_in_place(f, node)) {
         start_update(f, node, group);
         return;
@@ -414,6 +419,16 @@ static void start_group(tw_fusion *f, tw_node *node, const char *reason) {
         point[i] = tw_ix_plus(ctx, node->loops[i], 0);
     }
     store_from(f, node, group, point);
+}
+
+static bool store_from_sibling(tw_fusion *f, tw_node *node) {
+    const tw_use use = tw_find_sibling(f, node, MAX_OPERANDS);
+    if (!use.group || why_not_grow(f, node, &use)) return false;
+    use.group->sibling_count++;
+    use.group->sibling_leaves += node->leaf_count + 1;
+    use.group->operand_count++;
+    store_from(f, node, use.group, use.point);
+    return true;
 }
 
 /* A chain's kernel stores a value of each row as it takes the row's first column. */
@@ -434,11 +449,13 @@ static void place(tw_fusion *f, tw_node *node) {
     const char *reason = why_not_inline(f, node);
     if (!reason)
         join_groups(f, node, NULL);
-    else if (node->op->is_stored || updates_in_place(f, node) || !store_from_consumer(f, node))
+    else if (node->op->is_stored || updates_in_place(f, node) ||
+             (!store_from_consumer(f, node) && !store_from_sibling(f, node)))
         start_group(f, node, reason);
 }
 
 void tw_cut(tw_fusion *f) {
+    f->has_many_small_ops = tw_has_many_small_ops(f);
     for (int i = f->nodes.count - 1; i >= 0; i--) {
         tw_node *node = f->nodes.items[i];
         if (node->uses.count || is_wanted(node)) place(f, node);

@@ -17,8 +17,10 @@ typedef struct {
     const char *stopped_by;
     bool has_contraction;
     int stage_count;      /* its contractions and reductions */
+    const tw_node *stage; /* the one that joined last */
     tw_ix_list row_loops; /* those that its reductions depend on */
     int operand_count, test_count, cost;
+    int sibling_count, sibling_leaves; /* of the ops that it stores beside its last, which does not need them */
 } tw_group;
 
 /* Where an expression stands within its op or group. */
@@ -54,7 +56,9 @@ struct tw_node {
     tw_access_list *accesses; /* for each result */
     int cost, chain_cost;     /* of one point; the second with the elementwise producers behind it */
     int test_count;           /* of positions, as a pad or an insert makes */
+    int leaf_count;           /* the reads of memory that it comes to with its elementwise producers */
     bool has_fold, is_contraction;
+    bool reads_constants;                   /* alone, even through its producers */
     bool keeps_order;                       /* some fold of it may not be reordered */
     bool is_from_indices;                   /* it reads no memory, even through its producers */
     bool follows_fold, follows_contraction; /* one lies behind it with no stored tensor between, if all is fused */
@@ -64,6 +68,7 @@ struct tw_node {
     int wanted_by;                /* the position of the first host step that wants a result */
 
     /* See chains.c. */
+    bool owns_chain;
     bool is_chained;         /* it is computed inside the chains that use it */
     const tw_node *exporter; /* and is also stored, by the kernel of this contraction */
     int export_deadline;     /* of such a contraction: the position before which that kernel has to run; else 0 */
@@ -80,11 +85,13 @@ typedef struct {
     const tw_fuse_options *options;
     tw_rewriter sizes; /* applies `facts` */
     TW_LIST(tw_fact) facts;
-    tw_map hoisted;           /* the host steps that move to the start */
-    tw_node *by_id;           /* of the op */
-    TW_LIST(tw_node *) nodes; /* in program order */
-    bool *is_constant;        /* by tensor id */
-    const tw_node **updaters; /* by tensor id: the first op that updates it in place, of those placed so far */
+    tw_map hoisted;             /* the host steps that move to the start */
+    tw_node *by_id;             /* of the op */
+    TW_LIST(tw_node *) nodes;   /* in program order */
+    bool *is_constant;          /* by tensor id */
+    const tw_node **updaters;   /* by tensor id: the first op that updates it in place, of those placed so far */
+    TW_LIST(tw_group *) groups; /* as they are started, from the last backwards */
+    bool has_many_small_ops;
     int dispatch_count;
 } tw_fusion;
 
@@ -98,6 +105,12 @@ void tw_cut(tw_fusion *f);
 /* Marks the ops that are computed inside chains. With `may_reorder` it may instead move steps so that a chain can store
  * its rows before they are needed, and then returns false: the survey has to be taken again. */
 bool tw_find_chains(tw_fusion *f, bool may_reorder);
+/* Whether a contraction can be summed beside the one that its consumer's kernel has, since they share their left
+ * factor. */
+bool tw_are_twins(tw_fusion *f, const tw_node *node, const tw_use *use);
+/* Where a later kernel that does not need the node could store it too; the group is NULL if none can. */
+tw_use tw_find_sibling(tw_fusion *f, const tw_node *node, int most_operands);
+bool tw_has_many_small_ops(const tw_fusion *f);
 const tw_dispatch *tw_make_dispatch(tw_fusion *f, const tw_group *group);
 
 /* The value of a READ of a computed tensor, one producer deep. */

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-enum { MEMORY_COST = 2, MAX_CHAIN_COST = 1000 };
+enum { MEMORY_COST = 2, MAX_CHAIN_COST = 1000, MAX_LEAVES = 1000 };
 
 typedef struct {
     tw_fusion *f;
@@ -61,7 +61,12 @@ static bool add_data_cost(const tw_scalar *s, void *total) {
     return true;
 }
 
-static void inherit(tw_node *node, const tw_node *producer) {
+static void inherit(const tw_fusion *f, tw_node *node, const tw_tensor *tensor) {
+    const tw_node *producer = tw_producer(f, tensor);
+    node->reads_constants &=
+        producer ? producer->reads_constants : tensor->kind == TW_TENSOR_CONSTANT || f->is_constant[tensor->id];
+    node->leaf_count =
+        (int)tw_min(node->leaf_count + (producer && !producer->has_fold ? producer->leaf_count : 1), MAX_LEAVES);
     node->is_from_indices &= producer && producer->is_from_indices;
     if (!producer) return;
     node->follows_fold |= producer->has_fold || producer->follows_fold;
@@ -79,6 +84,7 @@ static void survey_op(tw_fusion *f, const tw_op *op, const tw_block *block) {
                       .size = 1,
                       .accesses = TW_NEW(ctx, tw_access_list, op->result_count),
                       .is_from_indices = true,
+                      .reads_constants = true,
                       .wanted_by = INT_MAX,
                       .is_live = TW_NEW(ctx, bool, op->result_count),
                       .is_wanted = TW_NEW(ctx, bool, op->result_count)};
@@ -95,7 +101,7 @@ static void survey_op(tw_fusion *f, const tw_op *op, const tw_block *block) {
         find_accesses(&(finder){f, node, &node->accesses[i]}, value, (tw_surroundings){1, value->depth});
         tw_scalar_walk(ctx, value, &counted, add_data_cost, &node->cost);
         tw_scalar_collect(ctx, value, TW_SCALAR_TEST, &tested, &tests);
-        TW_EACH (access, node->accesses[i]) inherit(node, tw_producer(f, access->read->tensor));
+        TW_EACH (access, node->accesses[i]) inherit(f, node, access->read->tensor);
         reads += node->accesses[i].count;
     }
     node->test_count = tests.count;

@@ -217,3 +217,14 @@ bool tw_is_contraction(const tw_reduction *reduction) {
     return has_var_of_its_own(term->args[0]->leaves, term->args[1]->leaves) ||
            has_var_of_its_own(term->args[1]->leaves, term->args[0]->leaves);
 }
+
+bool tw_share_factor(const tw_reduction *a, const tw_reduction *b, const tw_scalar **shared, const tw_scalar *own[2]) {
+    if (a->op != TW_OP_ADDF || !tw_is_contraction(a) || !tw_is_contraction(b)) return false;
+    for (int i = 0; i < 4; i++) {
+        *shared = a->term->args[i / 2];
+        own[0] = a->term->args[!(i / 2)];
+        own[1] = b->term->args[!(i % 2)];
+        if (*shared == b->term->args[i % 2]) return true;
+    }
+    return false;
+}

@@ -12,6 +12,8 @@ typedef struct {
     const tw_scalar *init, *term;
 } tw_reduction;
 
+enum { TW_MOST_SIBLINGS = 4 }; /* reductions in one walk */
+
 bool tw_match_reduction(tw_context *ctx, const tw_scalar *s, tw_reduction *out);
 /* Sets only `op` and `term`, such that update = carried `op` term. */
 bool tw_match_update(tw_context *ctx, const tw_scalar *update, const tw_ix *token, tw_reduction *out);
@@ -25,6 +27,9 @@ const tw_scalar *tw_in_loops(tw_context *ctx, const tw_scalar *term, tw_ix_list 
 
 /* A sum of products whose factors both come from memory, and which differ in the loops that they depend on. */
 bool tw_is_contraction(const tw_reduction *reduction);
+
+/* For two float contractions over the same loops: finds the factor that both have, and the other one of each. */
+bool tw_share_factor(const tw_reduction *a, const tw_reduction *b, const tw_scalar **shared, const tw_scalar *own[2]);
 
 /* An argmax or argmin as reductions that may be reordered, with the same result for ties and NaN; or NULL. */
 const tw_scalar *tw_reorderable_search(tw_context *ctx, const tw_scalar *result);

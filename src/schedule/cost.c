@@ -74,7 +74,8 @@ static double tile_row(const tw_costs *c, int lines, double vectors, double runs
 double tw_crowding(const tw_problem *p, const int *knobs) {
     const int step = knobs[TW_KNOB_STEP],
               waiting = step < (double)p->depth / parts_of(knobs) ? knobs[TW_KNOB_BLOCK_ROWS] : 0;
-    return (double)(step + waiting) * knobs[TW_KNOB_BLOCK_COLUMNS] * p->size / (double)tw_cache_room(p->target);
+    return (double)(step + waiting) * knobs[TW_KNOB_BLOCK_COLUMNS] * (p->size << p->has_twin) /
+           (double)tw_cache_room(p->target);
 }
 
 /* The share of all register tiles that the busiest unit has, with what its blocks lose. Each cut of the rows brings the

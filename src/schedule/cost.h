@@ -21,6 +21,7 @@ typedef struct {
     bool has_passes; /* a reduction walks each row several times */
     bool has_dynamic_columns;
     bool is_right_constant;  /* and so is packed only once */
+    bool has_twin;           /* a second right operand, whose panel takes as much room */
     bool is_right_scattered; /* if it is read in place */
     double image;            /* with panels=image, a batch is a band of pixels, which copies this many elements */
 } tw_problem;

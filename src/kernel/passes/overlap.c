@@ -1,6 +1,6 @@
 /* Keeping dots in flight from one turn of a pipelined loop to the next, where the engine copies and the instruction
- * runs by itself. A lone dot is waited for a turn late. Of two chained ones, the second moves to the next turn, and
- * runs there beside what lies between them:
+ * runs by itself. Dots that only add to their sums are waited for a turn late. Of two chained ones, the second moves to
+ * the next turn, and runs there beside what lies between them:
  *
  *   written   first(0) between(0) second(0)  first(1) between(1) second(1)  ...
  *   threads   first(0) between(0)  first(1) second(0) between(1)  first(2) second(1) between(2)  ...  second(n - 1)
@@ -108,15 +108,15 @@ static void rotate(tw_pipeline *p, const tw_stmt *first, const tw_stmt *second) 
     p->outer->is_released = releases;
 }
 
-static void wait_late(const tw_pipeline *p, const tw_stmt *dot) {
+static void wait_late(const tw_pipeline *p) {
     tw_kernel_builder *b = p->b;
     const tw_ix *number = tw_begin_for(b, p->loop->end, 1);
-    start(p, dot, number, NULL);
-    tw_await_dots(b, 1, NULL, NULL);
-    tw_release_tiles(p, dot, tw_ix_plus(b->ctx, number, -1));
+    TW_EACH (dot, p->rest) start(p, *dot, number, NULL);
+    tw_await_dots(b, p->rest.count, NULL, NULL);
+    tw_release_tiles(p, NULL, tw_ix_plus(b->ctx, number, -1));
     tw_end(b);
-    tw_await_dots(b, 0, dot->dot->sums->tile, NULL);
-    tw_release_tiles(p, dot, tw_ix_plus(b->ctx, p->loop->end, -1));
+    TW_EACH (dot, p->rest) tw_await_dots(b, 0, (*dot)->dot->sums->tile, NULL);
+    tw_release_tiles(p, NULL, tw_ix_plus(b->ctx, p->loop->end, -1));
 }
 
 typedef struct {
@@ -136,8 +136,8 @@ bool tw_overlap_dots(tw_pipeline *p) {
     if (!tw_is_async(&p->b->dots) || !p->rest.count) return false;
     const tw_stmt *first = p->rest.items[0], *second = p->rest.items[p->rest.count - 1];
     if (!first->dot || first->dot->chains || first->dot->scale || !second->dot) return false;
-    if (first == second) {
-        if (p->loop->stages > 1) wait_late(p, first);
+    if (p->rest.count <= 2 && !second->dot->chains && !second->dot->scale) {
+        if (p->loop->stages > 1) wait_late(p);
         return p->loop->stages > 1;
     }
     const tw_buffer *sums = second->dot->sums->tile;

@@ -69,9 +69,10 @@ static bool match_operands(tw_convolution *c) {
 
 bool tw_match_convolution(const tw_nest *nest, tw_convolution *out) {
     tw_context *ctx = nest->ctx;
-    const tw_reduction sum = tw_nest_stages(nest).items[0];
-    if (nest->is_tiled || nest->grid.count || tw_wide_type(sum.term->type) != TW_F32 || !is_static(ctx, sum.loops) ||
-        tw_scalar_contains(sum.term, TW_SCALAR_FAULT))
+    const tw_stage_list stages = tw_nest_stages(nest);
+    const tw_reduction sum = stages.items[0];
+    if (stages.count > 1 || nest->is_tiled || nest->grid.count || tw_wide_type(sum.term->type) != TW_F32 ||
+        !is_static(ctx, sum.loops) || tw_scalar_contains(sum.term, TW_SCALAR_FAULT))
         return false;
     for (int i = 0; i < 2; i++) {
         *out = (tw_convolution){nest, sum, tw_widen(ctx, sum.term->args[i]), tw_widen(ctx, sum.term->args[1 - i])};

@@ -22,12 +22,28 @@ typedef struct {
     bool left_is_turned;           /* its panel has the rows innermost */
     const tw_buffer *partial;      /* the block's sums between steps, or NULL with one step */
     const tw_buffer *finished;     /* one register tile, for an epilogue that is too long to write out */
-    const tw_ix *main_columns;     /* those that tiles take; the few others are summed along the depth, from `stray` */
+    struct {
+        const tw_buffer *right, *partial, *finished;
+    } twin;
+    bool is_twin;
+    const tw_ix *main_columns; /* those that tiles take; the few others are summed along the depth, from `stray` */
     const tw_buffer *stray;
     tw_lookahead next_rows, next_left, next_right;
     int64_t bands;     /* rows of tiles that a block is likely to have */
     const tw_ix *band; /* the number, in the block, of the row of tiles in hand */
 } contraction;
+
+/* A tile of the twin's products comes first, and waits in its `finished` for the epilogue. */
+static contraction twin_of(const contraction *c) {
+    contraction twin = *c;
+    twin.p = tw_twin_product(c->p);
+    twin.right = c->twin.right;
+    twin.partial = c->twin.partial;
+    twin.finished = c->twin.finished;
+    twin.is_twin = true;
+    twin.next_rows = twin.next_left = twin.next_right = (tw_lookahead){0};
+    return twin;
+}
 
 /* Where (depth, column) lies in a panel made of runs of `width` columns. */
 static const tw_ix *panel_offset(tw_context *ctx, const tw_ix *depth, const tw_ix *column, int width, int64_t depths) {
@@ -48,14 +64,17 @@ static void pack_right(const contraction *c, tw_kernel_builder *b, const tw_ix *
     const tw_ix *offset = tw_ix_add(ctx, start, panel_offset(ctx, depth, column, c->tile_columns, c->right_depth));
     tw_fill_panel(b, &(tw_panel){c->right, depth, column, depths.size, columns.size, offset, c->tile_columns, value,
                                  tw_runs_along(ctx, p->right, p->depth, p->column), tw_window_taps(ctx, p)});
+    if (!p->twin) return;
+    const contraction twin = twin_of(c);
+    pack_right(&twin, b, start, columns, depths);
 }
 
 static void pack_right_once(contraction *c) {
     tw_context *ctx = c->nest->ctx;
     c->right_depth = tw_round_up(c->p.depth->extent->constant, c->lanes);
-    c->right = tw_scratch_buffer(
-        c->nest, c->p.type,
-        tw_ix_const(ctx, tw_round_up(c->p.column->extent->constant, c->tile_columns) * c->right_depth));
+    const tw_ix *size = tw_ix_const(ctx, tw_round_up(c->p.column->extent->constant, c->tile_columns) * c->right_depth);
+    c->right = tw_scratch_buffer(c->nest, c->p.type, size);
+    if (c->p.twin) c->twin.right = tw_scratch_buffer(c->nest, c->p.type, size);
     c->batch = tw_ix_const(ctx, 0);
     tw_kernel_builder b = tw_start_kernel(ctx, c->nest->target, c->nest->loc, 1, c->lanes);
     const tw_span columns = tw_begin_blocks(&b, &(tw_axis){.var = c->p.column, .sizes = {c->tile_columns}});
@@ -126,15 +145,6 @@ static tw_layout tile_layout(const contraction *c, const tw_ix *row, const tw_ix
     return layout;
 }
 
-static void store_results(const contraction *c, const tw_layout *layout, const tw_ix *row, const tw_ix *column,
-                          const tw_scalar *sum) {
-    tw_context *ctx = c->b->ctx;
-    const tw_scalar *guard =
-        tw_test_and(ctx, tw_test_less(ctx, row, c->p.row->extent), tw_test_less(ctx, column, c->p.column->extent));
-    tw_store_outputs(c->b, tw_product_outputs(ctx, &c->p, (const tw_ix *[]){c->batch, row, column}, sum), layout, guard,
-                     c->store_flags);
-}
-
 /* The epilogue as a loop over the rows of a tile that has been put in local memory. */
 static void finish_by_rows(const contraction *c, const tw_ix *first_column, int width) {
     tw_context *ctx = c->b->ctx;
@@ -142,8 +152,13 @@ static void finish_by_rows(const contraction *c, const tw_ix *first_column, int 
         c->b, tw_ix_min(ctx, tw_ix_const(ctx, c->tile_rows), tw_ix_sub(ctx, c->p.row->extent, c->tile_row)), 1);
     const tw_ix *column = tw_tile_axis(ctx, width);
     const tw_layout layout = tile_layout(c, tw_tile_axis(ctx, 1), column);
-    const tw_scalar *sum = tw_load(ctx, c->finished, tw_ix_add(ctx, tw_ix_times(ctx, row, c->tile_columns), column));
-    store_results(c, &layout, tw_ix_add(ctx, c->tile_row, row), tw_ix_add(ctx, first_column, column), sum);
+    const tw_ix *offset = tw_ix_add(ctx, tw_ix_times(ctx, row, c->tile_columns), column),
+                *at[] = {c->batch, tw_ix_add(ctx, c->tile_row, row), tw_ix_add(ctx, first_column, column)};
+    const tw_product p = c->p.twin ? tw_with_twin_sum(ctx, &c->p, tw_load(ctx, c->twin.finished, offset)) : c->p;
+    tw_store_outputs(
+        c->b, tw_product_outputs(ctx, &p, at, tw_load(ctx, c->finished, offset)), &layout,
+        tw_test_and(ctx, tw_test_less(ctx, at[1], p.row->extent), tw_test_less(ctx, at[2], p.column->extent)),
+        c->store_flags);
     tw_end(c->b);
 }
 
@@ -255,15 +270,15 @@ static void finish_tile(const contraction *c, const tile *t) {
     const tw_scalar *is_whole =
         tw_test_and(ctx, tw_test_less(ctx, tw_ix_plus(ctx, c->tile_row, c->tile_rows - 1), p->row->extent),
                     tw_test_less(ctx, tw_ix_plus(ctx, first_column, t->width - 1), p->column->extent));
-    const bool is_short =
-        p->outputs.count == 1 && tw_scalar_cost(ctx, p->outputs.items[0].element.value) <= SHORT && !c->nest->is_tiled;
+    const bool is_short = p->outputs.count == 1 && tw_scalar_cost(ctx, p->outputs.items[0].element.value) <= SHORT &&
+                          !c->nest->is_tiled && !p->twin_sum;
     tw_stmt *branch = tw_begin_if(c->b, is_short ? is_whole : tw_scalar_bool(ctx, false));
     if (is_short)
         tw_store_outputs(c->b, tw_product_outputs(ctx, p, at, sum), &t->sums->layout, tw_scalar_bool(ctx, true),
                          c->store_flags);
     tw_begin_else(c->b, branch);
     tw_store_tile(c->b, c->finished, &t->sums->layout, (tw_element){in_tile(c, t->row, t->column), NULL, sum});
-    finish_by_rows(c, first_column, t->width);
+    if (!c->is_twin) finish_by_rows(c, first_column, t->width);
     tw_end(c->b);
 }
 
@@ -274,11 +289,15 @@ static int64_t partial_columns(const contraction *c) {
 static void multiply_tile(const contraction *c, const tw_ix *start, int width, bool is_stray) {
     tw_kernel_builder *b = c->b;
     tw_context *ctx = b->ctx;
+    if (c->p.twin) {
+        const contraction twin = twin_of(c);
+        multiply_tile(&twin, start, width, false);
+    }
     tile t = {start, tw_tile_axis(ctx, c->tile_rows), tw_tile_axis(ctx, width), width};
     const tw_layout layout = tile_layout(c, t.row, t.column);
     const tw_scalar *is_last = tw_test_less(ctx, c->p.depth->extent, tw_ix_plus(ctx, c->depths.offset, c->step + 1));
     t.sums = tw_register_tile(b, c->p.type, &layout);
-    tw_begin_if(b, c->store_flags & TW_STORE_STREAMS ? tw_scalar_bool(ctx, false) : is_last);
+    tw_begin_if(b, c->store_flags & TW_STORE_STREAMS || c->is_twin ? tw_scalar_bool(ctx, false) : is_last);
     prefetch_results(c, tw_ix_add(ctx, c->columns.offset, start), width);
     tw_end(b);
     (is_stray ? sum_stray_products : sum_products)(c, &t);
@@ -341,9 +360,14 @@ static void allocate_panels(contraction *c, const int *knobs, int64_t block_tile
             b, p->type, (c->left_is_turned ? tw_round_up(c->tile_rows, c->lanes) : c->tile_rows) * (depths + c->lanes),
             1);
     }
-    if (!packs_right || c->right) return;
-    c->right_depth = depths;
-    c->right = tw_local_buffer(b, p->type, depths * c->block_columns, 1);
+    if (packs_right && !c->right) {
+        c->right_depth = depths;
+        c->right = tw_local_buffer(b, p->type, depths * c->block_columns, 1);
+    }
+    if (!p->twin) return;
+    c->twin.finished = tw_local_buffer(b, p->type, c->finished->size, 1);
+    if (c->partial) c->twin.partial = tw_local_buffer(b, p->type, c->partial->size, 1);
+    if (c->right && !c->twin.right) c->twin.right = tw_local_buffer(b, p->type, c->right->size, 1);
 }
 
 /* A workgroup's items are blocks of columns, batch after batch. Each goes through the steps of the depth. */

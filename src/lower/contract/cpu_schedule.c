@@ -12,14 +12,18 @@ static bool is_plain(tw_context *ctx, const tw_scalar *operand, const tw_ix *var
 }
 
 bool tw_can_read_right_in_place(tw_context *ctx, const tw_product *p, int lanes) {
-    return is_plain(ctx, p->right, p->column) && tw_ix_is_const(p->column->extent) &&
-           p->column->extent->constant % lanes == 0 && tw_ix_stride(ctx, p->right->index[0], p->depth);
+    const tw_product twin = tw_twin_product(*p);
+    return (!p->twin || tw_can_read_right_in_place(ctx, &twin, lanes)) && is_plain(ctx, p->right, p->column) &&
+           tw_ix_is_const(p->column->extent) && p->column->extent->constant % lanes == 0 &&
+           tw_ix_stride(ctx, p->right->index[0], p->depth);
 }
 
 bool tw_right_is_constant(const tw_nest *nest, const tw_product *p) {
     for (int i = 0; i < p->right->leaves.count; i++)
         if (p->right->leaves.items[i] != p->column && p->right->leaves.items[i] != p->depth) return false;
-    return tw_ix_is_const(p->column->extent) && tw_ix_is_const(p->depth->extent) && !nest->is_tiled &&
+    const tw_product twin = tw_twin_product(*p);
+    return (!p->twin || tw_right_is_constant(nest, &twin)) && tw_ix_is_const(p->column->extent) &&
+           tw_ix_is_const(p->depth->extent) && !nest->is_tiled &&
            tw_is_constant_operand(nest, p->right, p->multiply == TW_OP_DOT_PAIRS ? 1 : tw_type_size(p->type));
 }
 
@@ -49,7 +53,7 @@ int tw_stray_columns(const tw_nest *nest, const tw_product *p, int lanes) {
     const int64_t columns = p->column->extent->lo, stray = columns % lanes;
     const bool pays = columns > lanes && columns < 32 * (int64_t)lanes && 4 * stray <= lanes &&
                       p->depth->extent->lo >= 128 * stray && p->row->extent->lo >= 64;
-    return tw_ix_is_const(p->column->extent) && pays && is_plain(nest->ctx, p->left, p->depth) &&
+    return tw_ix_is_const(p->column->extent) && pays && !p->twin && is_plain(nest->ctx, p->left, p->depth) &&
                    !tw_right_is_constant(nest, p)
                ? (int)stray
                : 0;
@@ -68,6 +72,7 @@ tw_problem tw_cpu_product_problem(const tw_nest *nest, const tw_product *p, int 
     problem.columns -= tw_stray_columns(nest, p, lanes);
     if (p->multiply == TW_OP_DOT_PAIRS) problem.depth = tw_ceil_div(problem.depth, 2);
     problem.size = tw_type_size(p->type);
+    problem.has_twin = p->twin;
     problem.units = tw_product_units(nest, p);
     problem.is_right_constant = tw_right_is_constant(nest, p);
     problem.is_right_scattered =
@@ -113,7 +118,7 @@ static void choose_tile(const tw_problem *p, int *knobs) {
 
 /* Cuts rows and columns into blocks whose panels fit. */
 static void choose_block(const tw_problem *p, bool has_partial, int *knobs) {
-    const int64_t size = p->size, step = knobs[TW_KNOB_STEP], room = tw_cache_room(p->target);
+    const int64_t size = (int64_t)p->size << p->has_twin, step = knobs[TW_KNOB_STEP], room = tw_cache_room(p->target);
     const int64_t height = knobs[TW_KNOB_THREAD_ROWS], width = knobs[TW_KNOB_THREAD_COLUMNS];
     const int64_t row_tiles = tw_ceil_div(p->rows, height), runs = tw_ceil_div(p->columns, width);
     int tried[TW_KNOB_COUNT];
@@ -149,8 +154,8 @@ int tw_depth_unit(tw_context *ctx, const tw_product *p, int lanes) {
 static int choose_step(const tw_nest *nest, const tw_product *p, const int *knobs, bool streams_both) {
     enum { LONGEST = 1024, WHILE_STREAMING = 64 };
     const int64_t run = tw_depth_unit(nest->ctx, p, knobs[TW_KNOB_VECTOR]), depth = tw_size_estimate(p->depth);
-    const int64_t fitting =
-        tw_cache_room(nest->target) / 2 / ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type));
+    const int64_t fitting = tw_cache_room(nest->target) / 2 /
+                            ((int64_t)(knobs[TW_KNOB_THREAD_COLUMNS] + 48) * tw_type_size(p->type) * (p->twin ? 2 : 1));
     const int64_t most = tw_min(streams_both ? WHILE_STREAMING : LONGEST, fitting), unit = run <= most ? run : 16;
     const int64_t longest = tw_max(most / unit, 1) * unit;
     if (nest->step) return (int)tw_min(nest->step, longest);

@@ -10,7 +10,7 @@ static const char *select_engine(const tw_nest *nest, const int *knobs, tw_gpu_p
     tw_gpu_product whole;
     if (nest->whole && !tw_prepare_gpu_product(nest->whole, knobs, false, &whole) && whole.why_no_engine)
         return whole.why_no_engine;
-    return tw_select_engine(nest->ctx, nest->target, 2, g->sides);
+    return tw_select_engine(nest->ctx, nest->target, g->side_count, g->sides);
 }
 
 const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool adds_launches, tw_gpu_product *out) {
@@ -19,15 +19,18 @@ const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool 
     if (!adds_launches) nest.lowered = TW_NEW(ctx, tw_lowered, 1);
     if (knobs[TW_KNOB_PREPACK] == TW_WINDOWED) nest = tw_pack_channels(&nest, adds_launches);
     const tw_product p = out->product = tw_analyse_product(&nest);
-    tw_factor factors[] = {{p.left, p.batch, {p.row, p.depth}}, {p.right, p.batch, {p.column, p.depth}}};
+    tw_factor factors[] = {{p.left, p.batch, {p.row, p.depth}},
+                           {p.right, p.batch, {p.column, p.depth}},
+                           {p.twin, p.batch, {p.column, p.depth}}};
+    out->side_count = p.twin ? 3 : 2;
     const char *reason = tw_select_instruction(ctx, nest.target, (tw_matrix_level)knobs[TW_KNOB_MATRIX],
-                                               nest.options->allows_tf32, 2, factors, &out->form);
+                                               nest.options->allows_tf32, out->side_count, factors, &out->form);
     if (reason) return reason;
-    for (int i = 0; i < 2; i++) {
-        const char *name = i ? "right" : "left";
-        const int own = (int)tw_max(knobs[TW_KNOB_BLOCK_ROWS + i], 1), step = (int)tw_max(knobs[TW_KNOB_STEP], 1);
+    for (int i = 0; i < out->side_count; i++) {
+        const char *name = i == 2 ? "twin" : i ? "right" : "left";
+        const int own = (int)tw_max(knobs[TW_KNOB_BLOCK_ROWS + (i > 0)], 1), step = (int)tw_max(knobs[TW_KNOB_STEP], 1);
         out->sides[i] = tw_select_copy(ctx, nest.target, &out->form, name, &factors[i], own, step);
-        if (!(knobs[TW_KNOB_PREPACK] & TW_LEFT << i)) continue;
+        if (!(knobs[TW_KNOB_PREPACK] & TW_LEFT << (i > 0))) continue;
         const tw_factor packed = tw_pack_factor(&nest, factors[i], out->sides[i].copy.major, adds_launches);
         out->sides[i] = tw_select_copy(ctx, nest.target, &out->form, name, &packed, own, step);
     }
@@ -36,10 +39,11 @@ const char *tw_prepare_gpu_product(const tw_nest *given, const int *knobs, bool 
 }
 
 /* The barriers take the room of one more swizzle's alignment. */
-int64_t tw_producer_local_bytes(const tw_target *target, const tw_dot_form *form, const int *knobs) {
+int64_t tw_producer_local_bytes(const tw_target *target, const tw_dot_form *form, const int *knobs, int rights) {
     const int *block = knobs + TW_KNOB_BLOCK_ROWS, *part = knobs + TW_KNOB_SUBGROUP_ROWS,
               columns = part[1] ? part[1] : block[1];
-    return (int64_t)(block[0] + block[1]) * knobs[TW_KNOB_STEP] * tw_type_size(form->type) * knobs[TW_KNOB_STAGES] +
+    return (int64_t)(block[0] + rights * block[1]) * knobs[TW_KNOB_STEP] * tw_type_size(form->type) *
+               knobs[TW_KNOB_STAGES] +
            tw_swizzle_period(target) +
            (form->instruction ? tw_result_bytes(form, block[0] / part[0] * (block[1] / columns), columns) : 0);
 }
@@ -63,7 +67,7 @@ static void plan_tiles(const tw_nest *nest, tw_gpu_product *g, const int *knobs)
     tw_cut_axis(plan, TW_BATCH, 1, 0, 0);
     tw_cut_axis(plan, TW_STEPS, knobs[TW_KNOB_STEP], 0, 0);
     tw_insist(nest,
-              each[0] * each[1] * (form->instruction ? tw_type_size(g->product.type) : 4) <=
+              each[0] * each[1] * (g->side_count - 1) * (form->instruction ? tw_type_size(g->product.type) : 4) <=
                   MOST_SUM_BYTES * (form->instruction ? nest->target->subgroup_size : 1),
               "at most 128 sums in a thread, or 64 of f64 with a matrix instruction");
     tw_insist(
@@ -97,9 +101,9 @@ static bool comes_in_pairs(const tw_kernel_builder *b, const tw_gpu_product *g, 
     const tw_target *target = b->kernel->target;
     if (!tw_has_producer(g->sides))
         return g->form.instruction && b->kernel->threads == SUBGROUPS * target->subgroup_size &&
-               sums->tile->size * tw_type_size(sums->tile->type) <= FEW_SUM_BYTES;
+               sums->tile->size * (g->side_count - 1) * tw_type_size(sums->tile->type) <= FEW_SUM_BYTES;
     return tw_is_async(&g->form) && b->kernel->threads == tw_team_size(g->form.instruction->family) &&
-           tw_producer_local_bytes(target, &g->form, knobs) <= tw_half_local_bytes(target);
+           tw_producer_local_bytes(target, &g->form, knobs, g->side_count - 1) <= tw_half_local_bytes(target);
 }
 
 /* So many `rows` of blocks are walked column by column, so that workgroups which run together share factors in cache.
@@ -127,9 +131,9 @@ static void note_missed_paths(const tw_nest *nest, const tw_gpu_product *g, cons
     if (reason) tw_note(nest, tw_format(ctx, "no %s instruction: %s", faster->name, reason));
     if (knobs[TW_KNOB_PREPACK] == TW_WINDOWED) tw_note(nest, "the operands are first copied with their channels last");
     if (g->why_no_engine) tw_note(nest, tw_format(ctx, "no %s: %s", target->copy_engine->name, g->why_no_engine));
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < g->side_count; i++) {
         const tw_staged *s = &g->sides[i];
-        if (knobs[TW_KNOB_PREPACK] & TW_LEFT << i)
+        if (knobs[TW_KNOB_PREPACK] & TW_LEFT << (i > 0))
             tw_note(nest, tw_format(ctx, "the %s operand is first packed into aligned rows", s->name));
         reason = target->async_copy && !tw_has_producer(s) ? tw_why_slow_copy(ctx, s) : NULL;
         if (reason)
@@ -151,8 +155,10 @@ static void lower(const tw_nest *nest, const int *knobs) {
         counts[i] = tw_tile_count(ctx, &axes[i], TW_TIER_WORKGROUP, tw_whole(ctx, axes[i].var->extent));
 
     tw_kernel_builder b;
-    const tw_sums sums = tw_start_dots(nest, &b, &g.form, knobs + TW_KNOB_BLOCK_ROWS, shape_sums(ctx, &g));
-    if (comes_in_pairs(&b, &g, &sums, knobs)) b.kernel->resident = 2;
+    tw_sums sums[2] = {tw_start_dots(nest, &b, &g.form, knobs + TW_KNOB_BLOCK_ROWS, shape_sums(ctx, &g))};
+    sums[1] = sums[0];
+    if (g.product.twin) sums[1].tile = tw_named(tw_register_tile(&b, sums->tile->type, &sums->tile->layout), "sums");
+    if (comes_in_pairs(&b, &g, sums, knobs)) b.kernel->resident = 2;
     /* With a producer, workgroups stay for many blocks, so that it fills the rings while the last block is stored. */
     const int64_t workgroups =
         nest->is_tiled ? 1 : tw_has_producer(g.sides) * tw_max(b.kernel->resident, 1) * nest->target->units;
@@ -161,13 +167,14 @@ static void lower(const tw_nest *nest, const int *knobs) {
     locate_block(ctx, counts, knobs[TW_KNOB_GROUP], block, at);
     for (int i = 0; i < TW_STEPS; i++) at[i] = tw_begin_let(&b, at[i], counts[i]);
 
-    tw_set(&b, sums.tile, tw_scalar_zero(ctx, sums.tile->type));
+    for (int i = 1; i < g.side_count; i++) tw_set(&b, sums[i - 1].tile, tw_scalar_zero(ctx, sums->tile->type));
     const tw_ix *step = tw_begin_pipeline(&b, counts[TW_STEPS], knobs[TW_KNOB_STAGES]);
-    for (int i = 0; i < 2; i++) tw_add_copy(&b, &g.sides[i], at[TW_BATCH], at[TW_ROW + i], step);
-    tw_add_dot(&b, (tw_dot){&sums, {&g.sides[0], &g.sides[1]}, 0, knobs[TW_KNOB_STEP]});
+    for (int i = 0; i < g.side_count; i++) tw_add_copy(&b, &g.sides[i], at[TW_BATCH], at[TW_ROW + (i > 0)], step);
+    for (int i = 1; i < g.side_count; i++)
+        tw_add_dot(&b, (tw_dot){&sums[i - 1], {&g.sides[0], &g.sides[i]}, 0, knobs[TW_KNOB_STEP]});
     tw_end(&b);
     for (int i = 0; i < TW_STEPS; i++) at[i] = tw_ix_times(ctx, at[i], axes[i].sizes[TW_TIER_WORKGROUP]);
-    tw_store_results(&b, &g.product, &sums, at, tw_has_producer(g.sides));
+    tw_store_results(&b, &g.product, sums, at, tw_has_producer(g.sides));
 
     note_missed_paths(nest, &g, knobs);
     tw_add_launch(nest, &b, &g.product.plan, false);

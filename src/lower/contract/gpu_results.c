@@ -15,12 +15,13 @@ int64_t tw_result_bytes(const tw_dot_form *form, int subgroups, int columns) {
 }
 
 static void store(tw_kernel_builder *b, const tw_product *p, const tw_ix *const origin[3], const tw_ix *const within[2],
-                  const tw_layout *layout, const tw_scalar *sum) {
+                  const tw_layout *layout, const tw_scalar *const sums[2]) {
     tw_context *ctx = b->ctx;
+    const tw_product known = p->twin ? tw_with_twin_sum(ctx, p, sums[1]) : *p;
     const tw_ix *at[] = {origin[0], tw_ix_add(ctx, origin[1], within[0]), tw_ix_add(ctx, origin[2], within[1])};
     const tw_scalar *guard =
         tw_test_and(ctx, tw_test_less(ctx, at[1], p->row->extent), tw_test_less(ctx, at[2], p->column->extent));
-    tw_store_outputs(b, tw_product_outputs(ctx, p, at, sum), layout, guard, 0);
+    tw_store_outputs(b, tw_product_outputs(ctx, &known, at, sums[0]), layout, guard, 0);
 }
 
 /* A piece is a strip's rows by up to 64 columns, in lines of up to 64 sums. One narrower than that has the lower half
@@ -59,9 +60,8 @@ static turning plan_turning(tw_kernel_builder *b, const tw_sums *sums, bool has_
     return t;
 }
 
-static void write_piece(tw_kernel_builder *b, const turning *t, int piece) {
+static void write_piece(tw_kernel_builder *b, const turning *t, const tw_buffer *tile, int piece) {
     tw_context *ctx = b->ctx;
-    const tw_buffer *tile = t->sums->tile;
     const int count = (int)tile->size / (t->down * t->across),
               lower = t->line > t->columns ? t->columns : HALF * t->line;
     const tw_ix *half = tw_ix_const(ctx, HALF);
@@ -81,24 +81,35 @@ static void write_piece(tw_kernel_builder *b, const turning *t, int piece) {
     }
 }
 
+/* Returns the piece's sums in `layout`, which gives each thread adjacent ones along `position`. */
+static const tw_scalar *turn_piece(tw_kernel_builder *b, const turning *t, const tw_buffer *tile, const tw_ix *piece,
+                                   const tw_layout *layout, const tw_ix *position) {
+    tw_context *ctx = b->ctx;
+    for (int i = 0; i < t->down * t->across; i++) {
+        tw_begin_if(b, tw_test_equal(ctx, piece, tw_ix_const(ctx, i)));
+        write_piece(b, t, tile, i);
+        tw_end(b);
+    }
+    tw_instruction(b, "tw_sync_subgroup()", NULL);
+    const tw_scalar *sum = tw_keep(b, layout, tw_load(ctx, t->buffer, tw_ix_add(ctx, t->start, position)));
+    tw_instruction(b, "tw_sync_subgroup()", NULL);
+    return sum;
+}
+
 void tw_store_results(tw_kernel_builder *b, const tw_product *p, const tw_sums *sums, const tw_ix *const origin[3],
                       bool has_producer) {
     tw_context *ctx = b->ctx;
     const tw_layout *held = &sums->tile->layout;
+    const int count = p->twin ? 2 : 1;
+    const tw_scalar *values[2];
     if (!b->dots.instruction) {
-        store(b, p, origin, sums->axes, held, tw_tile_value(ctx, sums->tile));
+        for (int i = 0; i < count; i++) values[i] = tw_tile_value(ctx, sums[i].tile);
+        store(b, p, origin, sums->axes, held, values);
         return;
     }
     const turning t = plan_turning(b, sums, has_producer);
     const int subgroup = b->kernel->target->subgroup_size, vector = tw_result_vector(ctx, p);
     const tw_ix *piece = tw_begin_for(b, tw_ix_const(ctx, (int64_t)t.down * t.across), 1);
-    for (int i = 0; i < t.down * t.across; i++) {
-        tw_begin_if(b, tw_test_equal(ctx, piece, tw_ix_const(ctx, i)));
-        write_piece(b, &t, i);
-        tw_end(b);
-    }
-    tw_instruction(b, "tw_sync_subgroup()", NULL);
-
     const tw_ix *position = tw_tile_axis(ctx, (int64_t)PIECE_ROWS * t.columns);
     tw_layout layout = {0};
     tw_layout_add(&layout, TW_LEVEL_REGISTER, position, vector);
@@ -116,8 +127,7 @@ void tw_store_results(tw_kernel_builder *b, const tw_product *p, const tw_sums *
                                        tw_ix_times(ctx, of_piece[0], t.row_stride)),
                              tw_ix_add(ctx, in_piece[2], tw_ix_times(ctx, of_piece[1], t.columns))};
     for (int i = 0; i < 2; i++) within[i] = tw_ix_add(ctx, within[i], tw_subgroup_origin(b, held, sums->axes[i]));
-    const tw_scalar *sum = tw_keep(b, &layout, tw_load(ctx, t.buffer, tw_ix_add(ctx, t.start, position)));
-    tw_instruction(b, "tw_sync_subgroup()", NULL);
-    store(b, p, origin, within, &layout, sum);
+    for (int i = 0; i < count; i++) values[i] = turn_piece(b, &t, sums[i].tile, piece, &layout, position);
+    store(b, p, origin, within, &layout, values);
     tw_end(b);
 }

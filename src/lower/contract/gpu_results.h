@@ -9,8 +9,8 @@
 int tw_result_vector(tw_context *ctx, const tw_product *p);
 /* The local memory that it takes for `subgroups` with that many columns each. */
 int64_t tw_result_bytes(const tw_dot_form *form, int subgroups, int columns);
-/* `origin` is the block's batch, first row and first column. Local memory is reused unless a producer is already
- * filling the rings again. */
+/* `sums` has a second entry for a twin. `origin` is the block's batch, first row and first column. Local memory is
+ * reused unless a producer is already filling the rings again. */
 void tw_store_results(tw_kernel_builder *b, const tw_product *p, const tw_sums *sums, const tw_ix *const origin[3],
                       bool has_producer);
 

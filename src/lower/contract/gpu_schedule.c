@@ -28,7 +28,9 @@ static const char *describe(const tw_nest *nest, int *knobs, problem *p) {
 static int64_t extent(const problem *p, int side) { return side ? p->sizes.columns : p->sizes.rows; }
 
 static bool has_register_copy(const problem *p) {
-    return p->g.sides[0].copy.kind == TW_COPY_REGISTERS || p->g.sides[1].copy.kind == TW_COPY_REGISTERS;
+    for (int i = 0; i < p->g.side_count; i++)
+        if (p->g.sides[i].copy.kind == TW_COPY_REGISTERS) return true;
+    return false;
 }
 
 static bool stores_slowly(const problem *p) { return tw_result_vector(p->nest->ctx, &p->g.product) == 1; }
@@ -158,8 +160,8 @@ static void choose_producer_ring(const problem *p, int64_t threads) {
                        block_count(p, knobs + TW_KNOB_BLOCK_ROWS) > target->units;
     const int64_t room = pairs ? tw_half_local_bytes(target) : target->local_bytes;
     *stages = ENOUGH_STAGES;
-    if (is_step_open && tw_producer_local_bytes(target, form, knobs) > target->local_bytes) knobs[TW_KNOB_STEP] /= 2;
-    for (*stages = MOST_STAGES; *stages > 2 && tw_producer_local_bytes(target, form, knobs) > room;) --*stages;
+    if (is_step_open && tw_producer_local_bytes(target, form, knobs, 1) > target->local_bytes) knobs[TW_KNOB_STEP] /= 2;
+    for (*stages = MOST_STAGES; *stages > 2 && tw_producer_local_bytes(target, form, knobs, 1) > room;) --*stages;
 }
 
 static void choose_ring(const problem *p, int64_t threads) {
@@ -186,9 +188,17 @@ static void choose_ring(const problem *p, int64_t threads) {
     while (*stages > 1 && ring_bytes(p, *step, *stages) > (*stages > 2 ? room : target->local_bytes)) --*stages;
 }
 
-static void choose_sizes(const problem *p) {
-    choose_block(p);
-    (tw_has_producer(p->g.sides) ? choose_producer_ring : choose_ring)(p, choose_parts(p));
+/* Twins are sized as one product with twice the columns. */
+static void choose_sizes(const problem *given) {
+    static const tw_knob widths[] = {TW_KNOB_BLOCK_COLUMNS, TW_KNOB_SUBGROUP_COLUMNS, TW_KNOB_THREAD_COLUMNS};
+    const int rights = given->g.side_count - 1, least = given->g.form.instruction ? TW_STRIP_ROWS : 1;
+    problem p = *given;
+    p.sizes.columns *= rights;
+    for (int i = 0; i < TW_COUNT(widths); i++) p.knobs[widths[i]] *= rights;
+    choose_block(&p);
+    (tw_has_producer(p.g.sides) ? choose_producer_ring : choose_ring)(&p, choose_parts(&p));
+    for (int i = 0; i < TW_COUNT(widths) && rights > 1; i++)
+        if (p.knobs[widths[i]]) p.knobs[widths[i]] = (int)tw_max(p.knobs[widths[i]] / rights, least);
 }
 
 void tw_complete_gpu_product(const tw_nest *nest, int *knobs) {

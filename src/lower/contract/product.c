@@ -1,8 +1,35 @@
 #include "lower/contract/product.h"
 
+static tw_ix_list own_loops(const tw_nest *nest, const tw_scalar *factor, const tw_scalar *other) {
+    return tw_filter_loops(nest->ctx, tw_filter_loops(nest->ctx, nest->loops, factor->leaves, true), other->leaves,
+                           false);
+}
+
+/* The second stage's own factor in the first one's loops, if they have the other, *left, in common; or NULL. */
+static const tw_scalar *find_twin(const tw_nest *nest, tw_stage_list stages, const tw_scalar **left) {
+    tw_context *ctx = nest->ctx;
+    if (stages.count != 2) return NULL;
+    const tw_reduction *first = &stages.items[0];
+    tw_reduction second = stages.items[1];
+    if (tw_ix_volume(ctx, first->loops) != tw_ix_volume(ctx, second.loops) ||
+        tw_scalar_contains(second.term, TW_SCALAR_FOLD))
+        return NULL;
+    /* Reshapes may have split their loops differently. */
+    const tw_ix *position = tw_ix_const(ctx, 0);
+    tw_ix_list shape = {0};
+    TW_EACH (loop, first->loops) position = tw_ix_add(ctx, tw_ix_mul(ctx, position, (*loop)->extent), *loop);
+    TW_EACH (loop, second.loops) TW_PUSH(ctx, shape, (*loop)->extent);
+    const tw_ix_list at = tw_ix_list_of(shape.count, tw_ix_delinearise(ctx, position, shape.count, shape.items));
+    second.term = tw_in_loops(ctx, second.term, second.loops, at);
+    const tw_scalar *own[2];
+    return tw_share_factor(first, &second, left, own) && !own_loops(nest, own[1], own[0]).count ? own[1] : NULL;
+}
+
 const char *tw_why_not_product(const tw_nest *nest) {
     const tw_stage_list stages = tw_nest_stages(nest);
-    if (stages.count != 1 || !tw_is_contraction(&stages.items[0])) return "it is not one sum of products";
+    const tw_scalar *left;
+    if (stages.count == 1 ? !tw_is_contraction(&stages.items[0]) : !find_twin(nest, stages, &left))
+        return "it is not one sum of products, or two with a factor in common";
     const tw_scalar *term = stages.items[0].term;
     if (tw_scalar_contains(term, TW_SCALAR_FOLD)) return "an operand has a loop of its own";
     if (tw_filter_loops(nest->ctx, nest->loops, term->leaves, false).count) return "its result is broadcast";
@@ -12,11 +39,6 @@ const char *tw_why_not_product(const tw_nest *nest) {
 tw_ix_list tw_in_memory_order(tw_context *ctx, tw_ix_list loops, const tw_scalar *value) {
     const tw_scalar *load = tw_main_load(ctx, value);
     return load ? tw_sort_loops(ctx, loops, load->index[0]) : loops;
-}
-
-static tw_ix_list own_loops(const tw_nest *nest, const tw_scalar *factor, const tw_scalar *other) {
-    return tw_filter_loops(nest->ctx, tw_filter_loops(nest->ctx, nest->loops, factor->leaves, true), other->leaves,
-                           false);
 }
 
 static int last_position(tw_ix_list all, tw_ix_list some) {
@@ -63,10 +85,12 @@ bool tw_is_constant_operand(const tw_nest *nest, const tw_scalar *operand, int l
 
 tw_product tw_analyse_product(const tw_nest *nest) {
     tw_context *ctx = nest->ctx;
-    const tw_reduction stage = tw_nest_stages(nest).items[0];
-    const tw_scalar *const *factors = stage.term->args;
-    const bool swaps = last_position(nest->loops, own_loops(nest, factors[0], factors[1])) >
-                       last_position(nest->loops, own_loops(nest, factors[1], factors[0]));
+    const tw_stage_list stages = tw_nest_stages(nest);
+    const tw_reduction stage = stages.items[0];
+    const tw_scalar *const *factors = stage.term->args, *shared, *twin = find_twin(nest, stages, &shared);
+    const bool swaps = twin ? shared != factors[0]
+                            : last_position(nest->loops, own_loops(nest, factors[0], factors[1])) >
+                                  last_position(nest->loops, own_loops(nest, factors[1], factors[0]));
     const tw_scalar *left = factors[swaps], *right = factors[!swaps];
     const tw_ix_list rows = own_loops(nest, left, right);
     tw_ix_list columns = own_loops(nest, right, left);
@@ -97,6 +121,10 @@ tw_product tw_analyse_product(const tw_nest *nest) {
     p.right = tw_widen(ctx, tw_rewrite(&merger, right));
     p.sum = tw_placeholder(ctx, p.type);
     tw_bind_sum(&merger, &stage, p.sum);
+    if (twin) {
+        p.twin = tw_widen(ctx, tw_rewrite(&merger, twin));
+        tw_bind_sum(&merger, &stages.items[1], p.twin_sum = tw_placeholder(ctx, p.type));
+    }
     p.outputs = tw_rewrite_outputs(&merger, nest->outputs);
     if (tw_target_is_cpu(nest->target) && nest->target->vector_lanes >= 8) tw_pair_operands(ctx, &p);
     return p;
@@ -110,6 +138,14 @@ tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw
     tw_bind(&rewriter, p->column, at[2]);
     tw_bind_scalar(&rewriter, p->sum, sum);
     return tw_rewrite_outputs(&rewriter, p->outputs);
+}
+
+tw_product tw_with_twin_sum(tw_context *ctx, const tw_product *p, const tw_scalar *sum) {
+    tw_product known = *p;
+    tw_rewriter rewriter = {ctx};
+    tw_bind_scalar(&rewriter, p->twin_sum, sum);
+    known.outputs = tw_rewrite_outputs(&rewriter, p->outputs);
+    return known;
 }
 
 const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,

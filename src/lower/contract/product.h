@@ -15,6 +15,8 @@ typedef struct {
     tw_opcode add, multiply;
     const tw_scalar *sum;   /* stands for the sum of products in `outputs`, which add the init */
     tw_output_list outputs; /* of (batch, row, column) */
+    /* A second right factor, as in a gated layer, and what stands for the sum of its products; or NULL. */
+    const tw_scalar *twin, *twin_sum;
     tw_tile_plan plan;
 } tw_product;
 
@@ -27,6 +29,13 @@ void tw_bind_sum(tw_rewriter *rewriter, const tw_reduction *stage, const tw_scal
 bool tw_is_constant_operand(const tw_nest *nest, const tw_scalar *operand, int least_bytes);
 /* The outputs at (batch, row, column), with `sum` known. */
 tw_output_list tw_product_outputs(tw_context *ctx, const tw_product *p, const tw_ix *const at[3], const tw_scalar *sum);
+/* The product of the left factor with the twin alone. */
+static inline tw_product tw_twin_product(tw_product p) {
+    p.right = p.twin;
+    p.twin = NULL;
+    return p;
+}
+tw_product tw_with_twin_sum(tw_context *ctx, const tw_product *p, const tw_scalar *sum); /* known in its outputs */
 /* An operand at a batch, its own row or column, and a depth. */
 const tw_scalar *tw_product_operand(tw_context *ctx, const tw_product *p, bool is_right, const tw_ix *batch,
                                     const tw_ix *own, const tw_ix *depth);

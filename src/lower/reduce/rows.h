@@ -11,8 +11,6 @@
 enum { TW_LONGEST_SUM = 4096 }; /* terms that one f32 accumulator can take and stay within 1e-4 */
 enum { TW_MOST_PARTS = 2048 };
 
-enum { TW_MOST_SIBLINGS = 4 };
-
 /* One walk along a row: reductions that do not wait for each other, or the last one, which stores the outputs. */
 typedef struct {
     const tw_ix *outer, *inner; /* its loops, merged; the inner ones are contiguous */

@@ -264,10 +264,10 @@ static void a_whole_dynamic_matrix_is_not_left_to_one_workgroup(tw_context *ctx)
                        "  %b = linalg.broadcast ins(%t: tensor<f32>) outs(%x: !x) dimensions = [0, 1]\n"
                        "  %r = arith.divf %x, %b : !x\n"
                        "  return %r : !x }");
+    const tw_target target = {8, 1, 1, 16, 32, 1 << 20, {32 << 10, 1 << 20, 8 << 20}, 1024, .costs = &tw_cpu_costs};
     const tw_block body = tw_fuse(ctx, function, NULL)->body;
-    int kernels = 0;
-    TW_EACH (step, body.steps) kernels += (*step)->kind == TW_STEP_DISPATCH;
-    CU_ASSERT_EQUAL(kernels, 2);
+    const tw_dispatch *dispatch = body.steps.items[body.steps.count - 1]->dispatch;
+    CU_ASSERT(tw_default_schedule(ctx, dispatch, &(tw_lower_options){&target}, NULL).knobs[TW_KNOB_SPLIT] > 1);
 }
 
 TEST_MAIN(TEST(a_hash_of_an_index_wraps_around), CONTEXT_TEST(a_proof_does_not_rest_on_a_wrapped_coefficient),

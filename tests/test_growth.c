@@ -9,25 +9,6 @@
 
 enum { FEW_KERNELS = 8 };
 
-static void set_inputs(tw_context *ctx, const runner *r) {
-    const tw_interface *interface = &r->program->interface;
-    uint64_t state = 1;
-    for (int i = 0; i < interface->argument_count; i++) {
-        const tw_parameter *argument = interface->arguments[i];
-        int64_t *sizes = TW_COPY(ctx, argument->sizes, argument->rank), count = 1;
-        for (int d = 0; d < argument->rank; count *= sizes[d++]) sizes[d] = sizes[d] < 0 ? 300 : sizes[d];
-        tw_type type;
-        CU_ASSERT_FATAL(tw_type_named(argument->type_name, &type));
-        void *data = TW_NEW(ctx, int64_t, count);
-        for (int64_t j = 0; j < count; j++) {
-            const int64_t value = random_between(&state, -64, 64);
-            tw_value_store(type, data, j,
-                           tw_type_is_float(type) ? (tw_value){.real = (double)value / 64} : (tw_value){value});
-        }
-        set_input(r, i, &(DLTensor){data, {kDLCPU}, argument->rank, argument->dtype, sizes});
-    }
-}
-
 typedef struct {
     int kernels, parameters, packings;
     int64_t copies; /* of whole tensors, in one run */
@@ -38,7 +19,7 @@ static tally check_and_count(tw_context *ctx, const char *device, const char *te
     runner r = parse_program(text);
     if (!open_device(&r, device)) return (tally){-1};
     compile_program(&r);
-    set_inputs(ctx, &r);
+    set_random_inputs(ctx, &r);
     REQUIRE(tw_call_check(r.call, NULL, &last_error));
     tw_call_set_trace(r.call, TW_TRACE_LAUNCHES);
     run_program(&r);

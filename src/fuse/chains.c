@@ -140,6 +140,7 @@ static bool pays(const region *r) {
             is_shared |= *consumer != r->owner && !tw_map_get(&r->members, *consumer) &&
                          !is_of_rows(r, tw_map_get(&r->members, *node));
     if (r->chain.largest && !is_shared) return queries->hi >= FEWEST_QUERIES || keys->lo < MANY_KEYS;
+    if (is_shared && tw_compares_results(ctx, r->chain.score)) return false;
     int64_t head = tw_ix_volume(ctx, columns_of(r))->hi;
     for (int i = 0; i < r->chain.link_count; i++) head = tw_max(head, tw_ix_volume(ctx, r->chain.links[i].loops)->hi);
     return tw_min(queries->hi, keys->hi) >= tw_max(LONG, HEADS_IN_A_ROW * head);

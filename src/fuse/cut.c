@@ -335,7 +335,7 @@ static bool store_from_consumer(tw_fusion *f, tw_node *node) {
     if (!first || first->last->block != node->block || first->last->position >= node->wanted_by || first->updated ||
         (!is_wanted(node) && is_in_one_group(node)))
         return false;
-    if (first->has_contraction || (first->stage_count && node->follows_contraction)) return false;
+    if (first->has_contraction || (first->stage_count && node->follows_contraction && !node->has_fold)) return false;
     const tw_use *covering = NULL;
     TW_EACH (use, node->uses) {
         if (use->group != first) continue;

@@ -52,21 +52,27 @@ static tw_block fuse_block(tw_fusion *f, const tw_block *block) {
     return fused;
 }
 
+static void survey_with_chains(tw_fusion *f) {
+    const tw_tensor_list arguments = f->function->body.parameters;
+    f->is_constant = TW_NEW(f->ctx, bool, f->function->tensor_count);
+    f->updaters = TW_NEW(f->ctx, const tw_node *, f->function->tensor_count);
+    for (int i = 0; i < arguments.count && f->options->constant_arguments; i++)
+        f->is_constant[arguments.items[i]->id] = f->options->constant_arguments[i];
+    tw_survey(f);
+    if (tw_find_chains(f, true)) return;
+    tw_survey(f);
+    tw_find_chains(f, false);
+}
+
 const tw_function *tw_fuse(tw_context *ctx, const tw_function *function, const tw_fuse_options *options) {
     static const tw_fuse_options none;
     tw_function *fused = TW_COPY(ctx, function, 1);
     fused->body = with_late_updates(ctx, function->body);
-    tw_fusion f = {ctx, fused, options ? options : &none, .is_constant = TW_NEW(ctx, bool, function->tensor_count)};
-    f.updaters = TW_NEW(ctx, const tw_node *, function->tensor_count);
-    for (int i = 0; i < function->body.parameters.count && f.options->constant_arguments; i++)
-        f.is_constant[function->body.parameters.items[i]->id] = f.options->constant_arguments[i];
+    tw_fusion f = {ctx, fused, options ? options : &none};
     tw_unify_sizes(&f);
-    tw_survey(&f);
-    if (!tw_find_chains(&f, true)) {
-        f.nodes.count = 0;
-        tw_survey(&f);
-        tw_find_chains(&f, false);
-    }
+    survey_with_chains(&f);
+    for (int id = 0; id < function->op_count; id++)
+        if (tw_cut_into_strips(&f, fused, &f.by_id[id])) survey_with_chains(&f);
     tw_cut(&f);
     fused->body = fuse_block(&f, &fused->body);
     tw_work_at(ctx, TW_NOWHERE);

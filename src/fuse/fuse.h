@@ -44,6 +44,7 @@ typedef struct {
     const int64_t *known_symbols;
     const bool *constant_arguments; /* for each argument, whether it keeps its value between runs; or NULL */
     bool needs_known_stores;        /* no store's place may depend on a tensor's elements */
+    int64_t huge_bytes;             /* from which a product that is only reduced again goes in strips; 0 for 128 MiB */
 } tw_fuse_options;
 
 /* The same function with DISPATCH steps in place of OP steps. A COMPUTED tensor is stored only if some dispatch stores

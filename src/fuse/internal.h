@@ -105,6 +105,9 @@ void tw_cut(tw_fusion *f);
 /* Marks the ops that are computed inside chains. With `may_reorder` it may instead move steps so that a chain can store
  * its rows before they are needed, and then returns false: the survey has to be taken again. */
 bool tw_find_chains(tw_fusion *f, bool may_reorder);
+/* If the node's result is too large to store, rewrites the function so that it is not; then the survey is out of date.
+ */
+bool tw_cut_into_strips(tw_fusion *f, tw_function *function, const tw_node *node);
 /* Whether a contraction can be summed beside the one that its consumer's kernel has, since they share their left
  * factor. */
 bool tw_are_twins(tw_fusion *f, const tw_node *node, const tw_use *use);
@@ -113,6 +116,9 @@ tw_use tw_find_sibling(tw_fusion *f, const tw_node *node, int most_operands);
 bool tw_has_many_small_ops(const tw_fusion *f);
 const tw_dispatch *tw_make_dispatch(tw_fusion *f, const tw_group *group);
 
+/* Whether it compares two floats that are not constants. A sum that is computed again may round otherwise, and so no
+ * longer equal, say, the largest of its own values. */
+bool tw_compares_results(tw_context *ctx, const tw_scalar *value);
 /* The value of a READ of a computed tensor, one producer deep. */
 const tw_scalar *tw_expand_read(tw_fusion *f, const tw_scalar *read);
 

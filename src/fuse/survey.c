@@ -61,6 +61,17 @@ static bool add_data_cost(const tw_scalar *s, void *total) {
     return true;
 }
 
+bool tw_compares_results(tw_context *ctx, const tw_scalar *value) {
+    const tw_scalar_list ops = tw_scalar_nodes(ctx, value, TW_SCALAR_OP);
+    TW_EACH (each, ops) {
+        const tw_scalar *s = *each;
+        if (tw_ops[s->op].signature == TW_SIGNATURE_COMPARE_FLOAT && s->arg_count == 2 && s->args[0] != s->args[1] &&
+            s->args[0]->kind != TW_SCALAR_CONST && s->args[1]->kind != TW_SCALAR_CONST)
+            return true;
+    }
+    return false;
+}
+
 static void inherit(const tw_fusion *f, tw_node *node, const tw_tensor *tensor) {
     const tw_node *producer = tw_producer(f, tensor);
     node->reads_constants &=
@@ -150,6 +161,7 @@ static void mark_producers_live(tw_fusion *f, tw_node *node) {
 }
 
 void tw_survey(tw_fusion *f) {
+    f->nodes.count = 0;
     f->by_id = TW_NEW(f->ctx, tw_node, f->function->op_count);
     survey_block(f, &f->function->body);
     for (int i = f->nodes.count - 1; i >= 0; i--) mark_producers_live(f, f->nodes.items[i]);

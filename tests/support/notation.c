@@ -36,7 +36,7 @@ void argument(program *p, const char *text) {
 static const char *commas(tw_context *ctx, const char *letters, const char *format) {
     tw_text text = {0};
     for (const char *c = letters; *c; c++) tw_text_printf(ctx, &text, "%s%s%c", text.size ? ", " : "", format, *c);
-    return text.chars;
+    return text.chars ? text.chars : "";
 }
 
 void op(program *p, const char *result, const char *init, const char *operands, const char *body) {
@@ -112,7 +112,7 @@ static int64_t reported(const char *json, const char *name) {
     return at ? strtoll(at + strlen(name) + strlen("\": "), NULL, 10) : -1;
 }
 
-void check(program *p, const char *results, int kernels, const char *options) {
+const char *returning(const program *p, const char *results) {
     tw_context *ctx = p->ctx;
     tw_text names = {0}, types = {0};
     char *rest;
@@ -122,8 +122,12 @@ void check(program *p, const char *results, int kernels, const char *options) {
         tw_text_printf(ctx, &names, "%s%%%s", names.size ? ", " : "", t.name);
         tw_text_printf(ctx, &types, "%s%s", types.size ? ", " : "", type_of(p, t));
     }
-    const char *text = tw_format(ctx, "func.func @main(%s) -> (%s) {\n%sreturn %s : %s }", p->arguments.chars,
-                                 types.chars, p->body.chars, names.chars, types.chars);
+    return tw_format(ctx, "func.func @main(%s) -> (%s) {\n%sreturn %s : %s }", p->arguments.chars, types.chars,
+                     p->body.chars, names.chars, types.chars);
+}
+
+void check(program *p, const char *results, int kernels, const char *options) {
+    const char *text = returning(p, results);
     write_scratch_text("program.mlir", text);
     const command_result result = run_shell("%s program.mlir --check --json %s %s", p->command,
                                             strstr(options, "--input") ? "" : p->inputs.chars, options);

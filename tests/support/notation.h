@@ -31,6 +31,7 @@ void narrow(program *p, const char *result, const char *operand);
 #define APPLY(name) "%y = arith." name " %a, %b : f32"
 #define COMBINE(name) "%y = arith." name " %r, %a : f32"
 
+const char *returning(const program *p, const char *results); /* as MLIR text */
 /* Unless `kernels` is 0, there must be that many; and without a split, no intermediate as large as h by q by k. */
 void check(program *p, const char *results, int kernels, const char *options);
 

@@ -1,6 +1,8 @@
 /* The runner and its spy on a device. */
 #include "support/running.h"
 
+#include "runtime/run/call.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,4 +143,23 @@ bool result_is(const runner *r, int result, int64_t count, const float *expected
         return false;
     }
     return size == count;
+}
+
+void set_random_inputs(tw_context *ctx, const runner *r) {
+    const tw_interface *interface = &r->program->interface;
+    uint64_t state = 1;
+    for (int i = 0; i < interface->argument_count; i++) {
+        const tw_parameter *argument = interface->arguments[i];
+        int64_t *sizes = TW_COPY(ctx, argument->sizes, argument->rank), count = 1;
+        for (int d = 0; d < argument->rank; count *= sizes[d++]) sizes[d] = sizes[d] < 0 ? 300 : sizes[d];
+        tw_type type;
+        CU_ASSERT_FATAL(tw_type_named(argument->type_name, &type));
+        void *data = TW_NEW(ctx, int64_t, count);
+        for (int64_t j = 0; j < count; j++) {
+            const int64_t value = random_between(&state, -64, 64);
+            tw_value_store(type, data, j,
+                           tw_type_is_float(type) ? (tw_value){.real = (double)value / 64} : (tw_value){value});
+        }
+        set_input(r, i, &(DLTensor){data, {kDLCPU}, argument->rank, argument->dtype, sizes});
+    }
 }

@@ -51,5 +51,7 @@ const DLTensor *host_result(const runner *r, int result);
 bool result_is(const runner *r, int result, int64_t count, const float *expected);
 #define RESULT_IS(r, result, ...) \
     CU_ASSERT(result_is(r, result, TW_COUNT(((float[]){__VA_ARGS__})), (float[]){__VA_ARGS__}))
+/* Floats from -1 to 1 and integers from -64 to 64; a dynamic size is 300. */
+void set_random_inputs(tw_context *ctx, const runner *r);
 
 #endif

@@ -26,16 +26,19 @@ int tw_reduction_parts(const tw_nest *nest, const tw_rows *rows, int64_t workgro
                        int64_t accumulators) {
     enum {
         LONG_ROW = 65536, /* from which several passes are worth several kernels */
-        FAR_LONGER = 32   /* than its estimate, as a long row of no known bound may be; short parts cost little */
+        FAR_LONGER = 32   /* than its estimate, as a long row of dynamic length may be; short parts cost little */
     };
     const int64_t length = tw_row_length(rows);
-    const bool is_single = tw_is_single_pass(rows),
-               is_open = length >= LONG_ROW && rows->passes.items[0].inner->extent->hi / FAR_LONGER > length;
+    const bool is_single = tw_is_single_pass(rows);
+    const tw_pass *first = rows->passes.items;
+    const int64_t bound = tw_capped_product(first->outer->extent->hi, first->inner->extent->hi),
+                  may_be = length >= LONG_ROW ? tw_max(tw_min(bound, tw_capped_product(length, FAR_LONGER)), length)
+                                              : length;
     int64_t parts = is_single ? 1 : parts_for_the_cache(nest, rows, length);
     if (is_single || length >= LONG_ROW) {
         parts = tw_max(parts, length / (accumulators * TW_LONGEST_SUM));
         if (workgroups * 2 <= wanted)
-            parts = tw_max(parts, tw_min(wanted / workgroups, length * (is_open ? FAR_LONGER : 1) / shortest));
+            parts = tw_max(parts, tw_min(wanted / workgroups, may_be * (rows->passes.count - is_single) / shortest));
     }
     return (int)tw_min(parts, TW_MOST_PARTS);
 }

@@ -104,7 +104,8 @@ static tw_status find_block(tw_heap *heap, int64_t bytes, bool is_exact, tw_loc 
     int64_t outgrown = 0;
     for (tw_allocation **link = &heap->idle; *link; link = &(*link)->next_idle) {
         const int64_t capacity = capacity_of(*link);
-        if (is_exact && capacity != bytes) continue;
+        /* A small tensor that lives long would keep a large block from the next large one. */
+        if (is_exact ? capacity != bytes : (*link)->most_temp_bytes / 4 > bytes) continue;
         if (capacity < bytes)
             outgrown = tw_max(outgrown, capacity);
         else if (!best_link || capacity < capacity_of(*best_link))

@@ -25,7 +25,7 @@ static const tw_function *fuse(tw_context *ctx, const tw_program *program, const
             if (shape[d]->kind == TW_IX_SYMBOL) known[shape[d]->constant] = size;
         }
     }
-    return tw_fuse(ctx, function, &(tw_fuse_options){known, is_constant});
+    return tw_fuse(ctx, function, &(tw_fuse_options){known, is_constant, .huge_bytes = program->options.huge_bytes});
 }
 
 void tw_instance_finish(tw_instance *instance) {

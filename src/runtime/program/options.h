@@ -43,6 +43,7 @@ struct tw_options {
     tw_tune_options tuning;
     int binding_count;
     tw_binding *bindings;
+    int64_t huge_bytes; /* as in tw_fuse_options; only tests set it */
 
     /* The hooks may be NULL, may raise, and are called from several threads at once. */
 

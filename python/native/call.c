@@ -1,7 +1,7 @@
 /* Calls: their inputs, runs and results, and checking, explaining and tuning them. */
 #include "native.h"
 
-enum { FROM_TORCH = 1, ON_GPU = 2 }; /* what set_inputs says of its tensors */
+enum { FROM_TORCH = 1, ON_GPU = 2 }; /* what setting tensors says of them */
 
 typedef struct {
     PyObject_HEAD tw_call *call;
@@ -96,6 +96,10 @@ static PyObject *set_memory(call *self, PyObject *memory) {
 
 /* Tensors */
 
+static int kind_of(const borrowed_tensor *given) {
+    return (given->is_torch ? FROM_TORCH : 0) | (given->tensor.device.device_type == kDLCUDA ? ON_GPU : 0);
+}
+
 static bool keep(call *self, int slot, const borrowed_tensor *given, tw_status status, tw_error *error) {
     PyObject *dropped = status ? given->owner : self->owners[slot];
     if (!status) self->owners[slot] = given->owner;
@@ -116,11 +120,10 @@ static PyObject *take_inputs(call *self, PyObject *inputs, bool lasts) {
         borrowed_tensor given;
         const tensor_use use = {parameter, parameter->is_donated, .is_brief = !lasts};
         if (!borrow_tensor(PyTuple_GetItem(inputs, next++), use, &given)) return NULL;
-        const bool is_on_gpu = given.tensor.device.device_type == kDLCUDA;
-        kinds |= (given.is_torch ? FROM_TORCH : 0) | (is_on_gpu ? ON_GPU : 0);
+        kinds |= kind_of(&given);
         tw_error *error = NULL;
         tw_status status;
-        if (lasts && !is_on_gpu)
+        if (lasts && !(kind_of(&given) & ON_GPU))
             WITHOUT_GIL(status = tw_call_upload_input(self->call, i, &given.tensor, &error));
         else
             status = tw_call_set_input(self->call, i, &given.tensor, &error);
@@ -135,15 +138,17 @@ static PyObject *upload_inputs(call *self, PyObject *inputs) { return take_input
 static PyObject *set_outputs(call *self, PyObject *outputs) {
     if (PyTuple_Size(outputs) != self->interface->result_count)
         return PyErr_Format(PyExc_TypeError, "the program has %d results", self->interface->result_count);
+    int kinds = 0;
     for (int i = 0; i < self->interface->result_count; i++) {
         borrowed_tensor given;
         const tensor_use use = {.is_written = true, .is_brief = true};
         if (!borrow_tensor(PyTuple_GetItem(outputs, i), use, &given)) return NULL;
+        kinds |= kind_of(&given);
         tw_error *error = NULL;
         const tw_status status = tw_call_set_output(self->call, i, &given.tensor, &error);
         if (!keep(self, self->interface->argument_count + i, &given, status, error)) return NULL;
     }
-    Py_RETURN_NONE;
+    return PyLong_FromLong(kinds);
 }
 
 static PyObject *take(call *self, PyObject *arguments) {

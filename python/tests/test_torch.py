@@ -101,6 +101,15 @@ def test_frozen_weights_belong_to_their_own_model_and_go_with_it():
     assert storage() is None
 
 
+def test_only_parameters_and_buffers_are_frozen(calls):
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)).eval(), torch.randn(4, 8)
+    torch._dynamo.mark_static_address(x)
+    fast = compiled(model, frozen=True)
+    for _ in range(2):
+        assert_close(fast(x.add_(1)), model(x))
+    assert [len(inputs) for _, inputs, _ in calls] == [1, 1]
+
+
 def test_an_op_with_no_kernel_runs_in_pytorch_and_is_logged_once(caplog):
     def function(x):
         return torch.linalg.matrix_exp(torch.linalg.matrix_exp(x.sin()).cos()) + x
@@ -216,6 +225,24 @@ def test_an_export_keeps_branches_loops_and_derived_sizes():
     program = tilewright.compile(to_mlir(Function(function), torch.ones(7), dynamic_shapes=sizes), "cpu")
     assert_close(program(torch.ones(5)), torch.full((2,), 2.0).exp() * 8)
     assert_close(program(-torch.ones(9)), torch.full((4,), 32.0))
+
+
+EXPORTS = {
+    "mask": lambda: (Function(lambda x: x[x > 0] * 2), torch.randn(5, 6)),
+    "nonzero": lambda: (Function(lambda x: (x > 0).nonzero().float()), torch.randn(5, 6)),
+    "bags": lambda: (nn.EmbeddingBag(9, 4, padding_idx=2), torch.randint(9, (5, 3))),
+    "largest in bags": lambda: (nn.EmbeddingBag(9, 4, mode="max"), torch.randint(9, (5, 3))),
+    "encoder": lambda: (nn.TransformerEncoderLayer(16, 2, 8, batch_first=True), torch.randn(5, 3, 16)),
+    "lstm": lambda: (nn.Sequential(nn.LSTM(4, 6, batch_first=True), Function(lambda x: x[0])), torch.randn(5, 3, 4)),
+    "resize": lambda: (nn.Upsample(scale_factor=2, mode="bilinear"), torch.randn(5, 2, 3, 4)),
+}
+
+
+@pytest.mark.parametrize("case", EXPORTS)
+def test_an_export_serves_another_batch(case):
+    model, x = EXPORTS[case]()
+    program = tilewright.compile(to_mlir(model.eval(), x, dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]), "cpu")
+    assert_close(program(x[:3]), model(x[:3]))
 
 
 def test_an_export_that_draws_random_numbers_takes_a_seed():

@@ -38,16 +38,27 @@ def report(clear: bool = False) -> list[Fallback]:
     return found
 
 
-def _weights() -> set[int]:
-    """The positions of the parameters and buffers that the graph being compiled does not change."""
+def _weights(module: torch.fx.GraphModule, is_weight: list[bool]) -> set[int]:
+    """The positions of the parameters and buffers that the graph does not change. `is_weight` is of Dynamo's inputs."""
     metadata = TracingContext.get().fw_metadata
-    return {i for i in metadata.static_input_indices if not metadata.input_info[i].mutates_data}
+    first = len(metadata.tokens)
+    if len(module.graph.find_nodes(op="placeholder")) != first + len(is_weight):
+        _log.warning("tilewright freezes no weights of a graph whose inputs overlap or are tensor subclasses")
+        return set()
+    return {first + i for i, info in enumerate(metadata.input_info) if is_weight[i] and not info.mutates_data}
+
+
+def _is_weight(node: torch.fx.Node, value: Any) -> bool:
+    """Dynamo names an input after the path to it. A static address alone says nothing of the values there."""
+    return isinstance(value, torch.nn.Parameter) or (
+        isinstance(value, torch.Tensor) and "_buffers_" in node.name and hasattr(value, "_dynamo_static_input_type")
+    )
 
 
 def _compile_graph(
-    module: torch.fx.GraphModule, _inputs: Sequence[Any], *, keywords: dict[str, Any], strict: bool, frozen: bool
+    module: torch.fx.GraphModule, _inputs: Sequence[Any], *, keywords: dict[str, Any], strict: bool, frozen: list[bool]
 ) -> Callable[[list[Any]], Any]:
-    run, left = split(module, Settings(keywords, _weights() if frozen else ()))
+    run, left = split(module, Settings(keywords, _weights(module, frozen) if frozen else ()))
     for node, reason in left.items():
         if strict:
             raise ProgramError(f"cannot compile {op_name(node)}: {reason}")
@@ -66,10 +77,11 @@ def backend(
     keywords = dict(options or {})
     strict, frozen = keywords.pop("strict", not keywords.pop("fallback", True)), keywords.pop("frozen", False)
     keep_eager_resizing(graph)
+    weights = list(map(_is_weight, graph.graph.find_nodes(op="placeholder"), example_inputs))
     compile_graph = functools.partial(_compile_graph, keywords=keywords, strict=strict)
     compiled: Callable[..., Any] = aot_autograd(
-        fw_compiler=functools.partial(compile_graph, frozen=False),
-        inference_compiler=functools.partial(compile_graph, frozen=frozen),
+        fw_compiler=functools.partial(compile_graph, frozen=[]),
+        inference_compiler=functools.partial(compile_graph, frozen=weights if frozen else []),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(graph, example_inputs)

@@ -16,7 +16,7 @@ from ._torch_memory import TorchMemory, torch_memory
 from .module import Module, Source, load
 
 COMMAND = Path(_native.__file__).with_name("tilewright")
-_FROM_TORCH, _ON_GPU = 1, 2  # what the extension says of a call's inputs
+_FROM_TORCH, _ON_GPU = 1, 2  # what the extension says of a call's tensors
 _FORMATS = {"text": 0, "json": 1, "html": 2}
 
 
@@ -152,10 +152,9 @@ class Program:
             call = Call(self, stream)
         native = call._native
         try:
-            if (kinds := native.set_inputs(inputs)) != call._kinds:
+            kinds = native.set_inputs(inputs) | (0 if outputs is None else native.set_outputs(outputs))
+            if kinds != call._kinds:
                 call._expect(kinds)
-            if outputs is not None:
-                native.set_outputs(outputs)
             if call._memory:
                 native.start()
             else:

@@ -104,10 +104,13 @@ class Importer:
         """The next argument. Its sizes give values to the symbols that have none yet."""
         sizes = [int(size) if isinstance(size, int) or size.node.expr.is_Integer else None for size in shape]
         tensor = self.builder.input(type_name(dtype), sizes)
+        self._learn_sizes(tensor, shape)
+        return tensor
+
+    def _learn_sizes(self, tensor: Expr, shape: list[Any]) -> None:
         for size, own in zip(shape, tensor.shape, strict=True):
             if (symbol := bare_symbol(size)) is not None and isinstance(own, Expr):
                 self.symbols.setdefault(symbol, own)
-        return tensor
 
     def restate(self, tensor: Expr, shape: list[Any]) -> Expr:
         """An argument with its dynamic sizes in terms of the symbols, so that equal ones are seen to be equal."""
@@ -157,7 +160,9 @@ class Importer:
                     self.value(node.args[0]).reshape([]).astype("int64" if symbol.is_integer else "float64")
                 )
             elif node.op == "call_function" and not is_number(node):
-                self.values[node] = self.build(node)
+                self.values[node] = made = self.build(node)
+                if isinstance(made, Expr) and node.meta.get("unbacked_bindings"):
+                    self._learn_sizes(made, node.meta["val"].shape)
         results = (self.value(x) if isinstance(x, Node) else x for x in _LEAVES(graph.find_nodes(op="output")[0].args))
         return [
             x if isinstance(x, Expr) else self.builder.scalar(x, "float64" if isinstance(x, float) else "int64")

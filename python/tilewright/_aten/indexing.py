@@ -10,7 +10,7 @@ import torch
 
 from ..builder import Expr, Size, where
 from .reductions import as_vector, position_along
-from .searching import MOST_UNSORTED, TOO_MANY
+from .searching import MOST_UNSORTED, TOO_MANY, true_places
 from .sizes import dense_order, fills_storage, inverse
 from .table import Op, Unsupported, is_static, lowers, product
 from .views import along, from_end
@@ -55,10 +55,21 @@ class _Indices:
         self.first = min(self.given) if are_adjacent else 0
 
 
+def _as_positions(index: Expr | None) -> list[Expr | None]:
+    """A mask stands for a tensor of positions along each of its axes."""
+    if index is None or index.dtype not in ("bool", "uint8"):
+        return [index]
+    places = true_places(index)
+    return [places[:, axis] for axis in range(index.ndim)]
+
+
 @lowers("index.Tensor", "_unsafe_index")
 def _index(op: Op, x: Expr, tensors: Sequence[Expr | None]) -> Expr:
-    indices = _Indices(tensors)
+    indices = _Indices([y for index in tensors for y in _as_positions(index)])
     first, end = indices.first, indices.first + indices.rank
+    others = [size for axis, size in enumerate(x.shape) if axis not in indices.given]
+    batch = functools.reduce(operator.add, (index.astype("int64") for index in indices.given.values())).shape
+    shape = [*others[:first], *batch, *others[first:]]
 
     def element(*at: Expr) -> Expr:
         others = iter((*at[:first], *at[end:]))
@@ -67,7 +78,7 @@ def _index(op: Op, x: Expr, tensors: Sequence[Expr | None]) -> Expr:
         }
         return x[tuple(from_end(picked[a], x.shape[a]) if a in picked else next(others) for a in range(x.ndim))]
 
-    return op.builder.generate(op.shape, x.dtype, element)
+    return op.builder.generate(shape, x.dtype, element)
 
 
 # Writing
@@ -211,3 +222,19 @@ def _put_strided(op: Op, x: Expr, part: Expr, shape: Sequence[Size], strides: Se
     places = op.builder.generate(shape, "int64", lambda *at: sum(map(operator.mul, at, strides), start))
     flat = _scattered(stored.reshape([product(x.shape)]), {0: places}, part.astype(x.dtype), None)
     return flat.reshape(stored.shape).transpose(inverse(order))
+
+
+@lowers("_embedding_bag.default", "_embedding_bag_forward_only.default")
+def _embedding_bag(op: Op, table: Expr, rows: Expr, starts: Expr, *settings: Any) -> list[Expr]:
+    _, mode, _, weights, _, padding = settings
+    if op.can_fall_back or any(map(op.uses_result, (1, 2, 3))):
+        raise Unsupported("PyTorch's own kernel is faster")
+    (bags, width), count = op.shape, rows.shape[0]
+    items = op.wide(op.builder.generate([count, width], table.dtype, lambda i, j: table[rows[i], j]))
+    items = items if weights is None else items * op.wide(weights)[:, None]
+    begun = (starts.astype("int64")[:, None] <= position_along(rows, 0)).astype("int64").sum(0)
+    owners = {0: where(rows == padding, bags, begun - 1)}  # what is not counted goes to a spare bag
+    counts = op.wide(0).broadcast_to([bags + 1, 1]).scatter(owners, op.wide(1).broadcast_to([count, 1]), "add")
+    start = op.wide(-math.inf if mode == 2 else 0).broadcast_to([bags + 1, width])
+    total = start.scatter(owners, items, "max" if mode == 2 else "add")
+    return [where(counts == 0, 0, total / counts if mode == 1 else total)[:bags]]

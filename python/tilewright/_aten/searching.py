@@ -80,12 +80,21 @@ def _mode(op: Op, x: Expr, axis: int, _keep: bool) -> list[Expr]:
     return _reshaped(op, _picked(ordered, axis, ends))
 
 
+_LONGEST = (1 << 31) - 1  # of a dynamic row that is searched
+
+
+def _searchable(x: Expr) -> Size:
+    """The length of its rows."""
+    length = x.shape[-1]
+    if isinstance(length, Expr):
+        x.builder.require(length <= _LONGEST, "a row is too long to search")
+    return length
+
+
 def _count_passing(length: Size, passes: Callable[[Expr], Expr], zero: Expr) -> Expr:
     """By bisection, where those that pass come first. `passes` gets a position below `length`."""
-    if not isinstance(length, int):
-        raise Unsupported("it searches a dynamic number of elements")
     count = zero
-    for bit in reversed(range(length.bit_length())):
+    for bit in reversed(range(length.bit_length() if isinstance(length, int) else _LONGEST.bit_length())):
         tried = count + (1 << bit)
         count = where((tried <= length) & passes(tried.maximum(1).minimum(length) - 1), tried, count)
     return count
@@ -95,6 +104,7 @@ def _count_passing(length: Size, passes: Callable[[Expr], Expr], zero: Expr) -> 
 def _search(op: Op, rows: Expr, values: Any, _narrow: bool, right: bool, side: str | None, order: Expr | None) -> Expr:
     common = working_type(type_name(torch.result_type(op.traced_argument(0), op.traced_argument(1))))
     rows, sought = rows.astype(common), op.cast(values, common)
+    length = _searchable(rows)
 
     def element(*at: Expr) -> Expr:
         def passes(place: Expr) -> Expr:
@@ -102,35 +112,39 @@ def _search(op: Op, rows: Expr, values: Any, _narrow: bool, right: bool, side: s
             bound = rows[(*row, place if order is None else order[(*row, place)])]
             return ~(bound > sought[at] if right or side == "right" else bound >= sought[at])
 
-        return _count_passing(rows.shape[-1], passes, op.builder.scalar(0, "int64"))
+        return _count_passing(length, passes, op.builder.scalar(0, "int64"))
 
     return op.builder.generate(op.shape, "int64", element)
 
 
 def _owners(totals: Expr, count: Size) -> Expr:
     """For each number below `count`, how many of the running `totals` are no more than it."""
-    zero = totals.builder.scalar(0, "int64")
-    return totals.builder.generate(
-        [count], "int64", lambda i: _count_passing(totals.shape[0], lambda j: totals[j] <= i, zero)
-    )
+    zero, length = totals.builder.scalar(0, "int64"), _searchable(totals)
+    return totals.builder.generate([count], "int64", lambda i: _count_passing(length, lambda j: totals[j] <= i, zero))
 
 
 @lowers("repeat_interleave.Tensor")
-def _repeated_positions(op: Op, counts: Expr, total: Size) -> Expr:
+def _repeated_positions(op: Op, counts: Expr, total: Size | None) -> Expr:
+    total = counts.astype("int64").sum().as_size() if total is None else total
     op.builder.require(
         (counts.sum().astype("int64") == total) & (counts.min() >= 0), "the repeats do not make output_size"
     )
     return _owners(counts.astype("int64").scan("add"), total)
 
 
-@lowers("nonzero_static.default")
-def _nonzero(op: Op, x: Expr, count: Size, fill: int) -> Expr:
+def true_places(x: Expr, count: Size | None = None, fill: int = 0) -> Expr:
+    """A row for each element that is not 0, with its position. Given a `count`, there are just so many rows."""
     total = product(x.shape)
+    marks = x.astype("bool").astype("int64").reshape([total])
+    count = marks.sum().as_size() if count is None else count
     if not x.ndim or is_static(total, 0):
-        return op.wide(fill)
-    places = _owners(x.astype("bool").astype("int64").reshape([total]).scan("add"), count)[:, None]
+        return x.builder.scalar(fill, "int64").broadcast_to([count, x.ndim])
+    places = _owners(marks.scan("add"), count)[:, None]
     columns = [places // product(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
     return where(places < total, concat(columns, 1), fill)
+
+
+lowers("nonzero_static.default", "nonzero.default")(lambda op, *arguments: true_places(*arguments))
 
 
 @lowers("histc.default")

@@ -42,6 +42,10 @@ def _is_host_work(node: Node) -> bool:
     )
 
 
+def _gpus(node: Node) -> set[torch.device]:
+    return {x.device for x in traced_tensors(node, *node.all_input_nodes) if x.is_cuda}
+
+
 def _is_mutation(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -54,6 +58,7 @@ class _Split:
         self._script = Script()
         self._names: dict[Node, str] = {}  # of the values that PyTorch has
         self._pending: dict[Node, None] = {}
+        self._pending_gpus: set[torch.device] = set()  # at most one
         self._compilations: list[Callable[[], None]] = []
         inputs = module.graph.find_nodes(op="placeholder")
         self._frozen = {inputs[position] for position in settings.frozen}
@@ -102,9 +107,12 @@ class _Split:
         elif node.target is aten._assert_tensor_metadata.default:
             pass  # tracing has checked it
         elif self._has_known_sizes(node):
+            if len(self._pending_gpus | _gpus(node)) > 1:
+                self._flush()
+            self._pending_gpus |= _gpus(node)
             self._pending[node] = None
         else:
-            self._refused[node] = "the size of its result depends on data"
+            self._refused[node] = "its result's size depends on data"
             self._place(node)
 
     def _text(self, value: Any) -> str:
@@ -165,11 +173,10 @@ class _Split:
 
     def _flush(self) -> None:
         nodes, results = list(self._pending), list(self._results())
-        self._pending = {}
+        home = next(iter(self._pending_gpus), torch.device("cpu"))
+        self._pending, self._pending_gpus = {}, set()
         if not nodes:
             return
-        gpus = [x.device for node in nodes for x in traced_tensors(node, *node.all_input_nodes) if x.is_cuda]
-        home = gpus[0] if gpus else torch.device("cpu")
         keywords = {"device": str(home), **self._settings.keywords}
         updates = [node for node in nodes if node.target is _UPDATE]
         segment = self._build(nodes, keywords["device"] in (str(home), home.type))
@@ -229,6 +236,8 @@ def _refusals(module: GraphModule) -> dict[Node, str]:
     for node in reversed(nodes):
         try:
             check_op(node)
+            if len(_gpus(node)) > 1:
+                raise Unsupported("its tensors are on several GPUs")
             if node.target is _UPDATE and not (is_at_end and node.args[0].op == "placeholder"):
                 raise Unsupported("it changes a tensor in the middle of the graph")
             if (

@@ -39,7 +39,7 @@ OUTCOMES = {
 }
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 # PyTorch does not say which of equal elements these pick, so only their values are compared.
-ANY_OF_EQUALS = ("topk", "kthvalue")
+ANY_OF_EQUALS = ("topk", "kthvalue", "mode")
 
 # Random entries reset the seed, which Dynamo cannot trace.
 common_methods_invocations.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)

@@ -230,6 +230,7 @@ def test_inputs_that_change_places():
     agrees(swap, torch.randn(5), torch.randn(5))
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_size_that_depends_on_data():
     agrees(lambda x: (x.sin()[x > 0] * 2).cumsum(0), torch.randn(20), fullgraph=True)
 

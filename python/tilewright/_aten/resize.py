@@ -18,7 +18,8 @@ def _resized(x: torch.Tensor, factors: Sequence[float], mode: str, align_corners
     return interpolate(x, scale_factor=list(factors), mode=mode, align_corners=align_corners)
 
 
-_in_pytorch = torch.library.custom_op("tilewright::interpolate", _resized, mutates_args=())
+_SCHEMA = "(Tensor x, float[] factors, str mode, bool? align_corners) -> Tensor"
+_in_pytorch = torch.library.custom_op("tilewright::interpolate", _resized, mutates_args=(), schema=_SCHEMA)
 _in_pytorch.register_fake(_resized)
 REASONS[torch.ops.tilewright.interpolate.default] = "a fractional factor keeps or doubles a size"
 

@@ -119,8 +119,12 @@ def test_bytes_scaled_without_a_cast():
     agrees(scale, torch.randint(256, (3, 6, 9), dtype=torch.uint8), torch.randn(3, 1, 1))
 
 
-def test_nearest_resize_that_keeps_the_height():
-    agrees(lambda x: F.interpolate(x, scale_factor=(1.2, 1.7)), torch.randn(1, 2, 4, 5))
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_resize_that_keeps_or_doubles_the_height(dynamic):
+    def resize(x):
+        return F.interpolate(x, scale_factor=(1.2, 1.7)), F.interpolate(x, scale_factor=2.2, mode="bilinear")
+
+    agrees(resize, torch.randn(1, 2, 4, 5), dynamic=dynamic)
 
 
 def test_deviation_of_huge_and_tiny_values():

@@ -366,6 +366,8 @@ class Expr:
         """With an integer or a symbolic scalar for each axis, one element; a run fails if that is out of range.
         Otherwise NumPy's basic indexing, in which a symbolic bound is neither wrapped nor clipped."""
         key = key if isinstance(key, tuple) else (key,)
+        if not key and not self.ndim:
+            return self
         if len(key) == self.ndim and all(isinstance(item, int | Expr) for item in key):
             wrapped = [self._wrapped(item, axis) for axis, item in enumerate(key)]
             position = [self.builder._operand(item, "int64")._with_sign() for item in wrapped]

@@ -57,7 +57,7 @@ _BINARY: dict[str, Callable[..., Expr]] = {
     **{f"f{name}": functools.partial(_extreme_number, name) for name in ("max", "min")},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), operator.lshift),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), operator.rshift),
-    **dict.fromkeys(("div.Tensor", "div.Scalar"), operator.truediv),
+    **dict.fromkeys(("div.Tensor", "div.Scalar", "true_divide"), operator.truediv),
     "maximum": Expr.maximum,
     "minimum": Expr.minimum,
     "remainder": operator.mod,

@@ -24,13 +24,19 @@ _in_pytorch.register_fake(_resized)
 REASONS[torch.ops.tilewright.interpolate.default] = "a fractional factor keeps or doubles a size"
 
 
+def _keeps_or_doubles(size: Any, factor: Any) -> bool:
+    return any(whole < factor and size * (factor - whole) < 1 for whole in (1, 2))
+
+
 def _interpolate(*arguments: Any, **keywords: Any) -> Any:
     given = inspect.signature(interpolate).bind(*arguments, **keywords).arguments
     x, factors = given["input"], given.get("scale_factor")
-    if factors and not (given.get("recompute_scale_factor") or given.get("antialias") or x.requires_grad):
+    if isinstance(factors, float | torch.SymFloat | Sequence) and not (
+        given.get("recompute_scale_factor") or given.get("antialias") or x.requires_grad
+    ):
         factors = factors if isinstance(factors, Sequence) else [factors] * (x.ndim - 2)
         for size, factor in zip(x.shape[2:], factors, strict=False):
-            if isinstance(factor, float) and 1 < factor < 3 and factor != 2 and size * (factor % 1) < 1:
+            if _keeps_or_doubles(size, factor):
                 return _in_pytorch(x, factors, given.get("mode", "nearest"), given.get("align_corners"))
     return interpolate(*arguments, **keywords)
 

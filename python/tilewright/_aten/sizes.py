@@ -79,6 +79,11 @@ def build_formula(builder: Builder, formula: Any, symbol: Callable[[Any], Expr])
         return builder.scalar(bool(formula), "bool")
     if formula.is_Number:
         return builder.scalar(int(formula), "int64") if formula.is_Integer else builder.scalar(formula, "float64")
+    if kind == "Piecewise":
+        *cases, (result, _) = ([build_formula(builder, part, symbol) for part in case.args] for case in formula.args)
+        for value, test in reversed(cases):
+            result = _chain(functools.partial(where, test))(value, result)
+        return result
     operands = [build_formula(builder, operand, symbol) for operand in formula.args]
     if kind == "Pow" and formula.exp.is_Integer and formula.exp > 0:
         return _FUNCTIONS["Mul"](*[operands[0]] * int(formula.exp))

@@ -153,6 +153,15 @@ def test_cropping_transposed_convolution_with_a_dynamic_kernel():
     agrees(upsample, torch.randn(2, 3, 5, 7), torch.randn(3, 4, 3, 2), dynamic=True)
 
 
+def test_convolution_with_a_stride_that_changes():
+    def convolve(x, stride):
+        return F.conv1d(x, x[:, :, :3], stride=stride) * stride
+
+    fast, x = compiled(convolve, dynamic=True, options={"strict": True}), torch.randn(2, 4, 11)
+    for stride in 2, 3, 2:
+        close(fast(x, stride), convolve(x, stride))
+
+
 def test_running_log_sum_of_large_values():
     agrees(lambda x: x.logcumsumexp(0), torch.tensor([100.0, 101.0, -50.0]))
 

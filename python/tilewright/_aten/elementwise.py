@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..builder import Expr, where
-from .table import LOWERINGS, Op, Unsupported, aten, lowers, static, type_name, working_type
+from .table import LOWERINGS, Op, Unsupported, aten, lowers, type_name, working_type
 
 
 def arithmetic(*names: str, arity: int) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:
@@ -142,8 +142,9 @@ def _next_after(op: Op, x: Any, toward: Any) -> Expr:
 
 
 @lowers("round.decimals")
-def _round_to_digits(op: Op, x: Expr, digits: Any) -> Expr:
-    x, scale = op.wide(x), 10.0 ** abs(static([digits], "number of digits")[0])
+def _round_to_digits(op: Op, x: Expr, _: Any) -> Expr:
+    (digits,) = op.fixed(1, "number of digits")
+    x, scale = op.wide(x), 10.0 ** abs(digits)
     return (x * scale).apply("roundeven") / scale if digits >= 0 else (x / scale).apply("roundeven") * scale
 
 

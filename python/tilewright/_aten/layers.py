@@ -7,7 +7,7 @@ from typing import Any
 
 from ..builder import Expr, Size, attention, convolve, einsum, larger, smaller, where
 from .reductions import as_real, mean_along
-from .table import Op, Unsupported, is_static, lowers, product, static, working_type
+from .table import Op, Unsupported, is_static, lowers, product, working_type
 from .views import pad_or_crop
 
 # Products
@@ -68,9 +68,9 @@ def _mirrored(filter: Expr, groups: int) -> Expr:
 @lowers("convolution")
 def _convolution(op: Op, x: Expr, filter: Expr, bias: Expr | None, *settings: Any) -> Expr:
     rank = x.ndim - 2
-    strides, padding, dilations, extra = (_for_each_axis(settings[i], rank) for i in (0, 1, 2, 4))
-    strides, dilations = static(strides, "stride"), static(dilations, "dilation")
-    is_transposed, (groups,) = settings[3], static(settings[5:], "number of groups")
+    strides, dilations = _for_each_axis(op.fixed(3, "stride"), rank), _for_each_axis(op.fixed(5, "dilation"), rank)
+    padding, extra = _for_each_axis(settings[1], rank), _for_each_axis(settings[4], rank)
+    is_transposed, (groups,) = settings[3], op.fixed(8, "number of groups")
     if is_transposed:
         low = [step * (taps - 1) - cut for step, taps, cut in zip(dilations, filter.shape[2:], padding, strict=True)]
         x = pad_or_crop(_spread_out(x, strides), low, [a + b for a, b in zip(low, extra, strict=True)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..builder import Expr, where
 from .elementwise import arithmetic
-from .table import Op, Unsupported, lowers, static
+from .table import Op, Unsupported, lowers
 
 Exact = Callable[..., Any]  # of an order, if it has one, and a number of mpmath's
 
@@ -195,8 +195,8 @@ _function("digamma")(functools.partial(_polygamma, 0))
 
 
 @lowers("polygamma.default")
-def _polygamma_of_order(op: Op, n: Any, x: Expr) -> Expr:
-    (n,) = static([n], "order")
+def _polygamma_of_order(op: Op, _: Any, x: Expr) -> Expr:
+    (n,) = op.fixed(0, "order")
     if n > 10:
         raise Unsupported("its order is above 10")
     return _polygamma(n, op.wide(x))

@@ -59,13 +59,6 @@ def is_static(size: Size, value: int) -> bool:
     return isinstance(size, int) and size == value
 
 
-def static(values: Sequence[Size], what: str) -> list[int]:
-    numbers = [value for value in values if isinstance(value, int)]
-    if len(numbers) < len(values):
-        raise Unsupported(f"its {what} is dynamic")
-    return numbers
-
-
 def product(sizes: Sequence[Size]) -> Size:
     total: Size = 1
     for size in sizes:
@@ -106,6 +99,16 @@ class Op:
 
     def uses_result(self, index: int) -> bool:
         return any(user.args[1] == index and user.users for user in self.node.users)
+
+    def fixed(self, position: int, what: str) -> list[int]:
+        """An argument's numbers, which kernels are made for. Where Dynamo can guard a dynamic one, it does."""
+        traced = self.traced_argument(position)
+        numbers = traced if isinstance(traced, Sequence) else [traced]
+        for n in numbers:
+            is_known = isinstance(n, int) or n.node.expr.is_Integer
+            if not is_known and (not self.can_fall_back or n.node.hint is None or n.node.shape_env.frozen):
+                raise Unsupported(f"its {what} is dynamic")
+        return [int(n) for n in numbers]
 
     def require_few(self, count: Any, most: int, reason: str) -> None:
         """For work that is quadratic in a dynamic `count`, a traced number. Past `most`, PyTorch does better. Asking

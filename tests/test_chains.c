@@ -184,8 +184,35 @@ static void a_mask_on_the_weights_is_not_taken_for_a_factor(tw_context *ctx) {
     check(&p, "O:hqc", 0, "");
 }
 
+/* `test` sets %drops from a row's largest score %b, its total %c and a flag %d. */
+static void check_dropped_rows(tw_context *ctx, const char *test, int kernels) {
+    static const char *const scores[] = {"-inf", "inf", "nan"};
+    program p = start(ctx, "f32", true);
+    argument(&p, "odd:h");
+    argument(&p, "flag:q:i1");
+    op(&p, "S:hqk", "0.0", "QK:hqk odd:h", APPLY("addf"));
+    softmax(&p);
+    op(&p, "kept:hqk", "0.0", "P:hqk M:hq L:hq flag:q:i1",
+       tw_format(ctx, "%s\n%%y = arith.select %%drops, %%zero, %%a : f32", test));
+    weigh_values(&p, "kept:hqk");
+    for (int i = 0; i < TW_COUNT(scores); i++)
+        check(&p, "O:hqc", kernels,
+              tw_format(
+                  ctx, "--input 2x70x32xf32 --input 2x150x32xf32 --input 2x150x24xf32 --input 2xf32=%s,1 --input 70xi1",
+                  scores[i]));
+}
+
+static void a_row_that_is_dropped_hides_its_nans(tw_context *ctx) {
+    device = ON_CPU;
+    check_dropped_rows(ctx, "%drops = arith.andi %d, %d : i1", 0);
+    check_dropped_rows(ctx, "%drops = arith.cmpf uno, %c, %c : f32", 0);
+    check_dropped_rows(ctx, "%drops = math.isinf %b : f32", 0);
+    check_dropped_rows(ctx, "%drops = arith.cmpf oeq, %b, %hidden : f32", 1);
+}
+
 TEST_MAIN(CONTEXT_TEST(each_spelling_is_one_pass_on_the_cpu),
           CONTEXT_TEST(weights_pass_through_local_memory_with_fma_units),
           CONTEXT_TEST(each_spelling_is_one_pass_on_cuda),
           CONTEXT_TEST(rows_that_are_empty_or_not_finite_end_as_written),
-          CONTEXT_TEST(a_mask_on_the_weights_is_not_taken_for_a_factor))
+          CONTEXT_TEST(a_mask_on_the_weights_is_not_taken_for_a_factor),
+          CONTEXT_TEST(a_row_that_is_dropped_hides_its_nans))

@@ -31,6 +31,7 @@ typedef struct {
     tw_context *ctx;
     tw_ix_list keys;
     const tw_scalar *hole, *score, *factor;
+    const tw_scalar *is_dropped; /* where a select makes the term 0 for all keys */
     tw_type narrowest;
 } factoring;
 
@@ -74,7 +75,10 @@ static const tw_scalar *take_apart(factoring *f, const tw_scalar *term) {
         return b ? tw_scalar_binary(ctx, term->op, a, b) : NULL;
     case TW_OP_SELECT: {
         const int kept = is_real(args[1], 0) ? 2 : 1;
-        if (!is_keyed(args[0], f->keys) && is_real(args[3 - kept], 0)) a = take_apart(f, args[kept]);
+        if (is_keyed(args[0], f->keys) || !is_real(args[3 - kept], 0)) return NULL;
+        f->is_dropped = tw_scalar_binary(ctx, TW_OP_ORI, f->is_dropped,
+                                         tw_scalar_binary(ctx, TW_OP_XORI, args[0], tw_scalar_bool(ctx, kept == 1)));
+        a = take_apart(f, args[kept]);
         return a ? tw_scalar_select(ctx, args[0], kept == 1 ? a : real(ctx, 0), kept == 2 ? a : real(ctx, 0)) : NULL;
     }
     default: return NULL;
@@ -129,16 +133,35 @@ static const tw_scalar *bare_truth(const tw_scalar *s, bool *is_negated) {
     return s;
 }
 
+/* A scale of 0 does not hide weights of NaN, as the select that it stands for does. So that may drop no row with a
+ * score of NaN or +inf. A maximum that passes over NaN can be anything in such a row. */
+static bool may_drop_nan(const restating *state, tw_context *ctx, const tw_scalar *is_dropped,
+                         const tw_scalar *has_keys) {
+    const double largest[] = {NAN, INFINITY};
+    for (int i = 0; i < TW_COUNT(largest); i++) {
+        tw_rewriter in_such_a_row = {ctx};
+        tw_bind_scalar(&in_such_a_row, has_keys, tw_scalar_bool(ctx, true));
+        tw_bind_scalar(&in_such_a_row, state->chain->total, real(ctx, NAN));
+        if (state->max_op != TW_OP_MAXNUMF)
+            tw_bind_scalar(&in_such_a_row, state->chain->largest, real(ctx, largest[i]));
+        if (!tw_is_false(tw_rewrite(&in_such_a_row, is_dropped))) return true;
+    }
+    return false;
+}
+
 /* The scale of a factored sum. With no keys there is nothing to scale, and the state would give NaN. */
 static const tw_scalar *restate_scale(tw_rewriter *rewriter, const factoring *f, const tw_scalar *scale) {
     tw_context *ctx = rewriter->ctx;
-    tw_bind_scalar(rewriter, f->hole, ((const restating *)rewriter->data)->chain->largest);
+    restating *state = rewriter->data;
+    tw_bind_scalar(rewriter, f->hole, state->chain->largest);
     const tw_scalar *has_keys = tw_test_less(ctx, tw_ix_const(ctx, 0), tw_ix_volume(ctx, f->keys));
+    if (may_drop_nan(state, ctx, tw_rewrite(rewriter, f->is_dropped), has_keys)) state->has_failed = true;
     return tw_scalar_select(ctx, has_keys, tw_rewrite(rewriter, scale), real(ctx, 0));
 }
 
 static factoring start_factoring(tw_context *ctx, tw_ix_list keys) {
-    return (factoring){ctx, keys, tw_scalar_carried(ctx, TW_F32, tw_fold_token(ctx), 0), .narrowest = TW_F32};
+    return (factoring){ctx, keys, tw_scalar_carried(ctx, TW_F32, tw_fold_token(ctx), 0),
+                       .is_dropped = tw_scalar_bool(ctx, false), .narrowest = TW_F32};
 }
 
 /* What the fold's terms come to, or NULL. Only a row of -inf alone has a total of 0. */

@@ -89,6 +89,14 @@ static void parts_that_are_empty_or_not_finite_merge_as_written(tw_context *ctx)
         check_text(ctx, ON_TWO_CORES, programs[i], 3, "$(cat options) --schedule 'reduce split=5'");
 }
 
+static void the_variance_of_a_row_with_an_infinity_is_nan(tw_context *ctx) {
+    static const char variance[] = START REDUCE("%sum", "%zeros", "%zeros", ADD("%a"))
+        REDUCE("%spread", "%zeros", "%sum", CENTRED "%s = arith.mulf %d, %d : f32 " ADD("%s"))
+            FINISH("%sum", "%spread", "%y = arith.divf %c, %n : f32");
+    check_text(ctx, ON_TWO_CORES, variance, 3, "--input 2x150xf32=inf --schedule 'reduce split=3'");
+    check_text(ctx, ON_TWO_CORES, variance, 3, "--input 2x3xf32=1,-inf,2,3,4,inf --schedule 'reduce split=3'");
+}
+
 static void a_choice_is_an_extremum_unless_a_nan_makes_its_order_matter(tw_context *ctx) {
     static const char *const predicates[] = {"olt", "ole", "ogt", "oge", "ult", "ule", "ugt", "uge"};
     static const char format[] =
@@ -113,4 +121,5 @@ static void a_choice_is_an_extremum_unless_a_nan_makes_its_order_matter(tw_conte
 TEST_MAIN(CONTEXT_TEST(long_rows_are_split_on_the_cpu), CONTEXT_TEST(long_rows_are_split_on_cuda),
           CONTEXT_TEST(long_rows_are_split_on_opencl),
           CONTEXT_TEST(parts_that_are_empty_or_not_finite_merge_as_written),
+          CONTEXT_TEST(the_variance_of_a_row_with_an_infinity_is_nan),
           CONTEXT_TEST(a_choice_is_an_extremum_unless_a_nan_makes_its_order_matter))

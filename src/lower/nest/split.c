@@ -151,6 +151,14 @@ static const tw_scalar *centre_of(tw_context *ctx, const piece *p, const tw_scal
     return tw_scalar_select(ctx, tw_scalar_unary(ctx, TW_OP_ISFINITE, TW_I1, m), m, tw_scalar_zero(ctx, m->type));
 }
 
+/* The m that a part's squares are brought to r from. An infinity among its values meets an infinite r as it would have.
+ */
+static const tw_scalar *mean_beside(tw_context *ctx, const piece *p, const tw_scalar *total, const tw_scalar *count,
+                                    const tw_scalar *r) {
+    return tw_scalar_select(ctx, tw_scalar_unary(ctx, TW_OP_ISFINITE, TW_I1, r), centre_of(ctx, p, total, count),
+                            tw_scalar_binary(ctx, TW_OP_DIVF, total, count));
+}
+
 static const tw_scalar *term_about(tw_context *ctx, const piece *p, const tw_scalar *x, const tw_scalar *r) {
     const tw_scalar *difference = tw_scalar_binary(ctx, TW_OP_SUBF, x, r);
     return p->rule == SQUARES ? times(ctx, difference, difference)
@@ -170,7 +178,7 @@ static const tw_scalar *split_by_rule(splitting *s, const piece *p, const piece 
     const tw_scalar *whole =
         p->rule == SQUARES
             ? tw_scalar_binary(ctx, TW_OP_ADDF, own,
-                               times(ctx, count, term_about(ctx, p, centre_of(ctx, p, base->stored, count), r)))
+                               times(ctx, count, term_about(ctx, p, mean_beside(ctx, p, base->stored, count, r), r)))
             : times(ctx, own, term_about(ctx, p, base->stored, r));
     return tw_scalar_select(ctx, tw_test_less(ctx, tw_ix_const(ctx, 0), steps), whole, zero);
 }

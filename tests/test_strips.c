@@ -4,6 +4,8 @@
 #include "support/notation.h"
 #include "support/running.h"
 
+#include <string.h>
+
 enum { TOKENS = 100, CLASSES = 1500, LOGIT_BYTES = TOKENS * CLASSES * 4 };
 
 /* Returns the share of the logits' size that intermediates took, or 0 when the device is missing. */
@@ -76,6 +78,19 @@ static void a_product_stays_whole_where_strips_would_not_do(tw_context *ctx) {
     CU_ASSERT(share_needed(&p, "ofChosen:kd", LOGIT_BYTES / 8) >= 1); /* a second walk might round otherwise */
 }
 
+static void a_slice_of_a_huge_product_is_all_that_is_computed(tw_context *ctx) {
+    program p = {ctx, ON_CPU, "f32", false, {1, 1024, 40000, 8}};
+    argument(&p, "X:qd");
+    argument(&p, "W:kd");
+    product(&p, "S:qk", "X:qd W:kd");
+    tw_text_printf(ctx, &p.body, "%s",
+                   "%last = tensor.extract_slice %S[1023, 0][1, 40000][1, 1] : tensor<1024x40000xf32> to "
+                   "tensor<40000xf32>\n");
+    write_scratch_text("program.mlir", returning(&p, "last:k"));
+    const command_result result = run_shell(ON_CPU " program.mlir --json");
+    CU_ASSERT(!result.status && strstr(result.out, "\"kernels\": 1,"));
+}
+
 /* A strip's small results outlive it. */
 static void a_small_tensor_does_not_take_a_large_block(void) {
     runner r = start_program("func.func @f() { return }");
@@ -94,4 +109,5 @@ static void a_small_tensor_does_not_take_a_large_block(void) {
 
 TEST_MAIN(CONTEXT_TEST(logits_are_never_stored_whole_on_the_cpu), CONTEXT_TEST(logits_are_never_stored_whole_on_cuda),
           CONTEXT_TEST(a_product_stays_whole_where_strips_would_not_do),
+          CONTEXT_TEST(a_slice_of_a_huge_product_is_all_that_is_computed),
           TEST(a_small_tensor_does_not_take_a_large_block))

@@ -70,8 +70,10 @@ static bool reads_any(const tw_fusion *f, const tw_node *node, const tw_map *nod
 
 static bool is_live(const tw_node *node) { return node->consumers.count || node->wanted_by != INT_MAX; }
 
+/* With no reduction among them, as with a slice, fusion computes only the elements that are read. */
 static bool find_readers(search *s) {
     tw_fusion *f = s->f;
+    bool is_reduced = false;
     tw_map_visit(f->ctx, &s->followers, s->source);
     for (int i = s->source->position; i < f->nodes.count; i++) {
         const tw_node *node = f->nodes.items[i];
@@ -81,11 +83,12 @@ static bool find_readers(search *s) {
             tw_map_visit(f->ctx, &s->followers, node);
         } else if (2 * node->size < s->source->size) {
             TW_PUSH(f->ctx, s->readers, node);
+            is_reduced |= node->has_fold;
         } else {
             return false;
         }
     }
-    return s->readers.count;
+    return is_reduced;
 }
 
 /* Views are written out too, since one with a use in every strip would be stored. */
@@ -93,7 +96,8 @@ static const tw_scalar *write_out(tw_rewriter *rewriter, const tw_scalar *read) 
     search *s = rewriter->data;
     const tw_node *node = read->kind == TW_SCALAR_READ ? tw_producer(s->f, read->tensor) : NULL;
     if (!node) return NULL;
-    const bool is_view = !node->has_fold && !node->cost && !node->follows_fold && !node->op->update;
+    const bool is_view =
+        !node->has_fold && !node->cost && !node->follows_fold && !node->op->update && !node->op->is_stored;
     if ((!is_view && !is_huge_and_elementwise(s, node)) || ++s->expansions > MAX_EXPANSIONS) return NULL;
     tw_context *ctx = rewriter->ctx;
     return tw_rewrite(rewriter,

@@ -63,6 +63,19 @@ static void a_product_of_the_other_product_waits_for_it(tw_context *ctx) {
     check(&p, "Y:qk", 0, "");
 }
 
+static void a_product_with_a_broadcast_factor_stays_apart(tw_context *ctx) {
+    program p = {ctx, ON_CPU, "f32", false, {1, 48, 64, 40}};
+    argument(&p, "X:qd");
+    argument(&p, "A:kd");
+    argument(&p, "row:d");
+    op(&p, "B:kd", "0.0", "row:d", "%y = arith.negf %a : f32");
+    product(&p, "gate:qk", "X:qd B:kd");
+    product(&p, "up:qk", "X:qd A:kd");
+    op(&p, "Y:qk", "0.0", "gate:qk up:qk", GATE);
+    write_scratch_text("program.mlir", returning(&p, "Y:qk"));
+    CU_ASSERT(command_prints("contract block", ON_CPU " program.mlir --check"));
+}
+
 /* The gradients of a norm's scale and bias, and the largest of the same elements. */
 static void check_column_sums(program p, int kernels, const char *options) {
     argument(&p, "dY:qk:T");
@@ -134,6 +147,7 @@ TEST_MAIN(CONTEXT_TEST(two_products_of_one_input_are_one_kernel_on_the_cpu),
           CONTEXT_TEST(two_products_of_one_input_are_one_kernel_with_fma_units),
           CONTEXT_TEST(two_products_of_one_input_are_one_kernel_on_cuda),
           CONTEXT_TEST(a_product_of_the_other_product_waits_for_it),
+          CONTEXT_TEST(a_product_with_a_broadcast_factor_stays_apart),
           CONTEXT_TEST(reductions_of_one_tensor_share_a_walk_on_the_cpu),
           CONTEXT_TEST(reductions_of_one_tensor_share_a_walk_on_cuda),
           CONTEXT_TEST(sums_along_rows_and_along_columns_stay_apart),

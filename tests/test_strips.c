@@ -4,8 +4,6 @@
 #include "support/notation.h"
 #include "support/running.h"
 
-#include <string.h>
-
 enum { TOKENS = 100, CLASSES = 1500, LOGIT_BYTES = TOKENS * CLASSES * 4 };
 
 /* Returns the share of the logits' size that intermediates took, or 0 when the device is missing. */
@@ -87,8 +85,7 @@ static void a_slice_of_a_huge_product_is_all_that_is_computed(tw_context *ctx) {
                    "%last = tensor.extract_slice %S[1023, 0][1, 40000][1, 1] : tensor<1024x40000xf32> to "
                    "tensor<40000xf32>\n");
     write_scratch_text("program.mlir", returning(&p, "last:k"));
-    const command_result result = run_shell(ON_CPU " program.mlir --json");
-    CU_ASSERT(!result.status && strstr(result.out, "\"kernels\": 1,"));
+    CU_ASSERT(command_prints("\"kernels\": 1,", ON_CPU " program.mlir --json"));
 }
 
 /* A strip's small results outlive it. */

@@ -72,7 +72,13 @@ bool tw_are_twins(tw_fusion *f, const tw_node *node, const tw_use *use) {
     for (int i = 0; i < 2; i++)
         sums[i].term = tw_rewrite(&(tw_rewriter){ctx, look_through, &(search){f, .only_views = true}}, sums[i].term);
     const tw_scalar *shared, *own[2];
-    return tw_share_factor(&sums[0], &sums[1], &shared, own) && have_same_loops(group->loops, own[0], own[1]) &&
+    if (!tw_share_factor(&sums[0], &sums[1], &shared, own)) return false;
+    /* A factor that turns out to be a broadcast, or to read nothing, would cost the other product its strategy. */
+    for (int i = 0; i < 2; i++) {
+        own[i] = tw_rewrite(&(tw_rewriter){ctx, look_through, &(search){f}}, own[i]);
+        if (!tw_scalar_contains(own[i], TW_SCALAR_READ)) return false;
+    }
+    return have_same_loops(group->loops, own[0], own[1]) &&
            !tw_leaves_have(shared->leaves, group->loops.items[group->loops.count - 1]);
 }
 

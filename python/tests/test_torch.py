@@ -168,11 +168,11 @@ def test_a_row_of_a_cache_is_written_in_place(calls):
     assert "2x4096x8xf32" in program.explain() and "0:4096" not in program.explain()
 
 
-def test_a_sort_of_many_leaves_its_dynamic_kernel_for_pytorch():
-    fast = compiled(lambda x: x.sort().values, dynamic=True, strict=False)
-    for length, left in (10, []), (5000, ["aten.sort"]):
+def test_a_scatter_of_many_leaves_its_dynamic_kernel_for_pytorch():
+    fast = compiled(lambda x: torch.zeros_like(x).scatter(0, x.sort().indices, x), dynamic=True, strict=False)
+    for length, left in (10, []), (5000, ["aten.scatter.src"]):
         x = torch.randn(length)
-        assert torch.equal(fast(x), x.sort().values)
+        assert torch.equal(fast(x), torch.zeros_like(x).scatter(0, x.sort().indices, x))
         assert [fallback.op for fallback in report()] == left
 
 

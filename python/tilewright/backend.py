@@ -13,6 +13,7 @@ from torch._guards import TracingContext
 
 from ._aten.decompositions import decompositions
 from ._aten.importer import op_name
+from ._aten.partition import partition
 from ._aten.resize import keep_eager_resizing
 from ._aten.split import Settings, split
 from ._errors import ProgramError
@@ -82,6 +83,7 @@ def backend(
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=functools.partial(compile_graph, frozen=[]),
         inference_compiler=functools.partial(compile_graph, frozen=weights if frozen else []),
+        partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(graph, example_inputs)

@@ -1,5 +1,15 @@
 """Importing PyTorch's graphs of ATen ops. Loading these modules fills the table of ops."""
 
-from . import control, elementwise, indexing, layers, random, reductions, searching, special, views
-
-__all__ = ["control", "elementwise", "indexing", "layers", "random", "reductions", "searching", "special", "views"]
+from . import (  # noqa: F401
+    attention,
+    control,
+    convolutions,
+    elementwise,
+    indexing,
+    layers,
+    random,
+    reductions,
+    searching,
+    special,
+    views,
+)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..builder import Expr, Size, where
 from .reductions import as_vector, position_along
-from .searching import MOST_UNSORTED, TOO_MANY, true_places
+from .searching import true_places
 from .sizes import dense_order, fills_storage, inverse
 from .table import Op, Unsupported, is_static, lowers, product
 from .views import along, from_end
@@ -127,7 +128,7 @@ def _put(op: Op, x: Expr, tensors: Sequence[Expr | None], values: Expr, accumula
         return _put_at_mask(op, x, given[0][1].astype("bool"), values, accumulates)
     indices = _Indices(tensors)
     traced = torch.broadcast_shapes(*(index.shape for index in op.traced_argument(1) if index is not None))
-    op.require_few(math.prod(traced), MOST_UNSORTED, TOO_MANY)
+    op.require_few(math.prod(traced))
     batch, first = [op.number(size) for size in traced], indices.first
     others = [size for axis, size in enumerate(x.shape) if axis not in indices.given]
     shape = [*others[:first], *batch, *others[first:]]
@@ -137,15 +138,30 @@ def _put(op: Op, x: Expr, tensors: Sequence[Expr | None], values: Expr, accumula
     return _scattered(x, places, values.transpose(order), "add" if accumulates else None)
 
 
+def _put_once_in_each_line(x: Expr, axis: int, positions: Expr, source: Expr, combiner: str | None) -> Expr:
+    """As a choice, which fuses. The gradient of a loss at its targets is such a scatter."""
+    places = x.builder.generate([x.shape[axis]], "int64", lambda i: i)
+    checked = x.builder.generate(positions.shape, "int64", lambda *at: places[positions[at]]).stored()
+    return where(position_along(x, axis) == checked, x.apply(combiner, source) if combiner else source, x)
+
+
 def _scatter_along(op: Op, x: Expr, axis: int, positions: Expr, source: Any, combiner: str | None) -> Expr:
     if any(is_static(size, 0) for size in positions.shape):
         return x
-    op.require_few(op.traced_argument(2).numel(), MOST_UNSORTED, TOO_MANY)
     whole, positions, source = as_vector(x), as_vector(positions), op.cast(source, op.dtype).astype(x.dtype)
     shape = positions.shape
     source = source.slice([0] * source.ndim, shape) if source.ndim else source.broadcast_to(shape)
+    traced, axis = op.traced_argument(2).shape, axis % whole.ndim
+    lines = [1 if a == axis else size for a, size in enumerate(op.traced.shape)]
+    if (
+        x.ndim
+        and len(traced) == x.ndim
+        and all(statically_known_true(a == b) for a, b in zip(traced, lines, strict=True))
+    ):
+        return _put_once_in_each_line(x, axis, positions, source, combiner)
+    op.require_few(op.traced_argument(2).numel())
     places = {a: position_along(positions, a).broadcast_to(shape) for a in range(whole.ndim)}
-    return _scattered(whole, places | {axis % whole.ndim: positions}, source, combiner).reshape(x.shape)
+    return _scattered(whole, places | {axis: positions}, source, combiner).reshape(x.shape)
 
 
 _COMBINERS = {"add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
@@ -183,7 +199,7 @@ def _scatter_reduce(op: Op, x: Expr, axis: int, positions: Expr, source: Expr, h
 
 @lowers("index_reduce.default")
 def _index_reduce(op: Op, x: Expr, axis: int, positions: Expr, source: Expr, how: str, own: bool) -> Expr:
-    op.require_few(op.traced_argument(2).numel(), MOST_UNSORTED, TOO_MANY)
+    op.require_few(op.traced_argument(2).numel())
     x, source = as_vector(op.wide(x)), as_vector(op.wide(source))
     axis %= x.ndim
 
@@ -196,7 +212,7 @@ def _index_reduce(op: Op, x: Expr, axis: int, positions: Expr, source: Expr, how
 
 @lowers("put.default")
 def _put_flat(op: Op, x: Expr, positions: Expr, source: Expr, accumulates: bool) -> Expr:
-    op.require_few(op.traced_argument(1).numel(), MOST_UNSORTED, TOO_MANY)
+    op.require_few(op.traced_argument(1).numel())
     x, positions, source = (y.reshape([product(y.shape)]) for y in (op.wide(x), positions, op.wide(source)))
     return _scattered(x, {0: from_end(positions, x.shape[0])}, source, "add" if accumulates else None).reshape(op.shape)
 
@@ -217,7 +233,7 @@ def _put_strided(op: Op, x: Expr, part: Expr, shape: Sequence[Size], strides: Se
     order, traced = dense_order(op.traced_argument(0)), op.traced_argument(1)
     if order is None or not fills_storage(op.traced_argument(0)):
         raise Unsupported("it may reach memory outside its source")
-    op.require_few(traced.numel(), MOST_UNSORTED, TOO_MANY)
+    op.require_few(traced.numel())
     stored, start = x.transpose(order), op.cast(0 if offset is None else offset, "int64")
     places = op.builder.generate(shape, "int64", lambda *at: sum(map(operator.mul, at, strides), start))
     flat = _scattered(stored.reshape([product(x.shape)]), {0: places}, part.astype(x.dtype), None)

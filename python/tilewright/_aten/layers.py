@@ -1,11 +1,11 @@
-"""The ops of neural networks that have to stay whole in order to fuse: products, convolutions, pools, norms, softmax
-and attention."""
+"""The ops of neural networks that have to stay whole in order to fuse: products, pools, norms and softmax."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..builder import Expr, Size, attention, convolve, einsum, larger, smaller, where
+from ..builder import Expr, Size, attention, einsum, larger, smaller, where
+from .convolutions import for_each_axis
 from .reductions import as_real, mean_along
 from .table import Op, Unsupported, is_static, lowers, product, working_type
 from .views import pad_or_crop
@@ -26,59 +26,6 @@ def _product_plus(op: Op, bias: Expr, x: Expr, y: Expr, beta: Any, alpha: Any) -
     notation = f"{batch}mk,{batch}kn->{'b' * (op.traced.ndim - 2)}mn"
     total = einsum(notation, x, y, dtype=op.working) * op.wide(alpha)
     return total + where(op.wide(beta) == 0, 0, op.wide(bias) * op.wide(beta))
-
-
-# Convolutions
-
-
-def _for_each_axis(values: Sequence[Any], rank: int) -> list[Any]:
-    return list(values) * rank if len(values) == 1 else list(values)
-
-
-def _correlate(op: Op, x: Expr, filter: Expr, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Expr:
-    window = "DHW"[5 - x.ndim :]
-    batch, _, *image = x.shape
-    outputs, inputs, *taps = filter.shape
-    if groups == 1:
-        return convolve(f"nc{window},fc{window}->nf{window}", x, filter, strides, dilations, dtype=op.working)
-    if is_static(inputs, 1) and is_static(outputs, groups):
-        filter = filter.reshape([groups, *taps])
-        return convolve(f"nc{window},c{window}->nc{window}", x, filter, strides, dilations, dtype=op.working)
-    x, filter = x.reshape([batch, groups, inputs, *image]), filter.reshape([groups, outputs // groups, inputs, *taps])
-    grouped = convolve(f"ngc{window},gfc{window}->ngf{window}", x, filter, strides, dilations, dtype=op.working)
-    return grouped.reshape([batch, outputs, *grouped.shape[3:]])
-
-
-def _spread_out(x: Expr, strides: Sequence[int]) -> Expr:
-    """With zeros between the elements of the last axes."""
-    steps = [1, 1, *strides]
-    if all(step == 1 for step in steps):
-        return x
-    shape = [larger((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)]
-    return x.builder.scalar(0, x.dtype).broadcast_to(shape).insert(x, [0] * x.ndim, steps)
-
-
-def _mirrored(filter: Expr, groups: int) -> Expr:
-    """The filter of the plain convolution that a transposed one is."""
-    inputs, outputs, *taps = filter.shape
-    filter = filter[(..., *[slice(None, None, -1)] * len(taps))].reshape([groups, inputs // groups, outputs, *taps])
-    return filter.transpose([0, 2, 1, *range(3, filter.ndim)]).reshape([groups * outputs, inputs // groups, *taps])
-
-
-@lowers("convolution")
-def _convolution(op: Op, x: Expr, filter: Expr, bias: Expr | None, *settings: Any) -> Expr:
-    rank = x.ndim - 2
-    strides, dilations = _for_each_axis(op.fixed(3, "stride"), rank), _for_each_axis(op.fixed(5, "dilation"), rank)
-    padding, extra = _for_each_axis(settings[1], rank), _for_each_axis(settings[4], rank)
-    is_transposed, (groups,) = settings[3], op.fixed(8, "number of groups")
-    if is_transposed:
-        low = [step * (taps - 1) - cut for step, taps, cut in zip(dilations, filter.shape[2:], padding, strict=True)]
-        x = pad_or_crop(_spread_out(x, strides), low, [a + b for a, b in zip(low, extra, strict=True)])
-        result = _correlate(op, x, _mirrored(filter, groups), [1] * rank, dilations, groups)
-    else:
-        result = _correlate(op, pad_or_crop(x, padding, padding), filter, strides, dilations, groups)
-    result = result.slice([0] * result.ndim, op.shape)  # the same sizes, as the ops that follow spell them
-    return result if bias is None else result + op.wide(bias).reshape([bias.shape[0], *[1] * rank])
 
 
 # Pools
@@ -118,9 +65,9 @@ class _SlidingWindows(_Windows):
     def __init__(
         self, op: Op, x: Expr, rank: int, taps: Any, strides: Any, padding: Any, dilations: Any = (1,)
     ) -> None:
-        super().__init__(op, x, _for_each_axis(taps, rank), _for_each_axis(dilations, rank))
-        self.strides: list[Size] = _for_each_axis(strides or taps, rank)
-        self.padding: list[Size] = _for_each_axis(padding, rank)
+        super().__init__(op, x, for_each_axis(taps, rank), for_each_axis(dilations, rank))
+        self.strides: list[Size] = for_each_axis(strides or taps, rank)
+        self.padding: list[Size] = for_each_axis(padding, rank)
 
     def start(self, axis: int, window: Expr) -> Expr:
         return window * self.strides[axis] - self.padding[axis]
@@ -214,7 +161,7 @@ class _RandomWindows(_Windows):
     """Those of a fractional pool. `samples` has a number for each image, channel and axis."""
 
     def __init__(self, op: Op, x: Expr, taps: Sequence[Size], samples: Expr) -> None:
-        super().__init__(op, x, _for_each_axis(taps, _pool_rank(op)), [1] * _pool_rank(op))
+        super().__init__(op, x, for_each_axis(taps, _pool_rank(op)), [1] * _pool_rank(op))
         self.samples = samples if samples.ndim == x.ndim - self.rank + 1 else samples[0]
 
     def places(self, at: Sequence[Expr]) -> list[Expr]:
@@ -307,55 +254,12 @@ def _batch_norm(op: Op, x: Expr, weight: Any, bias: Any, mean: Expr, variance: E
     return _affine(x.astype(op.working), scale, shift, shape), *saved
 
 
-# Softmax and attention
+# Softmax
 
 
 @lowers("_softmax")
 def _softmax(op: Op, x: Expr, axis: int, *_: Any) -> Expr:
     return x.astype(op.working).reshape(x.shape or [1]).softmax(axis).reshape(op.shape)
-
-
-def _for_each_query_head(x: Expr, query: Expr) -> Expr:
-    """Keys or values with the batch axes of the queries. A head of theirs may serve a group of heads."""
-    x = x.reshape([*[1] * (query.ndim - x.ndim), *x.shape])
-    if (
-        x.ndim > 2
-        and not is_static(x.shape[-3], 1)
-        and not is_static(group := query.shape[-3] // larger(x.shape[-3], 1), 1)
-    ):
-        *batch, heads, keys, features = x.shape
-        x = x.reshape([*batch, heads, 1, keys, features]).broadcast_to([*batch, heads, group, keys, features])
-        x = x.reshape([*batch, query.shape[-3], keys, features])
-    return x.broadcast_to([*query.shape[:-2], *x.shape[-2:]])
-
-
-@lowers(
-    "scaled_dot_product_attention",
-    "_scaled_dot_product_flash_attention_for_cpu",
-    "_scaled_dot_product_flash_attention.default",
-    "_scaled_dot_product_efficient_attention",
-    "_scaled_dot_product_cudnn_attention",
-)
-def _attention(op: Op, query: Expr, key: Expr, value: Expr, *rest: Any) -> Any:
-    """The weights are rounded to the type of the values, as in PyTorch's fused kernels."""
-    named = dict(zip((argument.name for argument in op.node.target._schema.arguments[3:]), rest, strict=True))
-    has_several = isinstance(op.node.meta["val"], tuple | list)
-    if named["dropout_p"]:
-        raise Unsupported("it has dropout")
-    if has_several and any(map(op.uses_result, range(1, len(op.node.meta["val"])))):
-        raise Unsupported("its gradient is needed")
-    query = query.broadcast_to([*op.shape[:-1], query.shape[-1]])
-    key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
-    mask = named.get("attn_mask", named.get("attn_bias"))
-    if mask is not None and mask.ndim < 2:
-        mask = mask.reshape([*[1] * (2 - mask.ndim), *mask.shape])
-    if named["is_causal"]:
-        # CUDA's flash kernel lines the last query up with the last key.
-        lead = key.shape[-2] - query.shape[-2] if "flash_attention.default" in str(op.node.target) else 0
-        seen = op.builder.generate([query.shape[-2], key.shape[-2]], "bool", lambda i, j: j <= i + lead)
-        mask = seen if mask is None else where(seen, mask, -math.inf if mask.is_float else False)
-    result = attention(query, key, value, mask, named["scale"])
-    return [result] if has_several else result
 
 
 # The fast paths of nn.MultiheadAttention and nn.TransformerEncoderLayer, which PyTorch does not decompose.

@@ -12,14 +12,11 @@ from .reductions import position_along
 from .table import Op, Unsupported, is_static, lowers, product, type_name, working_type
 from .views import along
 
-MOST_UNSORTED = 512  # the library orders more than this many by merging, but only if their number is static
-TOO_MANY = "it sorts or scatters a large dynamic number of elements"
+_MOST_BINS = 512  # each bin looks at every element
 
 
-def _ordered(op: Op, x: Expr, axis: int | None, descending: bool = False, count: Size | None = None) -> list[Expr]:
+def _ordered(x: Expr, axis: int | None, descending: bool = False, count: Size | None = None) -> list[Expr]:
     """Values and positions. With no axis, of all elements."""
-    traced = op.traced_argument(0)
-    op.require_few(traced.numel() if axis is None or not x.ndim else traced.shape[axis], MOST_UNSORTED, TOO_MANY)
     x, axis = (x.reshape([product(x.shape)]), 0) if axis is None or not x.ndim else (x, axis)
     return list(x.astype(working_type(x.dtype)).top(x.shape[axis] if count is None else count, axis, descending))
 
@@ -37,18 +34,18 @@ def _picked(results: Sequence[Expr], axis: int, places: Expr) -> list[Expr]:
     return [pick(result) for result in results]
 
 
-lowers("sort.default")(lambda op, x, axis, descending: _reshaped(op, _ordered(op, x, axis, descending)))
-lowers("sort.stable")(lambda op, x, _, axis, descending: _reshaped(op, _ordered(op, x, axis, descending)))
+lowers("sort.default")(lambda op, x, axis, descending: _reshaped(op, _ordered(x, axis, descending)))
+lowers("sort.stable")(lambda op, x, _, axis, descending: _reshaped(op, _ordered(x, axis, descending)))
 
 
 @lowers("topk.default")
 def _top(op: Op, x: Expr, count: Size, axis: int, largest: bool, _sorted: bool) -> list[Expr]:
-    return _reshaped(op, _ordered(op, x, axis, largest, count if x.ndim else 1))
+    return _reshaped(op, _ordered(x, axis, largest, count if x.ndim else 1))
 
 
 @lowers("kthvalue.default")
 def _kth_smallest(op: Op, x: Expr, k: Size, axis: int, _keep: bool) -> list[Expr]:
-    ordered = _ordered(op, x, axis, False, k)
+    ordered = _ordered(x, axis, False, k)
     return _reshaped(op, [y.slice(along(y.ndim, axis, k - 1, 0), along(y.ndim, axis, 1, y.shape)) for y in ordered])
 
 
@@ -56,7 +53,7 @@ def _median(op: Op, x: Expr, axis: int | None, skips_nan: bool) -> list[Expr]:
     """The lower of two middles. NaN sorts last, so the first of those comes right after the numbers."""
     if any(is_static(size, 0) for size in x.shape):
         raise Unsupported("it has no elements")
-    ordered, axis = _ordered(op, x, axis), axis or 0
+    ordered, axis = _ordered(x, axis), axis or 0
     numbers = (ordered[0] == ordered[0]).astype("int64").sum(axis, keepdims=True)
     middle = (numbers - 1).maximum(0) // 2
     places = middle if skips_nan else where(numbers < ordered[0].shape[axis], numbers, middle)
@@ -72,7 +69,7 @@ lowers("nanmedian.dim")(lambda op, x, axis, _: _median(op, x, axis, True))
 @lowers("mode.default")
 def _mode(op: Op, x: Expr, axis: int, _keep: bool) -> list[Expr]:
     """The last element of the first of the longest runs."""
-    values, _ = ordered = _ordered(op, x, axis)
+    values, _ = ordered = _ordered(x, axis)
     rank, axis = values.ndim, axis % values.ndim
     place, earlier = position_along(values, axis), values.pad(along(rank, axis, 1, 0), along(rank, axis, -1, 0))
     lengths = place - where(values != earlier, place, 0).scan("max", axis)
@@ -150,8 +147,8 @@ lowers("nonzero_static.default", "nonzero.default")(lambda op, *arguments: true_
 @lowers("histc.default")
 def _histogram(op: Op, x: Expr, bins: Size, low: Any, high: Any) -> Expr:
     """Each bin looks at every element."""
-    if not isinstance(bins, int) or bins > MOST_UNSORTED:
-        raise Unsupported(f"it has more than {MOST_UNSORTED} bins, or a dynamic number")
+    if not isinstance(bins, int) or bins > _MOST_BINS:
+        raise Unsupported(f"it has more than {_MOST_BINS} bins, or a dynamic number")
     x = x.stored().reshape([product(x.shape)]).astype(op.working if x.is_float else "float64")
     low, high = op.cast(low, x.dtype), op.cast(high, x.dtype)
     low, high = where(low == high, x.min(), low), where(low == high, x.max(), high)
@@ -175,4 +172,4 @@ def _draw(op: Op, weights: Expr, count: Size, replaces: bool, *_: Any) -> Expr:
             speeds == speeds.max(-1, keepdims=True), position_along(speeds, speeds.ndim - 1), speeds.shape[-1]
         )
         return places.min(-1, keepdims=True)
-    return _ordered(op, speeds, -1, True, count)[1]
+    return _ordered(speeds, -1, True, count)[1]

@@ -2,6 +2,8 @@
 """torch.compile with tilewright beside Inductor, on the CPU. See bench/README.md. It needs torch and transformers."""
 
 import argparse
+import copy
+import functools
 import multiprocessing
 import os
 import signal
@@ -18,6 +20,7 @@ import torch
 import transformers
 
 import architectures
+import trained
 
 MODELS = ["llama", "vit", "convnext", "unet", "t5", "whisper"]
 TURNS, TURN_SECONDS, TOLERANCE = 5, 0.15, 1e-4
@@ -25,6 +28,8 @@ TARGETS = "first result at least 5x, second process at most +1 s, warm at least 
 
 
 def _compiled(function: Any, contestant: str, is_frozen: bool) -> Any:
+    if contestant == "eager":
+        return function
     if contestant == "inductor":
         from torch._inductor import config
 
@@ -42,22 +47,49 @@ def _compiled(function: Any, contestant: str, is_frozen: bool) -> Any:
     return torch.compile(function, backend=backend, options={"frozen": is_frozen})
 
 
+def _inference(name: str, compile: Callable[[Any], Any]) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """A call in eager PyTorch, and the same call compiled."""
+    model, inputs = architectures.build(name, is_tiny=False)
+    fast = functools.cache(lambda: compile(model))
+    torch.set_grad_enabled(False)
+    return lambda: model(**inputs), lambda: fast()(**inputs)
+
+
+def _training(name: str, compile: Callable[[Any], Any]) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """Steps of SGD, which give the loss. The optimizer is eager on both sides."""
+    model, inputs = trained.build(name)
+
+    def stepper(own: Any, prepare: Callable[[Any], Any]) -> Callable[[], Any]:
+        forward, optimizer = functools.cache(lambda: prepare(own)), torch.optim.SGD(own.parameters(), 1e-3)
+
+        def step() -> Any:
+            optimizer.zero_grad()
+            loss = forward()(*inputs)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return step
+
+    return stepper(copy.deepcopy(model), lambda own: own), stepper(model, compile)
+
+
 def _serve(pipe: Connection, name: str, contestant: str, caches: str, is_frozen: bool) -> None:
     """Sends the time to the first result, and then the median time of a call for each turn that it is asked for."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.tempdir = caches
-    model, inputs = architectures.build(name, is_tiny=False)
-    with torch.no_grad(), torch._dynamo.config.patch(allow_rnn=True):
-        want = model(**inputs)
+    calls = _training if name in trained.MODELS else _inference
+    eager, fast = calls(name, lambda model: _compiled(model, contestant, is_frozen))
+    with torch._dynamo.config.patch(allow_rnn=True):
+        want = eager()
         start = time.perf_counter()
-        fast = _compiled(model, contestant, is_frozen)
-        got = fast(**inputs)
+        got = fast()
         seconds = time.perf_counter() - start
         assert architectures.error(got, want) < TOLERANCE, f"{contestant} is wrong on {name}"
         pipe.send(seconds)
         while pipe.recv():
             times: list[float] = []
             while len(times) < 3 or sum(times) < TURN_SECONDS:
-                times.append(timeit.timeit(lambda: fast(**inputs), number=1))
+                times.append(timeit.timeit(fast, number=1))
             pipe.send(statistics.median(times))
 
 
@@ -100,12 +132,13 @@ def _race(name: str, is_frozen: bool) -> float:
         Contestant(name, "tilewright", caches, is_frozen) as second,
         Contestant(name, "tracing", caches, is_frozen) as tracing,
         Contestant(name, "inductor", caches, is_frozen) as theirs,
+        Contestant(name, "eager", caches, is_frozen) as eager,
     ):
-        turns = [(ours.turn(), theirs.turn()) for _ in range(TURNS)]
-    warm, peer = (1e3 * statistics.median(times) for times in zip(*turns, strict=True))
+        turns = [(ours.turn(), theirs.turn(), eager.turn()) for _ in range(TURNS)]
+    warm, peer, plain = (1e3 * statistics.median(times) for times in zip(*turns, strict=True))
     first = f"{ours.first:.1f} | {theirs.first:.1f} | **{theirs.first / ours.first:.1f}**"
     again = f"{tracing.first:.1f} | {second.first - tracing.first:+.1f}"
-    print(f"| {name} | {first} | {again} | {warm:.2f} | {peer:.2f} | **{peer / warm:.2f}** |", flush=True)
+    print(f"| {name} | {first} | {again} | {warm:.2f} | {peer:.2f} | **{peer / warm:.2f}** | {plain:.2f} |", flush=True)
     return float(peer / warm)
 
 
@@ -129,18 +162,20 @@ def _print_overheads() -> None:
 
 
 def main() -> None:
+    known = [*architectures.ARCHITECTURES, *trained.MODELS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help=f"of {', '.join(architectures.ARCHITECTURES)}")
+    parser.add_argument("models", nargs="*", default=MODELS, help=f"of {', '.join(known)}")
     parser.add_argument("--frozen", action="store_true", help="freezes the weights on both sides")
     parser.add_argument("--seconds", type=float, default=270, help="no model is started after this long")
     arguments, start = parser.parse_args(), time.monotonic()
-    if unknown := set(arguments.models) - set(architectures.ARCHITECTURES):
+    if unknown := set(arguments.models) - set(known):
         sys.exit(f"there is no model {unknown.pop()}")
     _ = transformers.LlamaForCausalLM  # most of transformers is then loaded once, for all the processes
 
     print(f"PyTorch {torch.__version__}, weights {'' if arguments.frozen else 'not '}frozen. Targets: {TARGETS}.\n")
-    print("| | first result, s | Inductor | speed-up | tracing, s | second process | warm, ms | Inductor | speed-up |")
-    print("| --- |" + " --: |" * 8, flush=True)
+    print("| | first result, s | Inductor | speed-up | tracing, s | second process", end="")
+    print(" | warm, ms | Inductor | speed-up | eager |")
+    print("| --- |" + " --: |" * 9, flush=True)
     gains = []
     for name in arguments.models:
         if time.monotonic() - start < arguments.seconds:

@@ -56,3 +56,14 @@ class ResNet18(nn.Module):
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(self.classes(self.features(images).mean((2, 3))), targets)
+
+
+MODELS = ["train_gpt", "train_resnet18"]
+
+
+def build(name: str) -> tuple[nn.Module, tuple[Tensor, Tensor]]:
+    torch.manual_seed(0)
+    if name == "train_gpt":
+        tokens = torch.randint(4096, (4, 257))
+        return Gpt(4096, 256, 256, 4, 4), (tokens[:, :-1].clone(), tokens[:, 1:].clone())
+    return ResNet18(), (torch.randn(8, 3, 128, 128), torch.randint(1000, (8,)))

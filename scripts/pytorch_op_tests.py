@@ -2,7 +2,8 @@
 """Runs PyTorch's own op tests (`op_db`) through torch.compile, compares with eager PyTorch, and counts the outcomes.
 
 It needs torch and expecttest. A case is an entry of op_db with one element type and static or dynamic sizes. Its
-samples are drawn with a seed and traced into one graph; every second one has non-contiguous tensors.
+samples are drawn with a seed and traced into one graph; every second one has non-contiguous tensors. The type
+`gradient` is float32, with the gradients compared too.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tilewright.backend import backend, report
 
 ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
-TYPES = ("float32", "bfloat16", "int64", "bool")
+TYPES = ("float32", "bfloat16", "int64", "bool", "gradient")
 OUTCOMES = {
     "ours": "right, wholly on our kernels",
     "partly": "right, with an op left to PyTorch",
@@ -45,13 +46,18 @@ ANY_OF_EQUALS = ("topk", "kthvalue", "mode")
 common_methods_invocations.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
 
 
+def _torch_type(name: str) -> torch.dtype:
+    return torch.float32 if name == "gradient" else getattr(torch, name)
+
+
 def cases() -> list[str]:
     return [
         f"{name}:{dtype}:{sizes}"
         for dtype in TYPES
         for sizes in ("static", "dynamic")
         for name, entry in ENTRIES.items()
-        if getattr(torch, dtype) in entry.supported_dtypes("cpu")
+        if _torch_type(dtype)
+        in (entry.supported_backward_dtypes if dtype == "gradient" else entry.supported_dtypes)("cpu")
     ]
 
 
@@ -68,9 +74,21 @@ def _copied(values: Any, widen: bool = False) -> Any:
     def copy(x: torch.Tensor) -> torch.Tensor:
         if x.layout != torch.strided or (widen and x.dtype == torch.bfloat16):
             return x.float() if widen and x.is_floating_point() else x.clone()
-        return x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())
+        copied = x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())
+        return copied.requires_grad_(x.requires_grad)
 
     return tree_map_only(torch.Tensor, copy, values)
+
+
+def _evaluated(function: Callable[..., Any], samples: list[Any]) -> list[Any]:
+    """The results, and then the gradients of the inputs that want one."""
+    results = tree_leaves(function(samples))
+    inputs, outputs = ([x for x in tree_leaves(xs) if getattr(x, "requires_grad", False)] for xs in (samples, results))
+    if not inputs or not outputs:
+        return results
+    weights = [torch.arange(x.numel()).mul(7.0).cos().reshape(x.shape).to(x.dtype) for x in outputs]
+    gradients = torch.autograd.grad(outputs, inputs, weights, materialize_grads=True)
+    return tree_map_only(torch.Tensor, torch.Tensor.detach, [*results, *gradients])  # type: ignore[no-any-return]
 
 
 def _difference(got: Any, wants: list[Any], is_arbitrary: bool) -> str | None:
@@ -100,15 +118,15 @@ def run_case(case: str, device: str = "cpu", sample_count: int = 4, seed: int = 
         return [result[0] for result in results] if name in ANY_OF_EQUALS else results
 
     torch.manual_seed(seed)
-    drawn = list(entry.sample_inputs("cpu", getattr(torch, dtype)))
+    drawn = list(entry.sample_inputs("cpu", _torch_type(dtype), requires_grad=dtype == "gradient"))
     drawn = random.Random(f"{case}{seed}").sample(drawn, min(sample_count, len(drawn)))
     drawn = [x.noncontiguous() if i % 2 and _runs(x.noncontiguous) else x for i, x in enumerate(drawn)]
     samples = [((x.input, *x.args), x.kwargs) for x in drawn]
-    samples = [sample for sample in samples if _runs(lambda x: function(_copied([x])), sample)]
+    samples = [sample for sample in samples if _runs(lambda x: _evaluated(function, _copied([x])), sample)]
     if not samples:
         return "untraced", "no sample runs"
     state = torch.get_rng_state()
-    wants = [tree_leaves(function(_copied(samples)))]
+    wants = [_evaluated(function, _copied(samples))]
     is_arbitrary = entry.has_nondeterministic_output or not torch.equal(state, torch.get_rng_state())
     if dtype == "bfloat16":  # eager may round more often than we do
         with contextlib.suppress(Exception):
@@ -117,7 +135,7 @@ def run_case(case: str, device: str = "cpu", sample_count: int = 4, seed: int = 
     def attempt(**keywords: Any) -> str | None:
         torch.compiler.reset()
         compiled = torch.compile(function, fullgraph=True, dynamic=sizes == "dynamic", **keywords)
-        results = zip(tree_leaves(compiled(_copied(samples))), *wants, strict=True)
+        results = zip(_evaluated(compiled, _copied(samples)), *wants, strict=True)
         return next(filter(None, (_difference(x, rest, is_arbitrary) for x, *rest in results if x is not None)), None)
 
     report(clear=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # which defines prims.fma
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..builder import Expr, where
@@ -266,3 +267,9 @@ def _range(op: Op, start: Any, _end: Any, step: Any, *_: Any) -> Expr:
 @lowers("prims.iota")
 def _iota(op: Op, _length: Any, start: Any, step: Any, *_: Any) -> Expr:
     return op.builder.generate(op.shape, "int64", lambda i: i * step + start)
+
+
+@lowers("prims.fma")
+def _multiply_and_add(op: Op, x: Any, y: Any, z: Any) -> Expr:
+    """Dynamo spells an optimizer's `addcmul_` and `lerp_` so."""
+    return op.wide(x) * op.wide(y) + op.wide(z)

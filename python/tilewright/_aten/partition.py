@@ -34,7 +34,7 @@ def _is_cheap(node: Node) -> bool:
 
 
 def _compared(joint: GraphModule) -> Iterator[Node]:
-    """The floats that a gradient tests for equality, as that of `amax` does. Computed again, they may round otherwise."""
+    """Floats that a gradient tests for equality, as that of `amax` does. Computed again, they may round otherwise."""
     for test in joint.graph.find_nodes(op="call_function", target=aten.eq.Tensor):
         for node in test.all_input_nodes:
             while is_view(node):

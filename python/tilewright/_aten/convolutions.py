@@ -27,6 +27,11 @@ def _correlate(op: Op, x: Expr, filter: Expr, strides: Sequence[int], dilations:
     return grouped.reshape([batch, outputs, *grouped.shape[3:]])
 
 
+def _with_features_last(filter: Expr) -> Expr:
+    """The same filter, laid out for vectors of features. Kernels would otherwise gather a rearranged one many times."""
+    return filter.transpose([*range(1, filter.ndim), 0]).stored().transpose([-1, *range(filter.ndim - 1)])
+
+
 def _spread_out(x: Expr, strides: Sequence[int]) -> Expr:
     """With zeros between the elements of the last axes."""
     steps = [1, 1, *strides]
@@ -82,7 +87,7 @@ class _Geometry:
         spaced = _spread_out(windows, self.strides)
         low = [d * (k - 1) - cut for d, k, cut in zip(self.dilations, filter.shape[2:], self.padding, strict=True)]
         high = [n + cut - size for n, cut, size in zip(shape[2:], self.padding, spaced.shape[2:], strict=True)]
-        filter = _mirrored(filter, self.groups)
+        filter = _with_features_last(_mirrored(filter, self.groups))
         result = _correlate(
             self.op, pad_or_crop(spaced, low, high), filter, [1] * len(low), self.dilations, self.groups
         )
@@ -116,7 +121,7 @@ class _Geometry:
             low = [(count - 1) * d - first for count, d, first in zip(counts, self.dilations, skipped, strict=True)]
             high = [n + first - size for n, first, size in zip(lengths, skipped, windows.shape[2:], strict=True)]
             padded = pad_or_crop(windows, low, high)
-            return _correlate(self.op, padded, part, [1] * rank, self.dilations, self.groups).reshape(apart)
+            return _correlate(self.op, padded, _with_features_last(part), [1] * rank, self.dilations, self.groups).reshape(apart)
 
         def joined(phases: list[range], counts: list[int]) -> Expr:
             if (axis := len(phases)) == rank:

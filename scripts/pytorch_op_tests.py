@@ -82,7 +82,7 @@ def _copied(values: Any, widen: bool = False) -> Any:
 
 def _evaluated(function: Callable[..., Any], samples: list[Any]) -> list[Any]:
     """The results, and then the gradients of the inputs that want one."""
-    results = tree_leaves(function(samples))
+    results: list[Any] = tree_leaves(function(samples))
     inputs, outputs = ([x for x in tree_leaves(xs) if getattr(x, "requires_grad", False)] for xs in (samples, results))
     if not inputs or not outputs:
         return results

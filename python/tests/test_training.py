@@ -68,6 +68,24 @@ def test_attention(function, length, key_heads, keywords):
     assert_same_gradients(function, (2, 4, length, 16), *[(2, key_heads, length, 16)] * 2, **keywords)
 
 
+@pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
+def test_the_attention_ops_that_cuda_tensors_get(kind):
+    """PyTorch traces them for any device, though it has kernels only for CUDA."""
+    fused = getattr(torch.ops.aten, f"_scaled_dot_product_{kind}_attention")
+
+    def ours(q, k, v, bias):
+        return fused(q, k, v, *([] if kind == "flash" else [bias.expand(2, 2, 40, 40), True]), is_causal=True)[0]
+
+    def eager(q, k, v, bias):
+        mask = (bias * (kind != "flash")).masked_fill(torch.ones(40, 40).triu(1).bool(), -torch.inf)
+        return functional.scaled_dot_product_attention(q, k, v, mask)
+
+    inputs = [*torch.randn(3, 2, 2, 40, 16), torch.randn(1, 2, 40, 40)]
+    fixed = [] if kind == "efficient" else [inputs.pop()]  # only that one has a gradient for the bias
+    got, want = (with_gradients(lambda *x, f=f: f(*x, *fixed), inputs) for f in (compiled(ours), eager))
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("rank", "taps", "settings"),
     [

@@ -123,6 +123,11 @@ static int held_along(const search *s, const walk *w, const tw_tensor *tensor) {
     return node && tw_map_get(&w->waiting, node) ? -2 : -1;
 }
 
+/* One that is as long for every element, so that a strip can keep its loops. */
+static bool match_even_reduction(tw_context *ctx, const tw_scalar *value, tw_reduction *out) {
+    return tw_match_reduction(ctx, value, out) && !tw_leaves_have_var(tw_ix_volume(ctx, out->loops)->leaves);
+}
+
 static member *as_member(search *s, const walk *w, const tw_node *node) {
     tw_context *ctx = s->f->ctx;
     const tw_op *op = node->op;
@@ -142,7 +147,7 @@ static member *as_member(search *s, const walk *w, const tw_node *node) {
     tw_reduction sum;
     if (op->is_reduction[m.loop] &&
         (node->size * STRIPS > s->source->size || tw_type_bits(m.value->type) < 32 ||
-         !tw_match_reduction(ctx, m.value, &sum) || tw_ix_position(sum.loops, op->loops[m.loop]) < 0))
+         !match_even_reduction(ctx, m.value, &sum) || tw_ix_position(sum.loops, op->loops[m.loop]) < 0))
         return NULL;
     return TW_COPY(ctx, &m, 1);
 }
@@ -284,7 +289,7 @@ static const tw_tensor *build_strip(cutter *c, const tw_op *old, const tw_scalar
     c->b.loc = old->loc;
     c->b.name = old->name;
     tw_reduction sum;
-    if (tw_match_reduction(ctx, value, &sum)) {
+    if (match_even_reduction(ctx, value, &sum)) {
         TW_EACH (each, sum.loops)
             if (*each == old->loops[loop]) *each = loops[loop];
         const bool multiplies = tw_is_contraction(&sum);

@@ -121,7 +121,9 @@ class _Geometry:
             low = [(count - 1) * d - first for count, d, first in zip(counts, self.dilations, skipped, strict=True)]
             high = [n + first - size for n, first, size in zip(lengths, skipped, windows.shape[2:], strict=True)]
             padded = pad_or_crop(windows, low, high)
-            return _correlate(self.op, padded, _with_features_last(part), [1] * rank, self.dilations, self.groups).reshape(apart)
+            return _correlate(
+                self.op, padded, _with_features_last(part), [1] * rank, self.dilations, self.groups
+            ).reshape(apart)
 
         def joined(phases: list[range], counts: list[int]) -> Expr:
             if (axis := len(phases)) == rank:
@@ -131,7 +133,10 @@ class _Geometry:
             parts = [joined([*phases, own], [*counts, count]) for own, count in kinds if own]
             return concat(parts, 2 + axis) if len(parts) > 1 else parts[0]
 
-        woven = joined([], []).transpose([0, 1, *(2 + a + side for a in range(rank) for side in (rank, 0))])
+        apart = joined([], [])
+        if any(k > s and k % s for k, s in zip(taps, self.strides, strict=True)):
+            apart = apart.stored()  # so that weaving does not choose among the parts for each pixel
+        woven = apart.transpose([0, 1, *(2 + a + side for a in range(rank) for side in (rank, 0))])
         woven = woven.reshape([batch, features, *(n * s for n, s in zip(lengths, self.strides, strict=True))])
         return woven.slice([0, 0, *(cut % s for cut, s in zip(self.padding, self.strides, strict=True))], shape)
 

@@ -1,6 +1,8 @@
 /* Each special path of the CPU strategies, at sizes with ragged edges, against the reference. */
 #include "support/command.h"
 
+#include <string.h>
+
 #include <stdio.h>
 
 static void check(const char *source, const char *schedule) {
@@ -51,6 +53,15 @@ static void a_sweep_takes_a_few_lines_at_a_time(void) {
 
 static void a_long_row_is_read_as_several_streams(void) {
     check(MATMUL(TRANSPOSED, TYPE(1, 70001, f32), TYPE(1, 70001, f32), TYPE(1, 1, f32)), "");
+}
+
+/* Its address may be on a page that is not mapped, where even a masked load is very slow. */
+static void the_part_of_a_concatenation_that_is_not_taken_is_not_loaded(void) {
+    check("!h = tensor<64x101xf32> !w = tensor<128x101xf32>\n"
+          "func.func @main(%a: !h, %b: !h) -> !w {\n"
+          "%c = tensor.concat dim(0) %a, %b : (!h, !h) -> !w %r = arith.negf %c : !w return %r : !w }",
+          "");
+    CU_ASSERT(strstr(run_shell("tilewright emit program.mlir --target cpu").out, "? tw_masked_load") != NULL);
 }
 
 static void a_convolution_of_three_channels_is_packed_in_runs(void) {
@@ -106,6 +117,8 @@ TEST_MAIN(TEST(a_transposed_operand_is_packed_one_step_at_a_time),
           TEST(columns_past_the_last_vector_are_summed_along_the_depth),
           TEST(steps_and_groups_of_blocks_keep_their_partial_sums_apart),
           TEST(narrow_integers_multiply_in_pairs_at_even_and_odd_depths), TEST(a_sweep_takes_a_few_lines_at_a_time),
-          TEST(a_long_row_is_read_as_several_streams), TEST(a_convolution_of_three_channels_is_packed_in_runs),
+          TEST(a_long_row_is_read_as_several_streams),
+          TEST(the_part_of_a_concatenation_that_is_not_taken_is_not_loaded),
+          TEST(a_convolution_of_three_channels_is_packed_in_runs),
           TEST(short_rows_of_windows_are_taken_several_at_a_time), TEST(a_scale_of_each_product_moves_into_its_factor),
           TEST(a_schedule_that_cannot_work_is_refused_with_the_reason))

@@ -139,6 +139,12 @@ static const char *lanes_of(tw_printer *p, tw_c_value mask) {
     return mask.type.is_vector ? mask.text : tw_spell(p, tw_varying(TW_C_MASK), "@splat(1)").text;
 }
 
+/* As the parts of a concatenation do. A masked load from a page that is not mapped takes hundreds of cycles. */
+static bool may_lie_far_outside(tw_printer *p, const tw_buffer *buffer, const tw_ix *offset) {
+    enum { FAR = 4096 };
+    return buffer->tensor && (offset->lo < -FAR || offset->hi - FAR > tw_tensor_size(p->ctx, buffer->tensor)->hi);
+}
+
 static tw_c_value print_vector_load(tw_printer *p, tw_region *region, const tw_buffer *buffer, const tw_ix *offset) {
     const tw_c_value mask = tw_mask_value(p, tw_mask_of(p, region));
     const int64_t stride = lane_stride(p, buffer, offset);
@@ -151,6 +157,8 @@ static tw_c_value print_vector_load(tw_printer *p, tw_region *region, const tw_b
     } else if (mask.type.is_vector) {
         load = tw_access(p, buffer, type, tw_format(p->ctx, "masked_%s", stem),
                          tw_format(p->ctx, "%s, %s", print_first_lane(p, region, buffer, offset), mask.text));
+        if (may_lie_far_outside(p, buffer, offset))
+            return define_guarded(p, buffer, tw_mask_uniform(p, tw_mask_of(p, region)), load);
     } else {
         load = tw_access(p, buffer, type, stem, print_first_lane(p, region, buffer, offset));
     }

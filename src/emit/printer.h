@@ -142,6 +142,7 @@ const tw_mask *tw_mask_assumed(tw_printer *p, const tw_mask *mask, bool keeps_la
 /* The conjunction, which is a vector only if it must be; and whether it holds in any lane. No text if always. */
 tw_c_value tw_mask_value(tw_printer *p, const tw_mask *mask);
 const char *tw_mask_any(tw_printer *p, const tw_mask *mask);
+const char *tw_mask_uniform(tw_printer *p, const tw_mask *mask); /* the conditions that all lanes share, or NULL */
 
 typedef struct tw_printed tw_printed;
 struct tw_printed {

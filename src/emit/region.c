@@ -191,6 +191,8 @@ tw_c_value tw_mask_value(tw_printer *p, const tw_mask *mask) {
     return conjoin(p, uniform, conjunction(p, mask, true));
 }
 
+const char *tw_mask_uniform(tw_printer *p, const tw_mask *mask) { return conjunction(p, mask, false).text; }
+
 const char *tw_mask_any(tw_printer *p, const tw_mask *mask) {
     const tw_c_value all = tw_mask_value(p, mask);
     if (!all.type.is_vector) return all.text;

@@ -288,13 +288,14 @@ static void mark(const region *r, const census *c) {
     }
 }
 
-static bool is_live(const tw_node *node) { return node->op->result_count == 1 && node->is_live[0]; }
+static bool has_one_live_result(const tw_node *node) { return node->op->result_count == 1 && node->is_live[0]; }
 
 bool tw_find_chains(tw_fusion *f, bool may_reorder) {
     region_list regions = {0};
     TW_EACH (node, f->nodes) {
         tw_work_at(f->ctx, (*node)->op->loc);
-        if ((*node)->is_contraction && (*node)->follows_contraction && is_live(*node)) find_region(f, *node, &regions);
+        if ((*node)->is_contraction && (*node)->follows_contraction && has_one_live_result(*node))
+            find_region(f, *node, &regions);
     }
     census c;
     for (bool has_changed = true; has_changed;) {

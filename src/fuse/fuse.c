@@ -2,8 +2,7 @@
 #include "fuse/internal.h"
 
 static bool may_read(tw_context *ctx, const tw_step *step, const tw_tensor *tensor) {
-    if (step->kind >= TW_STEP_IF) return true;
-    if (!step->op) return tw_scalar_contains(step->value, TW_SCALAR_READ);
+    if (!step->op) return tw_host_may_read(step);
     tw_scalar_list reads = {0};
     for (int i = 0; i < step->op->result_count; i++)
         tw_scalar_collect(ctx, step->op->results[i].value, TW_SCALAR_READ, &(tw_map){0}, &reads);

@@ -99,6 +99,11 @@ static inline tw_node *tw_producer(const tw_fusion *f, const tw_tensor *tensor) 
     return tensor->kind == TW_TENSOR_COMPUTED ? &f->by_id[tensor->op->id] : NULL;
 }
 
+/* Of a step that is no op. Control flow counts as reading. */
+static inline bool tw_host_may_read(const tw_step *step) {
+    return step->kind >= TW_STEP_IF || tw_scalar_contains(step->value, TW_SCALAR_READ);
+}
+
 void tw_unify_sizes(tw_fusion *f);
 void tw_survey(tw_fusion *f);
 void tw_cut(tw_fusion *f);

@@ -385,9 +385,7 @@ static bool is_straight_from(const tw_block *body, const tw_op *op) {
     bool has_begun = false;
     TW_EACH (step, body->steps) {
         has_begun |= (*step)->op == op;
-        if (has_begun && !(*step)->op &&
-            ((*step)->kind >= TW_STEP_IF || tw_scalar_contains((*step)->value, TW_SCALAR_READ)))
-            return false;
+        if (has_begun && !(*step)->op && tw_host_may_read(*step)) return false;
     }
     return has_begun;
 }

@@ -24,6 +24,11 @@ const tw_scalar *tw_chain_shift(tw_context *ctx, const tw_scalar *largest) {
                             largest);
 }
 
+const tw_scalar *tw_chain_weight(tw_context *ctx, const tw_scalar *score, const tw_scalar *largest) {
+    return tw_scalar_unary(ctx, TW_OP_EXP, TW_F32,
+                           tw_scalar_binary(ctx, TW_OP_SUBF, score, tw_chain_shift(ctx, largest)));
+}
+
 /* Taking a term apart */
 
 /* term = exp(score - largest) * factor * scale, where `scale` has `hole` in the place of the largest score. */
@@ -221,9 +226,7 @@ static bool derive_state(tw_context *ctx, const tw_scalar *weight, tw_derived_ch
     c->factor = f.factor;
     c->weight_type = f.narrowest;
     c->largest = tw_reduce(ctx, f.keys, TW_OP_MAXIMUMF, real(ctx, -INFINITY), c->score);
-    c->total = tw_reduce(ctx, f.keys, TW_OP_ADDF, real(ctx, 0),
-                         tw_scalar_unary(ctx, TW_OP_EXP, TW_F32,
-                                         tw_scalar_binary(ctx, TW_OP_SUBF, c->score, tw_chain_shift(ctx, c->largest))));
+    c->total = tw_reduce(ctx, f.keys, TW_OP_ADDF, real(ctx, 0), tw_chain_weight(ctx, c->score, c->largest));
     restating state = {c};
     c->scale = restate_scale(&(tw_rewriter){ctx, restate_fold, &state}, &f, scale);
     c->max_op = state.max_op ? state.max_op : TW_OP_MAXIMUMF;

@@ -37,5 +37,7 @@ const tw_scalar *tw_in_state(tw_context *ctx, const tw_derived_chain *chain, con
 
 /* What is subtracted from the scores, given the largest so far: never -inf, so that a partly seen row gives no NaN. */
 const tw_scalar *tw_chain_shift(tw_context *ctx, const tw_scalar *largest);
+/* exp(score - the shift of `largest`) */
+const tw_scalar *tw_chain_weight(tw_context *ctx, const tw_scalar *score, const tw_scalar *largest);
 
 #endif

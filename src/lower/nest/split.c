@@ -199,11 +199,6 @@ static void split_piece(splitting *s, piece *p, const piece *base, tw_leaves lea
     tw_bind_scalar(&s->merged, stage->result, tw_narrow(ctx, total, type));
 }
 
-static const tw_scalar *weight_of(tw_context *ctx, const tw_scalar *score, const tw_scalar *largest) {
-    return tw_scalar_unary(ctx, TW_OP_EXP, TW_F32,
-                           tw_scalar_binary(ctx, TW_OP_SUBF, score, tw_chain_shift(ctx, largest)));
-}
-
 /* Each part has a state of its own, which the merge brings to the largest score of all. */
 static void split_state(splitting *s, const tw_derived_chain *c, tw_output_list *outputs) {
     tw_context *ctx = s->nest->ctx;
@@ -212,7 +207,7 @@ static void split_state(splitting *s, const tw_derived_chain *c, tw_output_list 
     const tw_scalar *const *factors = keys->term->args;
     const tw_leaves of_rows = factors[factors[0] == c->value]->leaves;
     const tw_scalar *largest = over_part(s, keys, c->max_op, lowest, c->score),
-                    *power = weight_of(ctx, c->score, largest);
+                    *power = tw_chain_weight(ctx, c->score, largest);
     const tw_scalar *term = times(ctx, tw_widen(ctx, tw_narrow(ctx, times(ctx, power, c->factor), c->weight_type)),
                                   tw_widen(ctx, c->value));
     const tw_scalar *weighted = pass_on(&s->partial, over_part(s, keys, TW_OP_ADDF, zero, term), keys->term->leaves),
@@ -220,7 +215,7 @@ static void split_state(splitting *s, const tw_derived_chain *c, tw_output_list 
                     *own = pass_on(&s->partial, largest, of_rows);
 
     largest = over_parts(s, c->max_op, lowest, own);
-    const tw_scalar *share = weight_of(ctx, own, largest);
+    const tw_scalar *share = tw_chain_weight(ctx, own, largest);
     tw_bind_scalar(&s->merged, c->largest, largest);
     tw_bind_scalar(&s->merged, c->total, over_parts(s, TW_OP_ADDF, zero, times(ctx, share, total)));
     weighted =

@@ -88,8 +88,6 @@ enum {
     LINES_AT_ONCE = 16 /* of a sweep */
 };
 
-static const tw_scalar *first_term(const tw_rows *rows) { return tw_term(rows->passes.items, 0); }
-
 bool tw_can_sweep_rows(const tw_rows *rows) {
     return rows->runs_across && tw_is_single_pass(rows) && tw_ix_equals(rows->passes.items[0].outer->extent, 1) &&
            tw_ix_equals(rows->passes.items[1].outer->extent, 1);
@@ -98,7 +96,7 @@ bool tw_can_sweep_rows(const tw_rows *rows) {
 /* Sweeping pays for a large operand whose lines are longer than the registers can take at once. */
 static bool sweep_pays(const tw_nest *nest, const tw_rows *rows, const int *knobs) {
     enum { LARGE_OPERAND = 1 << 16 };
-    const tw_scalar *load = tw_main_load(nest->ctx, first_term(rows));
+    const tw_scalar *load = tw_main_load(nest->ctx, tw_term(rows->passes.items, 0));
     return tw_can_sweep_rows(rows) && load && tw_footprint(load) >= LARGE_OPERAND &&
            tw_size_estimate(rows->row) > knobs[TW_KNOB_THREAD_ROWS] && tw_row_length(rows) >= LINES_AT_ONCE &&
            knobs[TW_KNOB_REUSE] >= tw_size_estimate(rows->shared);
